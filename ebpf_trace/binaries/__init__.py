@@ -1,0 +1,1 @@
+"""ELF files: symbols, probe sites, source lines and unwinding."""

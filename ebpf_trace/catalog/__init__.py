@@ -1,0 +1,1 @@
+"""What to trace: names, categories, and where an argument is."""

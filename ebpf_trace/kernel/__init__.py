@@ -1,0 +1,1 @@
+"""The only code that knows BPF: compile, attach and read maps."""

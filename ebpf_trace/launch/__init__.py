@@ -1,0 +1,1 @@
+"""Starting a command: privileges, and holding it while probes attach."""

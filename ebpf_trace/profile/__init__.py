@@ -1,0 +1,1 @@
+"""The profile value, its histograms, merging and the file format."""

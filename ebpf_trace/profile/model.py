@@ -1,0 +1,241 @@
+"""The profile: what was seen of a job, as one immutable value. An unknown value is None, never 0."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ebpf_trace.profile.histogram import LATENCY, Buckets
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionRow:
+    """One function's finished calls in one process. Everything but `estimated_*` was counted."""
+
+    lib: str
+    name: str
+    category: str = "other"
+    calls: int = 0
+    exact: bool = True
+    """False when calls were sampled or may have been missed."""
+    errors: int | None = None
+    """None for a function that has no way to report one."""
+    error_codes: Mapping[str, int] = field(default_factory=dict)
+    total_ns: int | None = None
+    self_ns: int | None = None
+    min_ns: int | None = None
+    max_ns: int | None = None
+    latency: Buckets = ()
+    untimed_calls: int = 0
+    """Calls whose return was not seen. They are in `calls`, and in no time or histogram."""
+    spin_ns: int = 0
+    """Time between back-to-back polls, which is waiting although no call is running."""
+    sized_bytes: int | None = None
+    """The payload of the calls whose size was known. None for a function that carries none."""
+    unsized_calls: int = 0
+    sizes: Buckets = ()
+    bytes_by_direction: Mapping[str, int] = field(default_factory=dict)
+    """For CUDA copies: HtoD, DtoH, DtoD, HtoH or unified."""
+    values: Buckets = ()
+    """The value that a user's probe file asks to log, in the size scheme."""
+    observed_ns: int = 0
+    """How long the function was probed."""
+    sampled: bool = False
+    """The budget took this function's probes off for part of the run."""
+    estimated_calls: int | None = None
+    """For a sampled row, the calls over the whole run; likewise total_ns + spin_ns in `estimated_ns`."""
+    estimated_ns: int | None = None
+
+    @property
+    def bytes(self) -> int | None:
+        return None if self.unsized_calls else self.sized_bytes
+
+    @property
+    def p50_ns(self) -> int | None:
+        return LATENCY.percentile(self.latency, 50, self.min_ns, self.max_ns)
+
+    @property
+    def p99_ns(self) -> int | None:
+        return LATENCY.percentile(self.latency, 99, self.min_ns, self.max_ns)
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """A place in the program, as precisely as its files tell."""
+
+    module: str | None = None
+    """The mapped file's path."""
+    offset: int | None = None
+    """From the start of `function` where that is known, else from the start of the module."""
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        if self.file and self.line:
+            return f"{self.file.rpartition('/')[2]}:{self.line}"
+        base = self.function or (self.module or "?").rpartition("/")[2]
+        return base if self.offset is None else f"{base}+{self.offset:#x}"
+
+
+@dataclass(frozen=True, slots=True)
+class InFlight:
+    """A call that has not returned. In a process that has ended, one that never did."""
+
+    lib: str
+    name: str
+    age_ns: int | None
+    category: str = "other"
+    thread: int | None = None
+    depth: int = 0
+    """How many traced calls of this thread it is inside."""
+    peer: int | None = None
+    """A world rank. None for a wildcard, or where it cannot be mapped."""
+    tag: int | None = None
+    site: Location | None = None
+    polling: bool = False
+    """Not one call, but an unbroken run of polls."""
+    sampled: bool = False
+    runs_user_code: bool = False
+    """A parallel region or a task: a long one is work, not a wait."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallSite:
+    lib: str
+    name: str
+    site: Location
+    calls: int
+    total_ns: int
+    bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    """Traffic that this process started: MPI sends, SHMEM puts and atomics, or (`inbound`) SHMEM gets."""
+
+    lib: str
+    rank: int | None
+    """The other side's world rank. None where it cannot be mapped."""
+    calls: int
+    bytes: int | None
+    inbound: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """Launches of one GPU kernel. The time is the enqueue's, not the GPU's."""
+
+    name: str
+    calls: int
+    total_ns: int
+    lib: str = "cuda"
+
+
+@dataclass(frozen=True, slots=True)
+class ParallelRegion:
+    """An OpenMP region's body, timed on each thread that ran it."""
+
+    site: Location
+    calls: int
+    total_ns: int
+    """Wall time, on the threads that opened the region."""
+    thread_ns: tuple[int, ...] = ()
+    """For each thread, its time in the body less its time in traced calls that wait there."""
+    exact: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class RegionCall:
+    lib: str
+    name: str
+    calls: int
+    total_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """A stretch of the program that its own markers name."""
+
+    name: str
+    calls: int
+    total_ns: int
+    parents: tuple[str, ...] = ()
+    """The regions around it, outermost first."""
+    phase: bool = False
+    exact: bool = True
+    functions: tuple[RegionCall, ...] = ()
+    """The calls made while this was the innermost region."""
+
+
+@dataclass(frozen=True, slots=True)
+class Library:
+    lib: str
+    path: str
+    version: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int | None
+    """None for the entry that sums `folded` processes that have ended."""
+    comm: str
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
+    job: str | None = None
+    """The Slurm job ID."""
+    uid: int | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Whose it is, as metric labels: slurm_job and user, or pod and namespace."""
+    start_time: float | None = None
+    """Seconds since the epoch."""
+    affinity: tuple[int, ...] = ()
+    """The CPUs that any of its threads may run on."""
+    threads: int | None = None
+    observed_ns: int = 0
+    """How long it was traced."""
+    ended: bool = False
+    folded: int = 0
+    state: str | None = None
+    """From `stuck`: hung, slow, dead, uninterruptible, outside or unreadable."""
+    timing: str = "return"
+    """How calls are timed: by `return` probes, or at the functions' `exits`."""
+    overhead: float | None = None
+    """The estimated slowdown of its most affected thread, as a fraction."""
+    libraries: tuple[Library, ...] = ()
+    functions: tuple[FunctionRow, ...] = ()
+    in_flight: tuple[InFlight, ...] = ()
+    call_sites: tuple[CallSite, ...] = ()
+    peers: tuple[Peer, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+    parallel_regions: tuple[ParallelRegion, ...] = ()
+    regions: tuple[Region, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: str
+    text: str
+    ranks: tuple[int, ...] = ()
+    sampled: bool = False
+    evidence: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    run_id: str
+    host: str | None
+    """None once profiles of several hosts are merged; each process keeps its own."""
+    target: str
+    """What was asked for, in words: "PID 4711", "job 12" or a command line."""
+    start_time: float
+    """Seconds since the epoch."""
+    end_time: float
+    job: str | None = None
+    world_size: int | None = None
+    max_overhead: float | None = None
+    """The slowdown budget as a fraction. None for `--exact`."""
+    processes: tuple[Process, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    lost: Mapping[str, int] = field(default_factory=dict)
+    """What went unrecorded, by reason."""
+    notes: tuple[str, ...] = ()

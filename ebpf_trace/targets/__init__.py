@@ -1,0 +1,1 @@
+"""Whom to trace: processes, their mapped files, ranks and jobs."""

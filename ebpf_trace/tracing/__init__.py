@@ -1,0 +1,1 @@
+"""The running tracer, which yields profiles."""
