@@ -1,0 +1,81 @@
+"""One file's symbols and line table, as libdw reads them. This runs in a confined child."""
+
+import bisect
+import functools
+from collections.abc import Iterator, Mapping
+from ctypes import c_int, c_uint64
+from typing import Any
+
+from ebpf_trace.binaries import libdw
+from ebpf_trace.binaries.demangle import demangle
+
+
+class DebugInfo:
+    """Addresses are the file's own, as it was linked."""
+
+    def __init__(self, fd: int, path: str) -> None:
+        session = libdw.begin()
+        self._module = libdw.report(session, fd, path, 0)
+        libdw.report_end(session, None, None)
+        self.segments = libdw.loaded_segments(self._module) if self._module else []
+
+    def address(self, offset: int) -> int | None:
+        for segment in self.segments:
+            if 0 <= offset - segment.offset < segment.file_size:
+                return int(offset - segment.offset + segment.address)
+        return None
+
+    def function(self, address: int) -> tuple[str, range] | None:
+        """The symbol around an address, and its extent."""
+        into, symbol = c_uint64(), libdw.Symbol()
+        name = libdw.symbol_at(self._module, address, into, symbol, None, None, None)
+        # libdw falls back on the nearest label, which in a stripped file may be far from the code.
+        if not name or into.value >= symbol.size:
+            return None
+        start = address - into.value
+        return name.decode(errors="backslashreplace").partition("@")[0], range(start, start + symbol.size)
+
+    def line(self, address: int) -> tuple[str, int] | None:
+        bias = c_uint64()
+        unit = libdw.unit_at(self._module, address, bias)
+        if not unit or libdw.has_address(unit, address - bias.value) != 1:
+            index = bisect.bisect(self._unit_ranges, address, key=lambda each: each[0]) - 1
+            if index < 0 or address >= self._unit_ranges[index][1]:
+                return None
+            _, _, unit, bias.value = self._unit_ranges[index]
+        number = c_int()
+        row = libdw.line_at(unit, address - bias.value)
+        if not row or libdw.line_number(row, number) or not number.value:
+            return None
+        file = libdw.line_file(row, None, None)
+        return (file.decode(errors="backslashreplace"), number.value) if file else None
+
+    def place(self, address: int, exact: bool) -> tuple[str | None, int | None, str | None, int | None]:
+        """Function, offset into it, file and line. Unless `exact`, of the call that returns to the address."""
+        inside = address if exact else address - 1
+        function, line = self.function(inside), self.line(inside) or (None, None)
+        if function is None:
+            return None, None, *line
+        return demangle(function[0]), address - function[1].start, *line
+
+    @functools.cached_property
+    def _unit_ranges(self) -> list[tuple[int, int, int, int]]:
+        """libdw finds a unit through .debug_aranges, which clang does not write."""
+        ranges = []
+        bias, base, start, end = c_uint64(), c_uint64(), c_uint64(), c_uint64()
+        unit = None
+        while unit := libdw.next_unit(self._module, unit, bias):
+            position = 0
+            while (position := libdw.next_range(unit, position, base, start, end)) > 0:
+                if start.value:  # The linker leaves the code that it discarded at 0.
+                    ranges.append((start.value + bias.value, end.value + bias.value, unit, bias.value))
+        return sorted(ranges)
+
+
+def answer(request: Mapping[str, Any]) -> Iterator[object]:
+    """The place of each offset in turn, for `lines.locate`."""
+    info = DebugInfo(request["fd"], request["path"])
+    back = 0 if request["exact"] else 1  # A call may be the last instruction of its segment.
+    for offset in request["offsets"]:
+        address = info.address(offset - back)
+        yield None if address is None else info.place(address + back, request["exact"])

@@ -1,0 +1,91 @@
+"""The parts of elfutils' libdw that we call. Importing this loads it, so only a confined child does."""
+
+import ctypes
+import os
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_ssize_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+_LIBRARY = ctypes.CDLL("libdw.so.1")
+
+ROOT = "/proc/self/cwd"
+"""The root directory of the process whose files are read."""
+
+
+class Segment(ctypes.Structure):
+    """GElf_Phdr."""
+
+    _fields_ = (
+        ("type", c_uint32),
+        ("flags", c_uint32),
+        *((name, c_uint64) for name in ("offset", "address", "physical", "file_size", "memory_size", "align")),
+    )
+
+
+class Symbol(ctypes.Structure):
+    """GElf_Sym."""
+
+    _fields_ = (("name", c_uint32), ("info_and_section", c_uint32), ("value", c_uint64), ("size", c_uint64))
+
+
+class _Callbacks(ctypes.Structure):
+    """Dwfl_Callbacks."""
+
+    _fields_ = (
+        ("find_elf", c_void_p),
+        ("find_debuginfo", c_void_p),
+        ("section_address", c_void_p),
+        ("debuginfo_path", POINTER(c_char_p)),
+    )
+
+
+def _function(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.CFUNCTYPE(result, *arguments)((name, _LIBRARY))
+
+
+_begin = _function("dwfl_begin", c_void_p, POINTER(_Callbacks))
+end = _function("dwfl_end", None, c_void_p)
+_report_elf = _function("dwfl_report_elf", c_void_p, c_void_p, c_char_p, c_char_p, c_int, c_uint64, c_bool)
+report_end = _function("dwfl_report_end", c_int, c_void_p, c_void_p, c_void_p)
+module_elf = _function("dwfl_module_getelf", c_void_p, c_void_p, POINTER(c_uint64))
+_segment = _function("gelf_getphdr", c_void_p, c_void_p, c_int, POINTER(Segment))
+symbol_at = _function(
+    "dwfl_module_addrinfo", c_char_p, c_void_p, c_uint64, POINTER(c_uint64), POINTER(Symbol), *[c_void_p] * 3
+)
+unit_at = _function("dwfl_module_addrdie", c_void_p, c_void_p, c_uint64, POINTER(c_uint64))
+next_unit = _function("dwfl_module_nextcu", c_void_p, c_void_p, c_void_p, POINTER(c_uint64))
+has_address = _function("dwarf_haspc", c_int, c_void_p, c_uint64)
+next_range = _function("dwarf_ranges", c_ssize_t, c_void_p, c_ssize_t, *[POINTER(c_uint64)] * 3)
+line_at = _function("dwarf_getsrc_die", c_void_p, c_void_p, c_uint64)
+line_number = _function("dwarf_lineno", c_int, c_void_p, POINTER(c_int))
+line_file = _function("dwarf_linesrc", c_char_p, c_void_p, c_void_p, c_void_p)
+_segment_count = _function("elf_getphdrnum", c_int, c_void_p, POINTER(c_size_t))
+
+# Beside the file, in .debug beside it, then by build ID or path: in the process's root, then in ours.
+_DEBUG_PATH = c_char_p(f":.debug:{ROOT}/usr/lib/debug:/usr/lib/debug".encode())
+_CALLBACKS = _Callbacks(
+    find_debuginfo=ctypes.cast(_LIBRARY.dwfl_standard_find_debuginfo, c_void_p),
+    debuginfo_path=ctypes.pointer(_DEBUG_PATH),
+)
+_PT_LOAD = 1
+
+
+def begin() -> int:
+    """A new session: one address space."""
+    session: int = _begin(_CALLBACKS)
+    return session
+
+
+def report(session: int, fd: int, path: str, bias: int) -> int | None:
+    """Add a file whose addresses are moved by `bias`, and give its module. None if it is not a sound ELF file."""
+    own, name = os.dup(fd), os.fsencode(ROOT + path)
+    module: int | None = _report_elf(session, name, name, own, bias, True)
+    if module is None:
+        os.close(own)
+    return module
+
+
+def loaded_segments(module: int) -> list[Segment]:
+    elf, count = module_elf(module, c_uint64()), c_size_t()
+    _segment_count(elf, count)
+    segments = (Segment() for _ in range(count.value))
+    return [each for index, each in enumerate(segments) if _segment(elf, index, each) and each.type == _PT_LOAD]

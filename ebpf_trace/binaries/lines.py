@@ -1,0 +1,49 @@
+"""From offsets in a mapped file to functions and source lines."""
+
+from collections.abc import Sequence
+
+from ebpf_trace.binaries import confined
+from ebpf_trace.profile.model import Location
+from ebpf_trace.text import printable
+
+_LONGEST_NAME = 1024
+
+
+def locate(
+    fd: int,
+    path: str,
+    offsets: Sequence[int],
+    uid: int,
+    gid: int,
+    root: str,
+    *,
+    exact: bool = False,
+    limit_s: float = 5.0,
+) -> list[Location]:
+    """A Location for each offset in the file, as precise as the file allows within the time limit.
+
+    The offsets are return addresses, which stand for the call before them, unless `exact`. Separate debug files are
+    looked for with the rights of `uid` and `gid`, under `root`: the directory that `path` starts from.
+    """
+    if not offsets:
+        return []
+    request = {"fd": fd, "path": path, "offsets": list(offsets), "exact": exact}
+    places = confined.ask("ebpf_trace.binaries.debuginfo", request, [fd], uid, gid, root, limit_s)
+    places += [None] * (len(offsets) - len(places))
+    return [location(path, offset, place) for offset, place in zip(offsets, places, strict=False)]
+
+
+def location(path: str, offset: int, place: object) -> Location:
+    """What a confined child said of an offset, as far as it is well formed."""
+    function = file = line = None
+    match place:
+        case [str(name), int(into), _, _]:
+            function, offset = _tame(name), into
+    match place:
+        case [_, _, str(name), int(number)]:
+            file, line = _tame(name), number
+    return Location(printable(path), offset, function, file, line)
+
+
+def _tame(name: str) -> str:
+    return printable(name[:_LONGEST_NAME])
