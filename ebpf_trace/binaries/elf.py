@@ -1,0 +1,455 @@
+"""Reading an ELF file that somebody else may have written.
+
+Every read is a bounded pread: the file may shrink under us, which through a mapping would be SIGBUS. Only the headers
+are read at once. The rest is read when first asked for, so any attribute may raise BadElf, and the descriptor must
+stay open for as long as the object is used.
+"""
+
+import os
+import stat
+import struct
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import chain, repeat
+from typing import NamedTuple
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.text import decode
+
+MAX_SEGMENTS = 256
+MAX_SECTIONS = 16_384
+MAX_DYNAMIC_ENTRIES = 8_192
+MAX_SYMBOLS = 2_000_000  # in one table
+MAX_STRING_BYTES = 256 << 20  # in one table
+MAX_KEPT_NAME_BYTES = 64 << 20  # names may overlap, so the size of their table does not bound this
+MAX_NAME_BYTES = 4_096  # a symbol with a longer name is left out
+MAX_READ_BYTES = 32 << 20
+
+_STRING_WINDOW_BYTES = 16 << 20
+_SYMBOLS_PER_READ = 32_768
+
+_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+_SEGMENT = struct.Struct("<IIQQ8xQ8xQ")
+_SECTION = struct.Struct("<II16xQQI20x")
+_SYMBOL = struct.Struct("<IBxHQQ")
+_DYNAMIC = struct.Struct("<qQ")
+
+_MACHINES = {62: "x86_64", 183: "aarch64"}
+_ET_EXEC, _ET_DYN = 2, 3
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE, _PT_GNU_EH_FRAME = 1, 2, 3, 4, 0x6474E550
+_PF_X = 1
+_SHT_SYMTAB, _SHT_DYNSYM = 2, 11
+_SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
+_STT_OBJECT, _STT_FUNC, _STT_GNU_IFUNC = 1, 2, 10
+_DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SONAME = 1, 4, 5, 6, 10, 14
+_DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
+_DF_1_PIE = 0x08000000
+_VERSYM_HIDDEN = 0x8000
+_NT_GNU_BUILD_ID = 3
+
+
+def _of_type(*types: int) -> frozenset[int]:
+    """Every st_info byte with one of these types, so that the loop over a table needs no arithmetic."""
+    return frozenset(info for info in range(256) if info & 15 in types)
+
+
+_FUNCTIONS = _of_type(_STT_FUNC, _STT_GNU_IFUNC)
+_OBJECTS = _of_type(_STT_OBJECT)
+_ANY = _of_type(*range(16))
+
+# Which of several definitions a name means: the lowest.
+_DEFAULT, _OLD_VERSION, _LOCAL = range(3)
+
+
+class BadElf(TraceError):
+    """The file is damaged, is not a 64-bit program or library for a machine that we know, or is past a limit."""
+
+
+class Symbol(NamedTuple):
+    address: int
+    size: int
+    ifunc: bool = False  # the address is that of a resolver, not of the function
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    size: int  # in the file
+    alignment: int
+
+
+class _Section(NamedTuple):
+    name: int
+    type: int
+    offset: int
+    size: int
+    link: int
+
+
+class _Table(NamedTuple):
+    offset: int
+    length: int
+    strings_offset: int
+    strings_size: int
+    versions_offset: int | None = None
+
+
+class _Definitions(NamedTuple):
+    default: dict[str, Symbol]
+    others: dict[str, dict[int, Symbol]]  # by address; only for the few names that have any
+
+
+class ElfFile:
+    """A program or shared library. Addresses are the file's own, before it is loaded anywhere."""
+
+    def __init__(self, fd: int) -> None:
+        self._fd = fd
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            raise BadElf("not a regular file")
+        self._size = status.st_size
+        if self._size < _HEADER.size:
+            raise BadElf("not an ELF file")
+        header = _HEADER.unpack(self._pread(0, _HEADER.size))
+        identity, self._type, machine, _, _, segments_offset, self._sections_offset = header[:7]
+        segment_size, segment_count, self._section_size, self._section_count, self._names_section = header[9:]
+        if identity[:4] != b"\x7fELF":
+            raise BadElf("not an ELF file")
+        if identity[4:6] != b"\x02\x01" or machine not in _MACHINES:
+            raise BadElf("not an ELF file for x86_64 or aarch64")
+        if self._type not in (_ET_EXEC, _ET_DYN):
+            raise BadElf("neither a program nor a shared library")
+        if segment_size != _SEGMENT.size or not 0 < segment_count <= MAX_SEGMENTS:
+            raise BadElf("its program headers are damaged")
+        self.machine = _MACHINES[machine]
+        headers = self._pread(segments_offset, segment_count * _SEGMENT.size)
+        self._segments = [Segment(*fields) for fields in _SEGMENT.iter_unpack(headers)]
+        self._loads = [segment for segment in self._segments if segment.type == _PT_LOAD]
+        if any(load.offset + load.size > self._size for load in self._loads):
+            raise BadElf("the file is cut short")
+        self.code_segments = tuple(load for load in self._loads if load.flags & _PF_X and load.size)
+
+    def offset(self, address: int) -> int:
+        load = self._load_at(address)
+        return load.offset + address - load.address
+
+    def address(self, offset: int) -> int:
+        for load in chain(self.code_segments, self._loads):
+            if 0 <= offset - load.offset < load.size:
+                return load.address + offset - load.offset
+        raise BadElf(f"offset {offset:#x} is not loaded")
+
+    def read(self, address: int, size: int) -> bytes:
+        """The bytes at an address: fewer than `size` where their segment ends."""
+        load = self._load_at(address)
+        return self._pread(load.offset + address - load.address, min(size, load.address + load.size - address))
+
+    def is_code(self, address: int) -> bool:
+        return any(0 <= address - segment.address < segment.size for segment in self.code_segments)
+
+    @property
+    def text_range(self) -> tuple[int, int]:
+        """From the first executable address to just past the last."""
+        return (
+            min((segment.address for segment in self.code_segments), default=0),
+            max((segment.address + segment.size for segment in self.code_segments), default=0),
+        )
+
+    @property
+    def frame_index(self) -> Segment | None:
+        """Where .eh_frame_hdr is."""
+        return self._segment(_PT_GNU_EH_FRAME)
+
+    @cached_property
+    def soname(self) -> str | None:
+        return next(self._dynamic_strings(_DT_SONAME), None)
+
+    @cached_property
+    def needed(self) -> tuple[str, ...]:
+        return tuple(self._dynamic_strings(_DT_NEEDED))
+
+    @property
+    def is_executable(self) -> bool:
+        """A program. libc can be run too, and names an interpreter, but has a soname."""
+        if self._type == _ET_EXEC or self._tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE:
+            return True
+        return self._segment(_PT_INTERP) is not None and self.soname is None
+
+    @property
+    def has_symtab(self) -> bool:
+        return self._static_table is not None
+
+    @cached_property
+    def build_id(self) -> str | None:
+        """In hexadecimal."""
+        for segment in self._segments:
+            if segment.type != _PT_NOTE:
+                continue
+            notes = self._pread(segment.offset, min(segment.size, 4096))
+            padding = 7 if segment.alignment == 8 else 3
+            at = 0
+            while at + 12 <= len(notes):
+                name_size, value_size, kind = struct.unpack_from("<III", notes, at)
+                value = (at + 12 + name_size + padding) & ~padding
+                if kind == _NT_GNU_BUILD_ID and notes[at + 12 : at + 12 + name_size] == b"GNU\0":
+                    return notes[value : value + value_size].hex() or None
+                at = (value + value_size + padding) & ~padding
+        return None
+
+    @cached_property
+    def section_names(self) -> frozenset[str]:
+        if not 0 < self._names_section < len(self._sections):
+            return frozenset()
+        table = self._sections[self._names_section]
+        names = self._pread(table.offset, table.size)
+        found = (names[section.name : section.name + 256].partition(b"\0")[0] for section in self._sections)
+        return frozenset(decode(name) for name in found if name)
+
+    @property
+    def functions(self) -> Mapping[str, Symbol]:
+        """Defined functions, exported or not. To iterate over them reads the C++ names too: see `c_functions`."""
+        return _Functions(self)
+
+    @property
+    def c_functions(self) -> Mapping[str, Symbol]:
+        """Those `functions` whose names are not mangled: a small part of a large C++ library."""
+        return self._c_functions.default
+
+    @property
+    def cxx_functions(self) -> Mapping[str, Symbol]:
+        return self._cxx_functions.default
+
+    def versions(self, name: str) -> tuple[Symbol, ...]:
+        """Each distinct function of that name, the default first: symbol versions, or else static namesakes."""
+        found = self._cxx_functions if name.startswith("_Z") else self._c_functions
+        if name not in found.default:
+            return ()
+        return (found.default[name], *found.others.get(name, {}).values())
+
+    def function_at(self, address: int) -> str | None:
+        """The name of a function that starts at `address`. Each call scans the tables, and nothing is kept."""
+        for table in self._tables:
+            for name, info, section, value, _ in self._entries(table):
+                if value == address and info in _FUNCTIONS and section != _SHN_UNDEF:
+                    return self._string(table.strings_offset, table.strings_size, name)
+        return None
+
+    @cached_property
+    def objects(self) -> Mapping[str, Symbol]:
+        """Defined data, but for C++'s mangled names."""
+        return self._definitions(_OBJECTS, mangled=False).default
+
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        if self._dynamic_table is None:
+            return frozenset()
+        return frozenset(name for name, _, _ in self._symbols(self._dynamic_table, _ANY, defined=False))
+
+    @cached_property
+    def _c_functions(self) -> _Definitions:
+        return self._definitions(_FUNCTIONS, mangled=False)
+
+    @cached_property
+    def _cxx_functions(self) -> _Definitions:
+        return self._definitions(_FUNCTIONS, mangled=True)
+
+    def _definitions(self, kinds: frozenset[int], mangled: bool) -> _Definitions:
+        found = _Definitions({}, {})
+        ranks: dict[str, int] = {}
+        for table in self._tables:
+            for name, rank, symbol in self._symbols(table, kinds, mangled=mangled):
+                best = ranks.get(name)
+                if best is None:
+                    found.default[name], ranks[name] = symbol, rank
+                    continue
+                if rank < best:
+                    found.default[name], ranks[name], symbol = symbol, rank, found.default[name]
+                if (rank == _LOCAL) == (best == _LOCAL):
+                    others = found.others.setdefault(name, {})
+                    others[symbol.address] = symbol
+                    others.pop(found.default[name].address, None)
+                    if not others:
+                        del found.others[name]
+                elif rank < best:  # a static function is not a version of an exported one
+                    found.others.pop(name, None)
+        return found
+
+    def _symbols(
+        self, table: _Table, kinds: frozenset[int], defined: bool = True, mangled: bool | None = None
+    ) -> Iterator[tuple[str, int, Symbol]]:
+        """Name, rank and value of the chosen symbols. A large string table takes several passes, to bound memory."""
+        kept_bytes = 0
+        for low in range(0, table.strings_size, _STRING_WINDOW_BYTES):
+            high = min(low + _STRING_WINDOW_BYTES, table.strings_size)
+            strings = self._pread(table.strings_offset + low, min(high + MAX_NAME_BYTES, table.strings_size) - low)
+            for (at, info, section, address, size), version in zip(
+                self._entries(table), self._version_indexes(table), strict=False
+            ):
+                if info not in kinds or not low <= at < high or (section != _SHN_UNDEF) is not defined:
+                    continue
+                at -= low
+                if section == _SHN_ABS or (mangled is not None and strings.startswith(b"_Z", at) is not mangled):
+                    continue
+                end = strings.find(b"\0", at, at + MAX_NAME_BYTES + 1)
+                if end <= at:
+                    continue
+                kept_bytes += end - at
+                if kept_bytes > MAX_KEPT_NAME_BYTES:
+                    raise BadElf(f"its symbols' names take more than {MAX_KEPT_NAME_BYTES >> 20} MiB")
+                # .symtab spells versions out: name@@DEFAULT, name@OLD.
+                name, versioned, suffix = decode(strings[at:end]).partition("@")
+                old = version & _VERSYM_HIDDEN or (versioned and not suffix.startswith("@"))
+                rank = _LOCAL if info < 16 else _OLD_VERSION if old else _DEFAULT
+                yield name, rank, Symbol(address, size, info & 15 == _STT_GNU_IFUNC)
+            del strings  # before the next window is read
+
+    def _entries(self, table: _Table) -> Iterator[tuple[int, int, int, int, int]]:
+        blocks = (
+            self._pread(
+                table.offset + first * _SYMBOL.size, min(_SYMBOLS_PER_READ, table.length - first) * _SYMBOL.size
+            )
+            for first in range(0, table.length, _SYMBOLS_PER_READ)
+        )
+        return chain.from_iterable(map(_SYMBOL.iter_unpack, blocks))
+
+    def _version_indexes(self, table: _Table) -> Iterator[int]:
+        if table.versions_offset is None:
+            return repeat(0)
+        return iter(memoryview(self._pread(table.versions_offset, 2 * table.length)).cast("H"))
+
+    @property
+    def _tables(self) -> list[_Table]:
+        return [table for table in (self._dynamic_table, self._static_table) if table is not None]
+
+    @cached_property
+    def _static_table(self) -> _Table | None:
+        section = self._section(_SHT_SYMTAB)
+        if section is None:
+            return None
+        if section.link >= len(self._sections):
+            raise BadElf("its symbol table has no names")
+        strings = self._sections[section.link]
+        return _within_limits(_Table(section.offset, section.size // _SYMBOL.size, strings.offset, strings.size))
+
+    @cached_property
+    def _dynamic_table(self) -> _Table | None:
+        """Found as the loader finds it, so that section headers are not needed."""
+        tags = self._tags
+        if _DT_SYMTAB not in tags:
+            return None
+        versions = self.offset(tags[_DT_VERSYM]) if _DT_VERSYM in tags else None
+        table = _Table(self.offset(tags[_DT_SYMTAB]), self._dynamic_length(), *self._dynamic_names(), versions)
+        return _within_limits(table)
+
+    def _dynamic_length(self) -> int:
+        if section := self._section(_SHT_DYNSYM):
+            return section.size // _SYMBOL.size
+        if _DT_HASH in self._tags:
+            return self._words(self._tags[_DT_HASH], 2)[1]
+        if _DT_GNU_HASH not in self._tags:
+            raise BadElf("its dynamic symbols have no hash table")
+        # The table ends with the last chain, whose final word is odd.
+        bucket_count, first_hashed, bloom_words, _ = self._words(self._tags[_DT_GNU_HASH], 4)
+        buckets = self._tags[_DT_GNU_HASH] + 16 + 8 * bloom_words
+        last = max(self._words(buckets, min(bucket_count, MAX_SYMBOLS)), default=0)
+        if last == 0:
+            # With nothing to hash, GNU ld writes 1 for the first hashed symbol. It puts the names next.
+            gap = self._tags.get(_DT_STRTAB, 0) - self._tags[_DT_SYMTAB]
+            return gap // _SYMBOL.size if first_hashed == 1 and gap > 0 else first_hashed
+        hashes = self.read(buckets + 4 * (bucket_count + last - first_hashed), 1 << 16)
+        for length, low_byte in enumerate(hashes[::4], start=last + 1):
+            if low_byte & 1:
+                return length
+        raise BadElf("its hash table is damaged")
+
+    def _dynamic_names(self) -> tuple[int, int]:
+        if _DT_STRTAB not in self._tags or _DT_STRSZ not in self._tags:
+            raise BadElf("its dynamic section has no names")
+        return self.offset(self._tags[_DT_STRTAB]), self._tags[_DT_STRSZ]
+
+    def _dynamic_strings(self, wanted: int) -> Iterator[str]:
+        return (self._string(*self._dynamic_names(), value) for tag, value in self._dynamic if tag == wanted)
+
+    @cached_property
+    def _dynamic(self) -> list[tuple[int, int]]:
+        segment = self._segment(_PT_DYNAMIC)
+        if segment is None:
+            return []
+        count = min(segment.size // _DYNAMIC.size, MAX_DYNAMIC_ENTRIES)
+        entries = []
+        for tag, value in _DYNAMIC.iter_unpack(self._pread(segment.offset, count * _DYNAMIC.size)):
+            if tag == 0:
+                break
+            entries.append((tag, value))
+        return entries
+
+    @cached_property
+    def _tags(self) -> dict[int, int]:
+        return dict(self._dynamic)
+
+    @cached_property
+    def _sections(self) -> list[_Section]:
+        """Empty where the headers are gone: the loader never reads them, so such a file still runs."""
+        size = self._section_count * _SECTION.size
+        if self._section_size != _SECTION.size or not 0 < self._sections_offset <= self._size - size:
+            return []
+        if self._section_count > MAX_SECTIONS:
+            raise BadElf(f"it has more than {MAX_SECTIONS:,} sections")
+        return [_Section(*fields) for fields in _SECTION.iter_unpack(self._pread(self._sections_offset, size))]
+
+    def _section(self, kind: int) -> _Section | None:
+        return next((section for section in self._sections if section.type == kind), None)
+
+    def _segment(self, kind: int) -> Segment | None:
+        return next((segment for segment in self._segments if segment.type == kind), None)
+
+    def _load_at(self, address: int) -> Segment:
+        for load in self._loads:
+            if 0 <= address - load.address < load.size:
+                return load
+        raise BadElf(f"address {address:#x} is not in the file")
+
+    def _string(self, table_offset: int, table_size: int, at: int) -> str:
+        return decode(self._pread(table_offset + at, min(table_size - at, MAX_NAME_BYTES)).partition(b"\0")[0])
+
+    def _words(self, address: int, count: int) -> memoryview:
+        return memoryview(self._pread(self.offset(address), 4 * count)).cast("I")
+
+    def _pread(self, offset: int, size: int) -> bytes:
+        if size > MAX_READ_BYTES:
+            raise BadElf(f"one of its tables is larger than {MAX_READ_BYTES >> 20} MiB")
+        if size < 0 or offset + size > self._size:
+            raise BadElf("the file is damaged or cut short")
+        try:
+            data = os.pread(self._fd, size, offset)
+        except OSError as error:
+            raise BadElf(f"it cannot be read: {error.strerror}") from error
+        if len(data) < size:
+            raise BadElf("the file was cut short while it was read")
+        return data
+
+
+class _Functions(Mapping[str, Symbol]):
+    """Both kinds of function as one mapping, which reads only the kind that is asked for."""
+
+    def __init__(self, elf: ElfFile) -> None:
+        self._elf = elf
+
+    def __getitem__(self, name: str) -> Symbol:
+        return (self._elf.cxx_functions if name.startswith("_Z") else self._elf.c_functions)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self._elf.c_functions, self._elf.cxx_functions)
+
+    def __len__(self) -> int:
+        return len(self._elf.c_functions) + len(self._elf.cxx_functions)
+
+
+def _within_limits(table: _Table) -> _Table:
+    if table.length > MAX_SYMBOLS:
+        raise BadElf(f"it has more than {MAX_SYMBOLS:,} symbols")
+    if table.strings_size > MAX_STRING_BYTES:
+        raise BadElf(f"its string table is larger than {MAX_STRING_BYTES >> 20} MiB")
+    return table

@@ -1,0 +1,138 @@
+"""x86-64 instructions: what they do to a function's arguments and stack, and what a uprobe on one does.
+
+The kernel's side is in arch/x86/kernel/uprobes.c.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+MAX_INSTRUCTION_BYTES = 15
+
+# Each name of the registers that carry the first six arguments, with the argument's index.
+_ARGUMENT_OF = {
+    name: index
+    for index, names in enumerate(
+        ("rdi edi di dil", "rsi esi si sil", "rdx edx dx dl dh", "rcx ecx cx cl ch", "r8 r8d r8w r8b", "r9 r9d r9w r9b")
+    )
+    for name in names.split()
+}
+_OTHER_REGISTER = re.compile(r"[re]?(ax|bx|bp)|[ab][lh]|bpl|r1[0-5][dwb]?|[xyz]mm\d+")
+
+# Lists of what is known to be harmless: an instruction that is not here ends the prologue.
+_WRITES_NOTHING = re.compile(r"endbr64|nop|cmp|test|bt|v?u?comis[sd]")
+_WRITES_FIRST_OPERAND = re.compile(
+    r"mov(abs|zx|sx|sxd)?|lea|add|adc|sub|sbb|and|or|xor|not|neg|inc|dec|sh[lr]|sa[lr]|ro[lr]|bswap|(cmov|set)[a-z]{1,3}"
+    r"|v?(mov([dq]|s[sd]|[au]p[sd]|dq[au])|pxor|xorp[sd])"
+)
+
+_LEGACY_PREFIXES = bytes.fromhex("26 2e 36 3e 64 65 66 67 f0 f2 f3")
+_REFUSED_PREFIXES = frozenset(bytes.fromhex("26 2e 36 3e f0"))
+_REX_PREFIXES = bytes(range(0x40, 0x50))
+_REFUSED_OPCODES = frozenset(
+    bytes.fromhex(
+        "06 07 0e 16 17 1e 1f 27 2f 37 3f 60 61 6c 6d 6e 6f 82 9a cc cd ce cf d4 d5 d6 e4 e5 e6 e7 ea ec ed ee ef"
+        " f1 f4 fa fb"
+        # EVEX, VEX and XOP. The kernel takes the opcode after them for a one-byte one, so it refuses some of these
+        # and mistakes others, such as vzeroupper, for a jump.
+        " 62 c4 c5 8f"
+        " 8e 9c 9d"  # a move to SS, pushf and popf disturb the single step, or show it
+        " a4 a5 a6 a7 aa ab ac ad ae af"  # a repeated string instruction traps again for each element
+    )
+)
+_REFUSED_AFTER_0F = frozenset(bytes.fromhex("00 01 05 06 07 08 09 0b 30 34 35 37 78 79 ae b9 ff"))
+_EMULATED = re.compile(rb"\x41?[\x50-\x57]|\x90|\xf2?([\x70-\x7f\xeb].|(\xe9|\x0f[\x80-\x8f])....)", re.DOTALL)
+
+
+class Effect(NamedTuple):
+    """All that an instruction does that matters to a probe after it."""
+
+    pushed_bytes: int = 0
+    overwritten_argument: int | None = None
+
+
+class Instruction(NamedTuple):
+    address: int
+    code: bytes
+    mnemonic: str  # without prefixes
+    operands: str  # in Intel's order: the destination first
+
+    @property
+    def end(self) -> int:
+        return self.address + len(self.code)
+
+    @property
+    def is_jump(self) -> bool:
+        return self.mnemonic.startswith(("j", "loop", "xbegin"))
+
+    @property
+    def target(self) -> int | None:
+        """Where a direct jump or call goes."""
+        if (self.is_jump or self.mnemonic == "call") and self.operands[:1].isdigit():
+            return int(self.operands, 0)
+        return None
+
+    @property
+    def emulated(self) -> bool:
+        """Every kernel that we support runs it without a single step. Only recent ones do that for longer NOPs."""
+        return _EMULATED.fullmatch(self.code) is not None
+
+    @property
+    def can_be_probed(self) -> bool:
+        """The kernel accepts a uprobe here, and the program cannot tell."""
+        unprefixed = self.code.lstrip(_LEGACY_PREFIXES + _REX_PREFIXES)
+        prefixes = self.code[: -len(unprefixed)]
+        if not unprefixed or not _REFUSED_PREFIXES.isdisjoint(prefixes) or unprefixed[0] in _REFUSED_OPCODES:
+            return False
+        if unprefixed[0] == 0x0F and unprefixed[1] in _REFUSED_AFTER_0F:
+            return False
+        if unprefixed[0] == 0x90:  # with a prefix it is refused by older kernels, or is an xchg that would be skipped
+            return not prefixes
+        if self.is_jump:
+            return 0x66 not in prefixes
+        if self.mnemonic == "nop":
+            # Recent kernels rewrite a long NOP into a call, whose return address overwrites the red zone.
+            return len(self.code) < 5
+        # The kernel pushes a call's return address on the ordinary stack alone, which a shadow stack does not forgive.
+        return self.mnemonic not in ("call", "lcall", "ljmp", "retf", "retfq")
+
+    @property
+    def effect(self) -> Effect | None:
+        """None unless it only pushes a register, makes room on the stack, or computes in registers."""
+        if 0xF0 in self.code[: -len(self.code.lstrip(_LEGACY_PREFIXES))]:
+            return None
+        if _WRITES_NOTHING.fullmatch(self.mnemonic):
+            return Effect()
+        if self.mnemonic == "push":
+            return Effect(pushed_bytes=8) if self.emulated else None
+        if not _WRITES_FIRST_OPERAND.fullmatch(self.mnemonic):
+            return None
+        destination, _, source = self.operands.partition(", ")
+        if destination == "rsp" and self.mnemonic == "sub" and source[:1].isdigit() and int(source, 0) < 1 << 31:
+            return Effect(pushed_bytes=int(source, 0))
+        if destination in _ARGUMENT_OF:
+            return Effect(overwritten_argument=_ARGUMENT_OF[destination])
+        return Effect() if _OTHER_REGISTER.fullmatch(destination) else None
+
+
+def disassemble(code: bytes, address: int) -> Iterator[Instruction]:
+    """The instructions of `code`, up to the first that is cut short or unknown."""
+    done = 0
+    batch = 4  # most callers want only the first few, and capstone decodes all that it is given before it yields one
+    while True:
+        before = done
+        piece = code[done : done + batch * MAX_INSTRUCTION_BYTES]
+        for _, size, mnemonic, operands in _decoder().disasm_lite(piece, address + done, batch):
+            yield Instruction(address + done, code[done : done + size], mnemonic.rpartition(" ")[2], operands)
+            done += size
+        if done in (before, len(code)):
+            return
+        batch = min(2 * batch, 64)
+
+
+@cache
+def _decoder() -> Any:
+    import capstone  # only once there is something to probe
+
+    return capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
