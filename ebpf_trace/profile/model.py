@@ -43,6 +43,9 @@ class FunctionRow:
     estimated_calls: int | None = None
     """For a sampled row, the calls over the whole run; likewise total_ns + spin_ns in `estimated_ns`."""
     estimated_ns: int | None = None
+    stated_p50_ns: int | None = None
+    """This and the next stand in where a file gives percentiles but no histogram."""
+    stated_p99_ns: int | None = None
 
     @property
     def bytes(self) -> int | None:
@@ -50,11 +53,11 @@ class FunctionRow:
 
     @property
     def p50_ns(self) -> int | None:
-        return LATENCY.percentile(self.latency, 50, self.min_ns, self.max_ns)
+        return LATENCY.percentile(self.latency, 50, self.min_ns, self.max_ns) if self.latency else self.stated_p50_ns
 
     @property
     def p99_ns(self) -> int | None:
-        return LATENCY.percentile(self.latency, 99, self.min_ns, self.max_ns)
+        return LATENCY.percentile(self.latency, 99, self.min_ns, self.max_ns) if self.latency else self.stated_p99_ns
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +212,8 @@ class Process:
     kernels: tuple[Kernel, ...] = ()
     parallel_regions: tuple[ParallelRegion, ...] = ()
     regions: tuple[Region, ...] = ()
+    launch: str | None = None
+    """What the ranks of one mpirun or srun share, and those of another do not: a PMIx namespace or a Slurm step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +223,21 @@ class Finding:
     ranks: tuple[int, ...] = ()
     sampled: bool = False
     evidence: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Efficiency:
+    """The POP metrics of one job, as fractions."""
+
+    job: str | None
+    """The job in words. None when the profile holds no other."""
+    ranks: int
+    """How many ranks the metrics rest on."""
+    world_size: int | None
+    load_balance: float
+    communication_efficiency: float
+    parallel_efficiency: float
+    sampled: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -239,3 +259,7 @@ class Profile:
     lost: Mapping[str, int] = field(default_factory=dict)
     """What went unrecorded, by reason."""
     notes: tuple[str, ...] = ()
+    efficiency: tuple[Efficiency, ...] = ()
+    """One for each job with two ranks or more. Computed with the findings."""
+    parts: tuple[str, ...] = ()
+    """For a merged profile, the runs in it, so that none is merged in again."""

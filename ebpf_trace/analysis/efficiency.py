@@ -1,0 +1,90 @@
+"""How long each process waits in MPI and SHMEM, and the POP metrics that follow from it."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from ebpf_trace.profile.jobs import Job
+from ebpf_trace.profile.model import Efficiency, InFlight, Process
+from ebpf_trace.profile.sums import best_ns
+
+COMMUNICATION = frozenset({"mpi", "shmem"})
+
+START_AND_END = frozenset(
+    {
+        *("MPI_Init", "MPI_Init_thread", "MPI_Finalize", "MPI_Session_init", "MPI_Session_finalize", "MPI_Abort"),
+        *("shmem_init", "shmem_init_thread", "start_pes", "shmem_finalize", "shmem_global_exit"),
+    }
+)
+"""Ranks start and end at different moments, and these calls absorb the difference. Their time is left out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """One process's time in MPI and SHMEM."""
+
+    process: Process
+    window_ns: int
+    """The observed time, less start and end."""
+    waiting_ns: int
+    """At most the window, although several threads may wait at once."""
+    by_function: dict[str, int]
+    sampled: bool
+
+    @property
+    def useful_ns(self) -> int:
+        return self.window_ns - self.waiting_ns
+
+    @property
+    def share(self) -> float:
+        return self.waiting_ns / self.window_ns
+
+
+def waiting(process: Process) -> Waiting | None:
+    """None for a process whose waiting is not known: it was seen in no MPI or SHMEM call, or none was timed."""
+    by_function: dict[str, int] = {}
+    polls_ns = sampled_ns = 0
+    for row in process.functions:
+        if row.lib in COMMUNICATION and row.total_ns is not None:
+            by_function[row.name] = time_ns = best_ns(row)
+            polls_ns += time_ns if row.category == "poll" else 0
+            sampled_ns += time_ns if row.sampled else 0
+    for call in _outermost_waits(process):
+        # The polls of an unbroken run have returned, so the rows hold most of that time already.
+        time_ns = max((call.age_ns or 0) - (polls_ns if call.polling else 0), 0)
+        by_function[call.name] = by_function.get(call.name, 0) + time_ns
+        sampled_ns += time_ns if call.sampled else 0
+    if not by_function:
+        return None
+    window_ns = process.observed_ns - sum(by_function.pop(name) for name in START_AND_END.intersection(by_function))
+    if window_ns <= 0:
+        return None
+    return Waiting(process, window_ns, min(sum(by_function.values()), window_ns), by_function, sampled_ns > 0)
+
+
+def _outermost_waits(process: Process) -> list[InFlight]:
+    by_thread: dict[int | None, InFlight] = {}
+    for call in sorted(process.in_flight, key=lambda call: call.depth):
+        if call.lib in COMMUNICATION and call.age_ns is not None:
+            by_thread.setdefault(call.thread, call)
+    return list(by_thread.values())
+
+
+def waiting_ranks(job: Job) -> list[Waiting]:
+    return [wait for process in job.processes if process.rank is not None and (wait := waiting(process))]
+
+
+def efficiency(job: Job, waits: list[Waiting]) -> Efficiency | None:
+    """The POP metrics, from each rank's share of its own window, as nodes are not traced for equally long."""
+    if len(waits) < 2:
+        return None
+    useful = [1 - wait.share for wait in waits]
+    mean, most = fmean(useful), max(useful)
+    return Efficiency(
+        job=job.name,
+        ranks=len(waits),
+        world_size=job.world_size,
+        load_balance=min(mean / most, 1.0) if most else 1.0,
+        communication_efficiency=most,
+        parallel_efficiency=mean,
+        sampled=any(wait.sampled for wait in waits),
+    )

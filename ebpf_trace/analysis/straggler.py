@@ -1,0 +1,90 @@
+"""The ranks that the others wait for."""
+
+from collections.abc import Sequence
+from statistics import fmean, median_high, median_low
+
+from ebpf_trace.analysis import words
+from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.profile import sums
+from ebpf_trace.profile.model import Efficiency, Finding
+
+LATE_SHARE = 0.2
+"""Of the typical rank's window."""
+LATE_NS = 200_000_000
+LATE_ONCE_NS = 1_000_000_000
+"""A single wait must be longer, as the first collective often waits for one rank to read the input."""
+
+
+def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
+    typical_waiting_ns = median_high(wait.waiting_ns for wait in waits)
+    typical_useful_ns = median_low(wait.useful_ns for wait in waits)
+    typical_share = median_high(wait.share for wait in waits)
+    window_ns = median_low(wait.window_ns for wait in waits)
+
+    def lateness_ns(wait: Waiting) -> float:
+        # A late rank both works more and waits less. One that was only watched for longer, or less long, does not.
+        return min(
+            typical_waiting_ns - wait.waiting_ns,
+            wait.useful_ns - typical_useful_ns,
+            (typical_share - wait.share) * window_ns,
+        )
+
+    limit_ns = max(LATE_NS, LATE_SHARE * window_ns)
+    late = [wait for wait in waits if lateness_ns(wait) >= limit_ns]
+    if not late:
+        return None
+    others = [wait for wait in waits if lateness_ns(wait) < limit_ns]
+    function = _waited_in(others, late)
+    late_ns = max(map(lateness_ns, late))
+    if late_ns < LATE_ONCE_NS and late_ns - median_low(_longest_ns(wait, function) for wait in others) < limit_ns / 2:
+        return None
+
+    share = fmean(min(wait.by_function.get(function, 0) / wait.window_ns, 1) for wait in others)
+    late_processes = [wait.process for wait in late]
+    text = (
+        f"{words.who(late_processes)}{_host(late, others)} {'arrives' if len(late) == 1 else 'arrive'} last: "
+        + (f"the other {len(others):,} ranks wait" if len(others) > 1 else "the other rank waits")
+        + f" {share:.0%} of {'their' if len(others) > 1 else 'its'} time in {function}{_site(others, function)}"
+    )
+    if metrics.world_size and metrics.ranks < metrics.world_size:
+        text += f", judging by {metrics.ranks:,} of {metrics.world_size:,} ranks"
+    return words.finding(
+        "straggler",
+        text,
+        late_processes,
+        metrics.sampled,
+        late_ns=round(late_ns),
+        others_waiting_share=fmean(wait.share for wait in others),
+        own_waiting_share=fmean(wait.share for wait in late),
+        load_balance=metrics.load_balance,
+        communication_efficiency=metrics.communication_efficiency,
+        parallel_efficiency=metrics.parallel_efficiency,
+    )
+
+
+def _waited_in(others: Sequence[Waiting], late: Sequence[Waiting]) -> str:
+    """The function in which the others spend the most time beyond what the late ranks do."""
+    theirs = sums.counts(wait.by_function for wait in others)
+    own = sums.counts(wait.by_function for wait in late)
+    return max(theirs, key=lambda name: theirs[name] / len(others) - own.get(name, 0) / len(late))
+
+
+def _longest_ns(wait: Waiting, function: str) -> int:
+    finished = [row.max_ns or 0 for row in wait.process.functions if row.name == function]
+    running = [call.age_ns or 0 for call in wait.process.in_flight if call.name == function]
+    return max(finished + running, default=0)
+
+
+def _site(waits: Sequence[Waiting], function: str) -> str:
+    sites = sums.counts(
+        {str(row.site): row.total_ns} for wait in waits for row in wait.process.call_sites if row.name == function
+    )
+    return f" ({max(sites, key=sites.__getitem__)})" if sites else ""
+
+
+def _host(late: Sequence[Waiting], others: Sequence[Waiting]) -> str:
+    """Late ranks that share one host of several point to that host."""
+    hosts = {wait.process.host for wait in late}
+    if len(hosts) == 1 and None not in hosts and any(wait.process.host not in hosts for wait in others):
+        return f" on {hosts.pop()}"
+    return ""

@@ -1,0 +1,170 @@
+"""Calls that do not return, grouped so that the odd ranks stand out."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ebpf_trace.analysis import words
+from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END
+from ebpf_trace.profile.jobs import Job
+from ebpf_trace.profile.model import Finding, InFlight, Process
+
+STUCK_NS = 10_000_000_000
+STUCK_EARLY_NS = 3_000_000_000
+"""Enough in a short look at a process, if it is also half of that look."""
+STUCK_PATIENT_NS = 60_000_000_000
+"""For calls in which a healthy job may stay long: on the GPU, in I/O, and at start and end."""
+STUCK_SURELY_NS = 600_000_000_000
+"""However long earlier calls of the function took."""
+
+_GPU = frozenset({"cuda", "cudart", "nccl"})
+_GROUPS_IN_A_SENTENCE = 5
+_PEERS_TOLD_APART = 4
+
+_STATES = {
+    "dead": "dead",
+    "uninterruptible": "in uninterruptible I/O",
+    "outside": "outside MPI",
+    "unreadable": "unreadable",
+    "slow": "making progress",
+    "ended": "ended",
+    "running": "in no long call",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """Processes that are at the same place."""
+
+    processes: tuple[Process, ...]
+    state: str
+    """hung, slow, dead, uninterruptible, outside or unreadable; for a traced process, hung, ended or running."""
+    call: InFlight | None
+    """Its peer and tag are those that all share, and its age is the greatest."""
+
+    @property
+    def place(self) -> str:
+        """Such as "MPI_Recv from rank 0, tag 7 (halo.c:17)" or "dead"."""
+        state = _STATES.get(self.state, self.state)
+        if self.call is None:
+            return state
+        return describe(self.call) if self.state == "hung" else f"{describe(self.call)}, {state}"
+
+    def __str__(self) -> str:
+        return f"{words.who(self.processes)}: {self.place}"
+
+
+def describe(call: InFlight) -> str:
+    text = f"polling {call.name}" if call.polling else call.name
+    if call.peer is not None:
+        text += f" {direction(call)} rank {call.peer}"
+    if call.tag is not None and call.tag >= 0:
+        text += f", tag {call.tag}"
+    return f"{text} ({call.site})" if call.site else text
+
+
+def direction(call: InFlight) -> str:
+    name = call.name.lower()
+    sends, receives = "send" in name or "put" in name, "recv" in name or "probe" in name or "get" in name
+    return "with" if sends == receives else "to" if sends else "from"
+
+
+def waits_of(process: Process) -> list[InFlight]:
+    """Each thread's innermost call, if that can be a wait: MPI and SHMEM first, then the oldest first."""
+    innermost: dict[int | None, InFlight] = {}
+    for call in sorted(process.in_flight, key=lambda call: call.depth):
+        known = innermost.get(call.thread)
+        # What MPI calls on its own behalf, such as CUDA or a lock, is still a wait in MPI.
+        if known is None or known.lib not in COMMUNICATION or known.runs_user_code:
+            innermost[call.thread] = call
+    waits = [call for call in innermost.values() if not call.runs_user_code and (process.state or _can_hang(call))]
+    return sorted(waits, key=lambda call: (call.lib not in COMMUNICATION, -(call.age_ns or 0)))
+
+
+def _can_hang(call: InFlight) -> bool:
+    """An idle thread sits in read or pthread_cond_wait for ever, and a user's own function may run for hours."""
+    return call.lib in COMMUNICATION or call.lib in _GPU or call.lib == "omp" or call.category == "lock"
+
+
+def _limit_ns(call: InFlight, process: Process) -> int:
+    if call.lib in _GPU or call.name in START_AND_END or call.category.lower() in ("i/o", "io"):
+        limit_ns = STUCK_PATIENT_NS
+    else:
+        limit_ns = min(STUCK_NS, max(STUCK_EARLY_NS, process.observed_ns // 2))
+    longest_ns = max((row.max_ns or 0 for row in process.functions if row.name == call.name), default=0)
+    return max(limit_ns, min(2 * longest_ns, STUCK_SURELY_NS))
+
+
+def is_stuck(process: Process) -> bool:
+    if process.state:
+        return process.state in ("hung", "uninterruptible")
+    return any((call.age_ns or 0) >= max(STUCK_EARLY_NS, _limit_ns(call, process)) for call in _old_waits(process))
+
+
+def _old_waits(process: Process) -> list[InFlight]:
+    """Ranks do not reach a hang at the same moment, so a shorter wait is enough to be listed beside a stuck rank."""
+    return [call for call in waits_of(process) if (call.age_ns or 0) >= STUCK_EARLY_NS // 3]
+
+
+def place_of(process: Process) -> tuple[str, InFlight | None]:
+    """A process's state, and the call that says most about it."""
+    if process.state:
+        return process.state, next(iter(waits_of(process)), None)
+    if waits := _old_waits(process):
+        return "hung", waits[0]
+    return "ended" if process.ended else "running", None
+
+
+def groups(processes: Iterable[Process]) -> list[Group]:
+    """The processes of one job by where they are, the largest group first."""
+    places: dict[Hashable, list[tuple[Process, str, InFlight | None]]] = defaultdict(list)
+    for process in processes:
+        state, call = place_of(process)
+        places[state, call and (call.name, call.polling, str(call.site))].append((process, state, call))
+    found = []
+    for members in places.values():
+        by_peer = defaultdict(list)
+        for member in members:
+            by_peer[member[2] and (member[2].peer, member[2].tag)].append(member)
+        # In a halo exchange every rank has its own peer, and a line for each would bury the odd one.
+        found += [_group(part) for part in (by_peer.values() if len(by_peer) <= _PEERS_TOLD_APART else [members])]
+    return sorted(found, key=lambda group: (-len(group.processes), group.processes[0].rank or 0))
+
+
+def _group(members: Sequence[tuple[Process, str, InFlight | None]]) -> Group:
+    processes = tuple(process for process, _, _ in members)
+    calls = [call for _, _, call in members if call]
+    if not calls:
+        return Group(processes, members[0][1], None)
+    oldest = max(calls, key=lambda call: call.age_ns or 0)
+    shared = replace(
+        oldest,
+        peer=oldest.peer if all(call.peer == oldest.peer for call in calls) else None,
+        tag=oldest.tag if all(call.tag == oldest.tag for call in calls) else None,
+        sampled=any(call.sampled for call in calls),
+    )
+    return Group(processes, members[0][1], shared)
+
+
+def stuck(job: Job) -> Finding | None:
+    stuck_processes = [process for process in job.processes if is_stuck(process)]
+    if not stuck_processes:
+        return None
+    # Processes without ranks need not belong together, so those that are not stuck say nothing.
+    found = groups(job.processes if job.ranks else stuck_processes)
+    hung = [group for group in found if group.state in ("hung", "uninterruptible")]
+    calls = [group.call for group in hung if group.call]
+    lines = list(map(str, found))
+    if len(lines) > _GROUPS_IN_A_SENTENCE:
+        left_out = len(lines) - _GROUPS_IN_A_SENTENCE + 1
+        lines[1 : 1 + left_out] = [f"{left_out:,} other groups"]
+    oldest_ns = max((call.age_ns or 0 for call in calls), default=0)
+    text = "stuck" + (f" for {words.seconds(oldest_ns)}" if oldest_ns else "")
+    if all(process.ended for process in stuck_processes):
+        text += ", until the end"
+    if job.world_size and len(job.ranks) < job.world_size:
+        text += f" ({len(job.ranks):,} of {job.world_size:,} ranks seen)"
+    waiting = [process for group in hung for process in group.processes]
+    evidence = {"processes": len(waiting)} | ({"oldest_ns": oldest_ns} if oldest_ns else {})
+    sampled = any(call.sampled for call in calls)
+    return words.finding("stuck", f"{text}: {'; '.join(lines)}", waiting, sampled, **evidence)

@@ -1,0 +1,44 @@
+"""The phrases that findings are made of."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from ebpf_trace.profile.model import Finding, Process
+
+
+def ranges(numbers: Iterable[int], limit: int | None = 8) -> str:
+    """Such as "0, 2-63". Past `limit` stretches, the rest are only counted."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])]
+    shown = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:limit])
+    rest = 0 if limit is None else sum(map(len, runs[limit:]))
+    return f"{shown} and {rest:,} more" if rest else shown
+
+
+def ranks_of(processes: Iterable[Process]) -> tuple[int, ...]:
+    return tuple(sorted({process.rank for process in processes if process.rank is not None}))
+
+
+def who(processes: Sequence[Process], limit: int | None = 8) -> str:
+    """Such as "rank 1", "ranks 0, 2-63" or, for processes that have no rank, "PID 4711"."""
+    ranks = ranks_of(processes)
+    pids = {process.pid for process in processes if process.rank is None and process.pid is not None}
+    parts = [
+        f"{noun}{'s' if len(numbers) > 1 else ''} {ranges(numbers, limit)}"
+        for noun, numbers in (("rank", ranks), ("PID", pids))
+        if numbers
+    ]
+    return " and ".join(parts) or "ended processes"
+
+
+def seconds(duration_ns: float) -> str:
+    if duration_ns < 1e9:
+        return f"{duration_ns / 1e6:.0f} ms"
+    if duration_ns < 600e9:
+        return f"{duration_ns / 1e9:.{1 if duration_ns < 10e9 else 0}f} s"
+    return f"{duration_ns / 60e9:,.0f} min" if duration_ns < 7200e9 else f"{duration_ns / 3600e9:,.1f} h"
+
+
+def finding(kind: str, text: str, about: Iterable[Process], sampled: bool, **evidence: float) -> Finding:
+    """Makes `text` a sentence, which says so if it rests on samples."""
+    ending = " (estimated from sampled calls)." if sampled else "."
+    return Finding(kind, text[0].upper() + text[1:] + ending, ranks_of(about), sampled, evidence)

@@ -1,0 +1,72 @@
+"""Telling apart the jobs in one profile, since a rank's number means something only within its own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from ebpf_trace.profile.model import Process, Profile
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """The ranks of one launch, or the processes of one owner that have no rank."""
+
+    name: str | None
+    """The job in words. None when the profile holds no other."""
+    world_size: int | None
+    processes: tuple[Process, ...]
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        return tuple(process.rank for process in self.processes if process.rank is not None)
+
+
+def jobs_of(profile: Profile) -> tuple[Job, ...]:
+    """Every process is in exactly one job, and no job holds a rank twice. Ranks are in order."""
+    groups: dict[Hashable, list[Process]] = defaultdict(list)
+    for process in profile.processes:
+        world = None if process.rank is None else (process.launch, process.world_size)
+        groups[process.job, process.uid, process.labels.get("namespace"), world].append(process)
+    launches = [launch for group in groups.values() for launch in _launches(group)]
+    ranked = sum(launch[0].rank is not None for launch in launches)
+    several = ranked > 1 or len({(launch[0].job, launch[0].uid) for launch in launches if _active(launch)}) > 1
+    names = _names(launches) if several else [None] * len(launches)
+    return tuple(
+        Job(name, _world_size(launch[0], profile.world_size if ranked == 1 else None), tuple(launch))
+        for name, launch in zip(names, launches, strict=True)
+    )
+
+
+def _active(processes: Iterable[Process]) -> bool:
+    return any(process.rank is not None or process.functions or process.in_flight for process in processes)
+
+
+def _world_size(process: Process, of_profile: int | None) -> int | None:
+    return None if process.rank is None else process.world_size or of_profile
+
+
+def _launches(processes: list[Process]) -> list[list[Process]]:
+    """Where ranks repeat, the programs' names tell launches apart, and then the order in which they started."""
+    if processes[0].rank is None:
+        return [processes]
+    launches: dict[Hashable, list[Process]] = defaultdict(list)
+    repeats = len({process.rank for process in processes}) < len(processes)
+    seen: Counter[Hashable] = Counter()
+    for process in sorted(processes, key=lambda process: (process.start_time or 0, process.pid or 0)):
+        program = process.comm if repeats else None
+        launches[program, seen[program, process.rank]].append(process)
+        seen[program, process.rank] += 1
+    return [sorted(launch, key=lambda process: process.rank or 0) for launch in launches.values()]
+
+
+def _names(launches: Sequence[Sequence[Process]]) -> list[str | None]:
+    firsts = [launch[0] for launch in launches]
+    uses = Counter(first.job for first in firsts if first.rank is not None)
+
+    def name(first: Process) -> str:
+        if first.job and (first.rank is None or uses[first.job] == 1):
+            return f"job {first.job}"
+        program = first.comm if first.pid is None else f"{first.comm} (PID {first.pid})"
+        return f"job {first.job}, {program}" if first.job else program
+
+    return [name(first) for first in firsts]
