@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+from ebpf_trace.analysis.cuda import cuda
+from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
+from ebpf_trace.analysis.openmp import openmp
 from ebpf_trace.analysis.straggler import straggler
 from ebpf_trace.analysis.stuck import stuck
 from ebpf_trace.profile.jobs import jobs_of
@@ -15,11 +18,12 @@ def with_findings(profile: Profile) -> Profile:
     metrics = []
     for job in jobs_of(profile):
         waits = waiting_ranks(job)
-        found = [stuck(job)]
-        if pop := efficiency(job, waits):
-            metrics.append(pop)
-            if not any(found):
-                found.append(straggler(waits, pop))
-        prefix = f"In {job.name}: " if job.name else ""
+        pop = efficiency(job, waits)
+        metrics += [pop] if pop else []
+        # In a job that hangs, who waits most says only who got there first.
+        hang = stuck(job)
+        found = [deadlock(job), hang] if hang else [straggler(waits, pop) if pop else None]
+        found += [*openmp(job), *cuda(job)]
+        prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]
     return replace(profile, findings=tuple(findings), efficiency=tuple(metrics))

@@ -44,7 +44,8 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
     text = (
         f"{words.who(late_processes)}{_host(late, others)} {'arrives' if len(late) == 1 else 'arrive'} last: "
         + (f"the other {len(others):,} ranks wait" if len(others) > 1 else "the other rank waits")
-        + f" {share:.0%} of {'their' if len(others) > 1 else 'its'} time in {function}{_site(others, function)}"
+        + f" {share:.0%} of {'their' if len(others) > 1 else 'its'} time in {function}"
+        + words.site([wait.process for wait in others], function)
     )
     if metrics.world_size and metrics.ranks < metrics.world_size:
         text += f", judging by {metrics.ranks:,} of {metrics.world_size:,} ranks"
@@ -73,13 +74,6 @@ def _longest_ns(wait: Waiting, function: str) -> int:
     finished = [row.max_ns or 0 for row in wait.process.functions if row.name == function]
     running = [call.age_ns or 0 for call in wait.process.in_flight if call.name == function]
     return max(finished + running, default=0)
-
-
-def _site(waits: Sequence[Waiting], function: str) -> str:
-    sites = sums.counts(
-        {str(row.site): row.total_ns} for wait in waits for row in wait.process.call_sites if row.name == function
-    )
-    return f" ({max(sites, key=sites.__getitem__)})" if sites else ""
 
 
 def _host(late: Sequence[Waiting], others: Sequence[Waiting]) -> str:

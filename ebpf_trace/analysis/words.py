@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from ebpf_trace.profile.model import Finding, Process
+from ebpf_trace.profile.sums import counts
 
 
 def ranges(numbers: Iterable[int], limit: int | None = 8) -> str:
@@ -28,6 +29,17 @@ def who(processes: Sequence[Process], limit: int | None = 8) -> str:
         if numbers
     ]
     return " and ".join(parts) or "ended processes"
+
+
+def site(processes: Iterable[Process], function: str) -> str:
+    """Such as " (solver.c:88)", for where the most time in a function is spent, or nothing."""
+    rows = (row for process in processes for row in process.call_sites if row.name == function)
+    times_ns = counts({str(row.site): row.total_ns} for row in rows)
+    return f" ({max(times_ns, key=times_ns.__getitem__)})" if times_ns else ""
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.005 else "under 1%"
 
 
 def seconds(duration_ns: float) -> str:

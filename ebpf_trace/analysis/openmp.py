@@ -1,0 +1,192 @@
+"""How well a job uses its OpenMP threads."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ebpf_trace.analysis import words
+from ebpf_trace.analysis.efficiency import waiting
+from ebpf_trace.profile.jobs import Job
+from ebpf_trace.profile.model import Finding, FunctionRow, Location, ParallelRegion, Process
+from ebpf_trace.profile.sums import best_ns, counts
+
+IMBALANCE = 0.25
+SERIAL_SHARE = 0.5
+SERIAL_NS = 500_000_000
+WAIT_SHARE = 0.3
+"""Of the threads' time in parallel regions."""
+LOSS_SHARE = 0.1
+"""Imbalance and waits are findings only if they cost this much of the window, and `LOSS_NS`."""
+LOSS_NS = 200_000_000
+
+_REGIONS_NAMED = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """One process's use of OpenMP."""
+
+    process: Process
+    rows: tuple[FunctionRow, ...]
+    team: int | None
+    """The most threads that ran one region."""
+    window_ns: int
+    """The observed time, less the time in MPI and SHMEM."""
+    parallel_ns: int
+
+    @property
+    def serial_fraction(self) -> float:
+        return 1 - self.parallel_ns / self.window_ns
+
+    @property
+    def loss_limit_ns(self) -> float:
+        return max(LOSS_NS, LOSS_SHARE * self.process.observed_ns)
+
+    @property
+    def has_tasks(self) -> bool:
+        """Threads run tasks while at a barrier, so that time is not known to be idle."""
+        return any(row.calls for row in self.of("task"))
+
+    def of(self, category: str) -> list[FunctionRow]:
+        return [row for row in self.rows if row.category == category]
+
+    def waiting_share(self, category: str) -> float | None:
+        """The share of the threads' time in parallel regions that they spend in `barrier` or `lock` calls."""
+        if not self.team:
+            return None
+        return min(sum(map(best_ns, self.of(category))) / (self.team * self.parallel_ns), 1.0)
+
+
+def usage(process: Process) -> Usage | None:
+    """None for a process in which no parallel region was timed."""
+    rows = tuple(row for row in process.functions if row.lib == "omp")
+    running_ns = max(
+        (call.age_ns or 0 for call in process.in_flight if call.lib == "omp" and call.runs_user_code), default=0
+    )
+    parallel_ns = running_ns + max(
+        sum(best_ns(row) for row in rows if row.category == "parallel"),
+        sum(region.total_ns for region in process.parallel_regions),
+    )
+    parallel_ns = min(parallel_ns, process.observed_ns)
+    if not parallel_ns:
+        return None
+    wait = waiting(process)
+    team = max((len(region.thread_ns) for region in process.parallel_regions), default=0)
+    return Usage(
+        process, rows, team or None, max(wait.useful_ns if wait else process.observed_ns, parallel_ns), parallel_ns
+    )
+
+
+def imbalance(region: ParallelRegion) -> float | None:
+    """The share of the busiest thread's time that even work would save."""
+    if len(region.thread_ns) < 2 or not any(region.thread_ns):
+        return None
+    return 1 - fmean(region.thread_ns) / max(region.thread_ns)
+
+
+def openmp(job: Job) -> Iterator[Finding]:
+    usages = [use for process in job.processes if process.pid is not None and (use := usage(process))]
+    uneven = _imbalanced(usages)
+    yield from _oversubscribed(usages)
+    yield from uneven
+    yield from _waits(usages, "lock", "locks")
+    if not uneven:
+        yield from _waits([use for use in usages if not use.has_tasks], "barrier", "barriers")
+    yield from _serial(usages)
+
+
+def _imbalanced(usages: Sequence[Usage]) -> list[Finding]:
+    by_site: dict[Location, list[tuple[float, Usage, ParallelRegion]]] = defaultdict(list)
+    for use in usages:
+        for region in () if use.has_tasks else use.process.parallel_regions:
+            share = imbalance(region) or 0
+            if share >= IMBALANCE and (loss_ns := share * max(region.thread_ns)) >= use.loss_limit_ns:
+                by_site[region.site].append((loss_ns, use, region))
+    findings = []
+    for cases in sorted(by_site.values(), key=lambda cases: -sum(case[0] for case in cases))[:_REGIONS_NAMED]:
+        loss_ns, use, region = max(cases, key=lambda case: case[0])
+        processes = [case[1].process for case in cases]
+        busiest_ns, mean_ns = max(region.thread_ns), round(fmean(region.thread_ns))
+        text = (
+            f"the OpenMP region at {region.site} is unbalanced in {words.who(processes)}: the busiest of "
+            f"{len(region.thread_ns)} threads works {words.seconds(busiest_ns)} and the average one "
+            f"{words.seconds(mean_ns)}" + (f" in {words.who([use.process])}" if len(cases) > 1 else "")
+        )
+        evidence = {"imbalance": loss_ns / busiest_ns, "busiest_ns": busiest_ns, "mean_ns": mean_ns}
+        findings.append(words.finding("omp_imbalance", text, processes, not region.exact, **evidence))
+    return findings
+
+
+def _waits(usages: Sequence[Usage], category: str, noun: str) -> Iterator[Finding]:
+    cases = [
+        (share, use)
+        for use in usages
+        if (share := use.waiting_share(category) or 0) >= WAIT_SHARE
+        and share * use.parallel_ns >= use.loss_limit_ns
+        and use.team != 1
+    ]
+    if cases:
+        processes = [use.process for _, use in cases]
+        rows = [row for _, use in cases for row in use.of(category)]
+        times_ns = counts({row.name: best_ns(row)} for row in rows)
+        function = max(times_ns, key=times_ns.__getitem__)
+        share = fmean(share for share, _ in cases)
+        text = (
+            f"the OpenMP threads of {words.who(processes)} wait at {noun} for {share:.0%} of their time in parallel "
+            f"regions, most of all in {function}{words.site(processes, function)}"
+        )
+        yield words.finding(f"omp_{noun}", text, processes, any(row.sampled for row in rows), waiting_share=share)
+
+
+def _serial(usages: Sequence[Usage]) -> Iterator[Finding]:
+    cases = [use for use in usages if _mostly_serial(use)]
+    if cases:
+        processes = [use.process for use in cases]
+        share = fmean(use.serial_fraction for use in cases)
+        text = (
+            f"{share:.0%} of the time of {words.who(processes)} is serial, outside OpenMP regions: "
+            f"no number of threads can make it more than {1 / share:.1f} times as fast"
+        )
+        sampled = any(row.sampled for use in cases for row in use.of("parallel"))
+        yield words.finding("omp_serial", text, processes, sampled, serial_fraction=share)
+
+
+def _mostly_serial(use: Usage) -> bool:
+    # A region that was under way when tracing began looks serial, so allow for one.
+    unseen_ns = max((row.max_ns or 0 for row in use.of("parallel")), default=0)
+    # A program that only meets OpenMP in passing, or that works on a GPU, is not meant to scale with threads.
+    incidental = use.serial_fraction > 0.99 or any(row.category == "launch" for row in use.process.functions)
+    return (
+        use.serial_fraction >= SERIAL_SHARE
+        and use.window_ns - use.parallel_ns - unseen_ns >= SERIAL_NS
+        and use.team != 1
+        and not incidental
+    )
+
+
+def _oversubscribed(usages: Sequence[Usage]) -> Iterator[Finding]:
+    """Ranks that may use the same CPUs of a host share them."""
+    sharing: dict[Hashable, list[Usage]] = defaultdict(list)
+    for use in usages:
+        process = use.process
+        if process.affinity and (use.team or 0) > 1:
+            sharing[process.host, process.affinity, process.pid if process.rank is None else None].append(use)
+
+    def threads(group: list[Usage]) -> int:
+        # Nested teams are made anew each time, so more threads may have run a region than ever existed at once.
+        return sum(min(use.team or 0, use.process.threads or use.team or 0) for use in group)
+
+    crowded = [group for group in sharing.values() if threads(group) > len(group[0].process.affinity)]
+    if crowded:
+        worst = max(crowded, key=lambda group: threads(group) / len(group[0].process.affinity))
+        cpus = worst[0].process.affinity
+        processes = [use.process for group in crowded for use in group]
+        others = [use.process for group in crowded if group is not worst for use in group]
+        text = (
+            f"{threads(worst):,} OpenMP threads of {words.who([use.process for use in worst])} share "
+            f"{len(cpus):,} allowed CPU{'s' if len(cpus) > 1 else ''} ({words.ranges(cpus)})"
+            + (f", and likewise in {words.who(others)}" if others else "")
+            + ": check OMP_NUM_THREADS and the launcher's binding"
+        )
+        yield words.finding("omp_oversubscribed", text, processes, False, threads=threads(worst), cpus=len(cpus))
