@@ -1,0 +1,89 @@
+"""The files that processes map."""
+
+import os
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from ebpf_trace.targets import procfs
+from ebpf_trace.text import decode
+
+
+class FileId(NamedTuple):
+    """A mapped file, as /proc/PID/maps and perf events name it. On overlayfs and btrfs, fstat names it otherwise.
+
+    Unequal IDs can be one file: each overlay mount has a device of its own, and on some kernels perf events name
+    the layer below it. Equal IDs can be two files, as btrfs snapshots share a device and inode numbers.
+    """
+
+    device: int
+    inode: int
+
+    @property
+    def kin(self) -> int:
+        """Equal for IDs that may be one file. Overlayfs keeps inode numbers, but can put a layer in the high bits."""
+        return self.inode & 0xFFFFFFFF
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    executable: bool
+    file: FileId
+    path: str
+    """Printable, and for showing only: it may name another file by now, or none."""
+
+
+_LINE = rb"\n(\w+)-(\w+) ..(%b). (\w+) (\w+:\w+ [1-9].*)"
+_ANY_FILE = re.compile(_LINE % b".")
+_CODE = re.compile(_LINE % b"x")
+_NO_FILE = FileId(0, 0)
+_INODE = re.compile(rb":\w\w+ ([1-9]\d*) ")
+
+
+def shown_path(raw: bytes) -> str:
+    return decode(raw.removesuffix(b" (deleted)"))
+
+
+@lru_cache(maxsize=4096)
+def _file_and_path(tail: bytes) -> tuple[FileId, str]:
+    """The ranks of a job map the same files, so the end of a line is parsed once for all of them."""
+    device, inode, path = tail.split(b" ", 2)
+    major, minor = device.split(b":")
+    file = FileId(os.makedev(int(major, 16), int(minor, 16)), int(inode))
+    return file, shown_path(path.lstrip(b" ").replace(b"\\012", b"\n"))
+
+
+def parse(maps: bytes, executable_only: bool = False) -> tuple[Mapping, ...]:
+    """The mappings of files in the text of /proc/PID/maps."""
+    return tuple(
+        Mapping(int(start, 16), int(end, 16), int(offset, 16), execute == b"x", *_file_and_path(tail))
+        for start, end, execute, offset, tail in (_CODE if executable_only else _ANY_FILE).findall(b"\n" + maps)
+    )
+
+
+def mappers(file: FileId) -> set[int]:
+    """Every process in /proc that may map the file. Those of `hidden()` are always among them."""
+    return {pid for pid in procfs.pids() if _may_map(pid, file)}
+
+
+def hidden() -> set[int]:
+    """The processes whose mappings we may not read: other users' or, for root, those that a security module guards."""
+    return mappers(_NO_FILE)
+
+
+def _may_map(pid: int, file: FileId) -> bool:
+    while thread := procfs.live_thread(pid):
+        try:
+            maps = procfs.read(f"/proc/{pid}/task/{thread}/maps")
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+        except PermissionError:
+            return True
+        if file.inode and any(FileId(0, int(inode)).kin == file.kin for inode in set(_INODE.findall(maps))):
+            return True
+        # The text is cut short if the thread exits while it is read.
+        if procfs.live_thread(pid) == thread:
+            break
+    return False

@@ -1,0 +1,265 @@
+"""One process, pinned so that a reused PID is never taken for it."""
+
+import errno
+import os
+import select
+import stat
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self, TypeVar
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.targets import maps, procfs
+from ebpf_trace.targets.maps import FileId, Mapping
+from ebpf_trace.text import decode
+
+T = TypeVar("T")
+
+_BOOT_TIME = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+_TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_EXEC_WAIT_MS = 100
+
+
+class Gone(TraceError):
+    """There is no such process, or no longer."""
+
+
+class Unreadable(TraceError):
+    """The process lives, but what was asked for cannot be had."""
+
+
+class Unmapped(Unreadable):
+    """The process has dropped the mapping since it was listed."""
+
+
+class Target:
+    """Every method raises Gone once the process has exited, and Unreadable where we lack the right to look.
+
+    Files of /proc are opened by PID, and the pidfd is asked afterwards: if the process still lives, they were its own.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.pidfd = _pin(pid)
+        try:
+            found = procfs.stat(pid)
+            if found and found.kernel_thread:
+                raise Gone(f"PID {pid} is a kernel thread, which calls no library.", "Give the PID of a program.")
+            self._status = procfs.status(pid)
+            if not (found and self._status and self.alive()):
+                raise self._gone()
+        except Gone:
+            self.close()
+            raise
+        self.start_ticks = found.start_ticks
+        self.start_time = round(_BOOT_TIME + found.start_ticks / _TICKS_PER_S, 2)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.pidfd >= 0:
+            os.close(self.pidfd)
+            self.pidfd = -1
+
+    def alive(self) -> bool:
+        """Whether any thread is left. A zombie is not alive."""
+        if self.pidfd < 0:
+            return False
+        poll = select.poll()
+        poll.register(self.pidfd, select.POLLIN)
+        return not poll.poll(0)
+
+    @property
+    def ppid(self) -> int:
+        return self._latest(b"PPid")
+
+    @property
+    def uid(self) -> int:
+        """The real one, which a launcher may change between fork and exec."""
+        return self._latest(b"Uid")
+
+    @property
+    def gid(self) -> int:
+        return self._latest(b"Gid")
+
+    def comm(self) -> str:
+        return decode(self._through_thread(lambda _: procfs.read(f"/proc/{self.pid}/comm"))[:-1])
+
+    def cmdline(self) -> list[str]:
+        return [decode(word) for word in self._file("cmdline").rstrip(b"\0").split(b"\0")]
+
+    def environ(self) -> dict[str, str]:
+        """As it was at exec. The values are the process's own to choose, and not made printable."""
+        raw = self._file("environ")
+        for _ in range(0 if raw else _EXEC_WAIT_MS):
+            # The kernel announces an exec before it has put the new environment in place.
+            waiting = (found := procfs.stat(self.pid)) and found.in_exec
+            if (raw := self._file("environ")) or not waiting:
+                break
+            time.sleep(0.001)
+        entries = (entry.partition("=") for entry in reversed(os.fsdecode(raw).split("\0")))
+        return {name: value for name, equals, value in entries if equals}
+
+    def cgroups(self) -> dict[str, str]:
+        """The path in each hierarchy, by its controllers as the kernel lists them: "cpu,cpuacct", or "" for v2."""
+        lines = (line.split(":", 2) for line in os.fsdecode(self._file("cgroup")).split("\n") if line)
+        return {controllers: path for _, controllers, path in lines}
+
+    def threads(self) -> tuple[int, ...]:
+        """Their IDs, without a main thread that has exited."""
+
+        def look(live: int) -> tuple[int, ...]:
+            return tuple(thread for thread in procfs.threads(self.pid) if thread != self.pid or live == self.pid)
+
+        return self._through_thread(look)
+
+    def affinity(self) -> tuple[int, ...]:
+        """The CPUs that any of its threads may run on."""
+        cpus: set[int] = set()
+        for thread in self.threads():
+            with suppress(ProcessLookupError):
+                cpus |= os.sched_getaffinity(thread)
+        if not self.alive():
+            raise self._gone()
+        return tuple(sorted(cpus))
+
+    def seccomp(self) -> bool:
+        """Whether any thread's system calls are filtered."""
+        return any(procfs.status(self.pid, thread).get(b"Seccomp", [b"0"]) != [b"0"] for thread in self.threads())
+
+    def mappings(self, executable_only: bool = False) -> tuple[Mapping, ...]:
+        """Its mappings of files, by address."""
+        return maps.parse(self._file("maps"), executable_only)
+
+    def read(self, address: int, size: int) -> bytes:
+        """Exactly that much of its memory."""
+
+        def look(thread: int) -> bytes:
+            with open(f"/proc/{self.pid}/task/{thread}/mem", "rb", buffering=0) as memory:
+                return os.pread(memory.fileno(), size, address)
+
+        data = self._through_thread(look) if 0 <= address < 2**63 else b""
+        if len(data) != size:
+            raise Unreadable(f"PID {self.pid} has no {size} bytes of memory at {address:#x}.")
+        return data
+
+    def root(self) -> str:
+        """A path to its root directory, good for as long as the thread that it goes through lives."""
+        return self._through_thread(lambda thread: f"/proc/{self.pid}/task/{thread}/root")
+
+    def open(self, mapping: Mapping) -> int:
+        """A read-only descriptor of the very file that is mapped, for the caller to close."""
+        handles: list[int] = []
+
+        def look(thread: int) -> int:
+            handles.append(self._find(thread, mapping))
+            return handles[-1]
+
+        try:
+            handle = self._through_thread(look)
+            found = os.fstat(handle)
+            # Where the numbers differ, either the file system has two sets of them or the address has been reused.
+            if not _has_inode(found, mapping.file) and mapping not in self.mappings():
+                raise self._unmapped(mapping)
+            if not stat.S_ISREG(found.st_mode):
+                raise Unreadable(f"{mapping.path}, which PID {self.pid} maps, is not a regular file.")
+            # Without O_NONBLOCK, its owner could hold us up with a lease.
+            return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise Unreadable(f"Cannot open {mapping.path}, which PID {self.pid} maps: {error.strerror}.") from None
+        finally:
+            for handle in handles:
+                os.close(handle)
+
+    def _find(self, thread: int, mapping: Mapping) -> int:
+        """An O_PATH handle, which neither waits on a FIFO nor wakes a device."""
+        # There is no map_files under task/, but /proc/TID exists for every thread, unlisted.
+        link = f"/proc/{thread}/map_files/{mapping.start:x}-{mapping.end:x}"
+        try:
+            try:
+                return os.open(link, os.O_PATH)
+            except PermissionError:
+                # Following the link takes CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE. Reading it does not.
+                path = os.readlink(link)
+        except FileNotFoundError:
+            raise self._unmapped(mapping) from None
+        # The path is from the process's root in another mount namespace, but from ours after a mere chroot.
+        for candidate in (f"/proc/{thread}/root{path}", path):
+            with suppress(OSError):
+                handle = os.open(candidate, os.O_PATH)
+                if _has_inode(os.fstat(handle), mapping.file):
+                    return handle
+                os.close(handle)
+        raise Unreadable(
+            f"{mapping.path}, which PID {self.pid} maps, has been deleted or replaced, or is out of your reach.",
+            "Run with sudo.",
+        )
+
+    def _file(self, name: str) -> bytes:
+        return self._through_thread(lambda thread: procfs.read(f"/proc/{self.pid}/task/{thread}/{name}"))
+
+    def _through_thread(self, look: Callable[[int], T]) -> T:
+        """What `look` finds through a thread that outlives the look. An exiting one gives scraps, or any error."""
+        thread: int | None = self.pid
+        retried = False
+        while thread:
+            failure: TraceError | None = None
+            try:
+                result = look(thread)
+            except Unreadable as error:
+                failure = error
+            except OSError as error:
+                cure = "Run with sudo." if isinstance(error, PermissionError) else None
+                failure = Unreadable(f"Cannot inspect PID {self.pid}: {error.strerror}.", cure)
+            survivor = procfs.live_thread(self.pid)
+            if not self.alive():
+                break
+            if survivor == thread:
+                if not failure:
+                    return result
+                # A thread that calls exec takes over the main thread's ID, so the same ID proves less after a failure.
+                if retried:
+                    raise failure
+                retried = True
+            thread = survivor
+        raise self._gone()
+
+    def _latest(self, key: bytes) -> int:
+        """The present value or, once the process is gone, the last one seen."""
+        status = procfs.status(self.pid)
+        if status and self.alive():
+            self._status = status
+        return int(self._status[key][0])
+
+    def _gone(self) -> Gone:
+        return Gone(f"PID {self.pid} has exited.", "Give the PID of a running process.")
+
+    def _unmapped(self, mapping: Mapping) -> Unmapped:
+        return Unmapped(f"PID {self.pid} no longer maps {mapping.path}.")
+
+
+def _pin(pid: int) -> int:
+    missing = Gone(
+        f"There is no process with PID {pid}.", "Look it up with `ps` or `pgrep`, on the node where it runs."
+    )
+    if not 0 < pid < 2**31:
+        raise missing
+    try:
+        return os.pidfd_open(pid)
+    except OSError as error:
+        # A thread's ID gives EINVAL, or ENOENT on newer kernels.
+        if error.errno not in (errno.ESRCH, errno.EINVAL, errno.ENOENT):
+            raise TraceError(f"Cannot hold on to PID {pid}: {error.strerror}.") from None
+    leader = int(procfs.status(pid).get(b"Tgid", [b"0"])[0])
+    if leader not in (0, pid):
+        raise Gone(f"{pid} is a thread of PID {leader}, not a process.", f"Use -p {leader}: it covers every thread.")
+    raise missing
+
+
+def _has_inode(found: os.stat_result, file: FileId) -> bool:
+    return FileId(found.st_dev, found.st_ino).kin == file.kin

@@ -1,0 +1,135 @@
+"""Unpinned looks at /proc, for scans of many processes. Any process may be gone by the time of the answer."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ebpf_trace.errors import TraceError
+
+_PF_KTHREAD = 0x00200000
+_PROC_PID_INIT_INO = 0xEFFFFFFC
+
+
+class Stat(NamedTuple):
+    """The fields of /proc/PID/stat that matter here."""
+
+    comm: bytes
+    state: str
+    ppid: int
+    kernel_thread: bool
+    start_ticks: int
+    has_memory: bool
+    """False for a kernel thread, and for a thread that is exiting or has exited."""
+    in_exec: bool
+    """The old program is gone, and the new one's environment is not yet in place."""
+
+
+def read(path: str) -> bytes:
+    """A whole file of /proc, in half the time that `open` takes."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        chunks = []
+        while chunk := os.read(fd, 65536):
+            chunks.append(chunk)
+        return b"".join(chunks)
+    finally:
+        os.close(fd)
+
+
+def stat(pid: int, thread: int | None = None) -> Stat | None:
+    try:
+        # /proc/PID/stat would add up the times of all threads, which the task's own file does not.
+        raw = read(f"/proc/{pid}/task/{thread or pid}/stat")
+    except OSError:
+        return None
+    # The name may hold anything, parentheses included.
+    head, _, tail = raw.rpartition(b") ")
+    fields = tail.split(b" ", 24)
+    has_memory = fields[20] != b"0"
+    return Stat(
+        comm=head.partition(b"(")[2],
+        state=fields[0].decode(),
+        ppid=int(fields[1]),
+        kernel_thread=bool(int(fields[6]) & _PF_KTHREAD),
+        start_ticks=int(fields[19]),
+        has_memory=has_memory,
+        in_exec=has_memory and fields[23] == b"0",
+    )
+
+
+def status(pid: int, thread: int | None = None) -> dict[bytes, list[bytes]]:
+    """The words of each line of /proc/PID/status, by its key. Empty if there is no such process."""
+    try:
+        raw = read(f"/proc/{pid}/task/{thread or pid}/status")
+    except OSError:
+        return {}
+    return {key: value.split() for key, _, value in (line.partition(b":") for line in raw.split(b"\n"))}
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def live_thread(pid: int) -> int | None:
+    """A thread through which the process's memory shows: the main one, unless that has exited before the others."""
+    tried: list[int] = []
+    candidates = [pid]
+    while True:
+        for thread in candidates:
+            if (found := stat(pid, thread)) and found.has_memory:
+                return thread
+        # Threads come and go during the search, so only a list that has stopped changing is a no.
+        candidates = threads(pid)
+        if candidates == tried:
+            return None
+        tried = candidates
+
+
+def lineage(pid: int) -> Iterator[tuple[int, Stat]]:
+    """The process, its parent, and so on up to the top of our PID namespace."""
+    seen = set()
+    while pid and pid not in seen and (found := stat(pid)):
+        yield pid, found
+        seen.add(pid)
+        pid = found.ppid
+
+
+def with_descendants(roots: Iterable[int]) -> list[int]:
+    """The roots and all below them, parents first, but for this process and what hangs from it."""
+    children: dict[int, list[int]] = {}
+    for pid in pids():
+        if found := stat(pid):
+            children.setdefault(found.ppid, []).append(pid)
+    seen = {os.getpid()}
+    family = []
+    queue = list(roots)
+    for pid in queue:
+        if pid not in seen:
+            seen.add(pid)
+            family.append(pid)
+            queue += children.get(pid, ())
+    return family
+
+
+def sees_every_process() -> bool:
+    """False inside a PID namespace, where a file may also be mapped by processes that /proc does not show."""
+    return os.stat("/proc/self/ns/pid").st_ino == _PROC_PID_INIT_INO
+
+
+def require_own_namespace() -> None:
+    """System calls number processes by our PID namespace. A /proc of another would name the wrong ones."""
+    try:
+        ours = read("/proc/self/status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
+    except FileNotFoundError:
+        ours = []
+    if len(ours) != 1:
+        raise TraceError(
+            "/proc does not show this PID namespace.", "Mount one that does, as `unshare --pid --mount-proc` would."
+        )
