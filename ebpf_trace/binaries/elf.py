@@ -129,6 +129,8 @@ class ElfFile:
         self._loads = [segment for segment in self._segments if segment.type == _PT_LOAD]
         if any(load.offset + load.size > self._size for load in self._loads):
             raise BadElf("the file is cut short")
+        if any(load.address + load.size >= 1 << 63 for load in self._loads):
+            raise BadElf("its program headers are damaged")
         self.code_segments = tuple(load for load in self._loads if load.flags & _PF_X and load.size)
 
     def offset(self, address: int) -> int:
@@ -145,6 +147,9 @@ class ElfFile:
         """The bytes at an address: fewer than `size` where their segment ends."""
         load = self._load_at(address)
         return self._pread(load.offset + address - load.address, min(size, load.address + load.size - address))
+
+    def is_loaded(self, address: int) -> bool:
+        return any(0 <= address - load.address < load.size for load in self._loads)
 
     def is_code(self, address: int) -> bool:
         return any(0 <= address - segment.address < segment.size for segment in self.code_segments)

@@ -4,11 +4,13 @@ The kernel emulates a few instructions and single-steps the rest, which costs se
 little way into the prologue when that cannot be told from the entry.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
-from ebpf_trace.binaries import x86
+from ebpf_trace.binaries import aarch64, x86
 from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.x86_flow import MAX_FUNCTION_BYTES, Flow, WaysOut
 
 _PROLOGUE_BYTES = 96
 
@@ -30,6 +32,8 @@ class Sites:
 
 
 class Chooser:
+    """Keeps an index of the file's jumps, so use one for all of a file's functions. Its methods may raise BadElf."""
+
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf
 
@@ -37,24 +41,74 @@ class Chooser:
         """The sites of the function at `address`, where `arguments` (from 0) can be read; None if it has none."""
         if not self._elf.is_code(address):
             return None
-        sites = list(self._prologue(address, size, arguments))
-        level = [site for site in sites if site.sp_delta == 0]
-        if not level:
+        code = self._elf.read(address, min(size or _PROLOGUE_BYTES, _PROLOGUE_BYTES))
+        is_x86 = self._elf.machine == "x86_64"
+        prologue, sites = _walk((x86 if is_x86 else aarch64).disassemble(code, address), arguments)
+        if not sites:
             return None
-        fast = next((site for site in level if site.emulated), level[0])
-        others = [site for site in sites if site != fast]
-        return Sites(fast, min(others, key=lambda site: not site.emulated, default=None), True)
+        join = self._flow.first_join(address, size, prologue) if is_x86 else self._first_loop(address, size, prologue)
+        if join is not None:
+            sites = [site for site in sites if site.address < join or site.address == address]
+        eligible = [site for site in sites if (site.sp_delta == 0 if is_x86 else site.address == address)]
+        fast = _cheapest(eligible)
+        if fast is None:
+            return None
+        return Sites(fast, _cheapest(site for site in sites if site != fast), countable=join != address)
 
     def exits(self, address: int, size: int) -> tuple[int, ...] | None:
-        return None
+        """Every `ret` of a function that has no other way out; otherwise None."""
+        ways = self.ways_out(address, size)
+        return None if ways is None or ways.tail_calls else ways.returns
 
-    def _prologue(self, address: int, size: int, arguments: frozenset[int]) -> Iterator[Site]:
-        sp_delta = 0
-        code = self._elf.read(address, min(size or x86.MAX_INSTRUCTION_BYTES, _PROLOGUE_BYTES))
-        for instruction in x86.disassemble(code, address):
-            if instruction.can_be_probed:
-                yield Site(instruction.address, sp_delta, instruction.emulated)
-            effect = instruction.effect
-            if effect is None or effect.overwritten_argument in arguments:
-                return
-            sp_delta += effect.pushed_bytes
+    def ways_out(self, address: int, size: int) -> WaysOut | None:
+        """The function's returns and tail calls, all fit for a probe. None if unknown, as always on aarch64.
+
+        Most of Open MPI's functions return by themselves when they succeed, and tail-call the error handler.
+        """
+        if self._elf.machine != "x86_64" or not self._elf.is_code(address):
+            return None
+        ways = self._flow.ways_out(address, size)
+        if ways is None:
+            return None
+        # A very short function, which may be the tail of this one, has its return probe on its way out.
+        places = {*ways.returns, *ways.tail_calls}
+        nearby = (start for at in places for start in self._flow.starts_between(at - _PROLOGUE_BYTES, at + 1))
+        for start in filter(self._elf.is_code, {address, *nearby}):
+            _, sites = _walk(x86.disassemble(self._elf.read(start, _PROLOGUE_BYTES), start), frozenset())
+            fast = _cheapest(site for site in sites if site.sp_delta == 0)
+            if fast and fast.address in places:
+                return None
+        return ways
+
+    def _first_loop(self, address: int, size: int, prologue: set[int]) -> int | None:
+        """On aarch64. Only the function itself is searched, as compilers do not split off cold parts there."""
+        code = self._elf.read(address, min(size, MAX_FUNCTION_BYTES))
+        targets = {instruction.target for instruction in aarch64.disassemble(code, address)}
+        return min((at for at in prologue if at in targets), default=None)
+
+    @cached_property
+    def _flow(self) -> Flow:
+        return Flow(self._elf)
+
+
+def _walk(
+    instructions: Iterable[x86.Instruction | aarch64.Instruction], arguments: frozenset[int]
+) -> tuple[set[int], list[Site]]:
+    """The addresses of a straight-line prologue, and its sites. It stops once no better pair of sites can follow."""
+    addresses = set()
+    sites = []
+    sp_delta = 0
+    for instruction in instructions:
+        addresses.add(instruction.address)
+        if instruction.can_be_probed:
+            sites.append(Site(instruction.address, sp_delta, instruction.emulated))
+        effect = instruction.effect
+        if effect is None or effect.overwritten_argument in arguments or sum(site.emulated for site in sites) == 2:
+            break
+        sp_delta += effect.pushed_bytes
+    return addresses, sites
+
+
+def _cheapest(sites: Iterable[Site]) -> Site | None:
+    """The first that is emulated, or else the first. A `ret` can only be the last, so it is the last resort."""
+    return min(sites, key=lambda site: not site.emulated, default=None)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
+from ebpf_trace.binaries.effect import Effect
+
 MAX_INSTRUCTION_BYTES = 15
 
 # Each name of the registers that carry the first six arguments, with the argument's index.
@@ -43,13 +45,6 @@ _REFUSED_OPCODES = frozenset(
 )
 _REFUSED_AFTER_0F = frozenset(bytes.fromhex("00 01 05 06 07 08 09 0b 30 34 35 37 78 79 ae b9 ff"))
 _EMULATED = re.compile(rb"\x41?[\x50-\x57]|\x90|\xf2?([\x70-\x7f\xeb].|(\xe9|\x0f[\x80-\x8f])....)", re.DOTALL)
-
-
-class Effect(NamedTuple):
-    """All that an instruction does that matters to a probe after it."""
-
-    pushed_bytes: int = 0
-    overwritten_argument: int | None = None
 
 
 class Instruction(NamedTuple):
@@ -92,7 +87,7 @@ class Instruction(NamedTuple):
         if self.is_jump:
             return 0x66 not in prefixes
         if self.mnemonic == "nop":
-            # Recent kernels rewrite a long NOP into a call, whose return address overwrites the red zone.
+            # From 6.18 the kernel rewrites a long NOP into a call. With five bytes, that overwrites the red zone.
             return len(self.code) < 5
         # The kernel pushes a call's return address on the ordinary stack alone, which a shadow stack does not forgive.
         return self.mnemonic not in ("call", "lcall", "ljmp", "retf", "retfq")
@@ -129,6 +124,14 @@ def disassemble(code: bytes, address: int) -> Iterator[Instruction]:
         if done in (before, len(code)):
             return
         batch = min(2 * batch, 64)
+
+
+def instruction_at(code: bytes, address: int, wanted: int) -> Instruction | None:
+    """The instruction of `code` that holds the byte at `wanted`; None if one before it is unknown."""
+    for start, size, _, _ in _decoder().disasm_lite(code, address):
+        if start + size > wanted:
+            return next(disassemble(code[start - address : start - address + size], start), None)
+    return None
 
 
 @cache

@@ -1,0 +1,129 @@
+"""The pieces that a file's code is in, from its unwind tables, which stripping leaves alone. For x86-64.
+
+A piece is a function, or a part of one that the compiler moved away as cold. Only the encodings that the usual
+compilers and linkers write are understood; anything else is unknown, never guessed.
+"""
+
+import struct
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ebpf_trace.binaries.elf import ElfFile
+
+_INDEX_HEADER = bytes((1, 0x1B, 0x03, 0x3B))  # version; then pointers that are 4 bytes, relative to the index
+_MAX_RECORD_BYTES = 1 << 16
+_RSP = 7
+_AT_ENTRY = (_RSP, 8)
+
+# For call frame instructions that leave the frame's address alone: how many LEB128 operands to skip.
+_OPERANDS = {0x00: 0, 0x05: 2, 0x06: 1, 0x07: 1, 0x08: 1, 0x09: 2, 0x11: 2, 0x14: 2, 0x15: 2, 0x2E: 1}
+_ADVANCE_BYTES = {0x02: 1, 0x03: 2, 0x04: 4}
+
+
+@dataclass(frozen=True)
+class Piece:
+    start: int
+    end: int
+    has_handlers: bool = False  # the unwinder may enter it at a landing pad
+    program: bytes | None = None  # call frame instructions
+    next_record: int | None = None
+
+    def has_frame(self, address: int) -> bool | None:
+        """Whether anything is on the stack above the return address, before the instruction there; None if unknown."""
+        if self._rows is None:
+            return None
+        return self._rows[bisect_right(self._rows, (address, True)) - 1][1]
+
+    @cached_property
+    def _rows(self) -> list[tuple[int, bool]] | None:
+        try:
+            return None if self.program is None else _run(self.program, self.start)
+        except (IndexError, KeyError):  # cut short, or an instruction that compilers do not write
+            return None
+
+
+class Frames:
+    def __init__(self, elf: ElfFile) -> None:
+        self._elf = elf
+        self._base = 0
+        self._starts: Sequence[int] = ()
+        self._records: Sequence[int] = ()
+        if index := elf.frame_index:
+            data = elf.read(index.address, index.size)
+            if data.startswith(_INDEX_HEADER) and len(data) >= 12:
+                count = min(int.from_bytes(data[8:12], "little"), (len(data) - 12) // 8)
+                table = memoryview(data)[12 : 12 + 8 * count].cast("i")
+                self._base, self._starts, self._records = index.address, table[::2], table[1::2]
+
+    def piece_at(self, address: int) -> Piece | None:
+        position = bisect_right(self._starts, address - self._base) - 1
+        piece = self._piece(self._base + self._records[position]) if position >= 0 else None
+        return piece if piece and piece.start <= address < piece.end else None
+
+    def cold_part(self, piece: Piece) -> Piece | None:
+        """GCC writes a cold part's record next. No function starts with a frame, so one that does is such a part."""
+        following = None if piece.next_record is None else self._piece(piece.next_record)
+        return following if following and following.has_frame(following.start) else None
+
+    def _piece(self, record: int) -> Piece | None:
+        if not self._elf.is_loaded(record):
+            return None
+        head = self._elf.read(record, 17)
+        if len(head) < 17:
+            return None
+        length, to_common, to_start, size, extra_bytes = struct.unpack("<IIiIB", head)
+        common = record + 4 - to_common
+        if not to_common or not 13 + extra_bytes <= length <= _MAX_RECORD_BYTES or not self._elf.is_loaded(common):
+            return None
+        start = record + 8 + to_start
+        # "z" promises the length of the extra data. Were the pointers encoded otherwise, start would not be code.
+        if self._elf.read(common, 10)[9:] != b"z" or not self._elf.is_code(start):
+            return None
+        rest = self._elf.read(record, 4 + length)[17:]
+        return Piece(start, start + size, any(rest[:extra_bytes]), rest[extra_bytes:], record + 4 + length)
+
+
+def _run(program: bytes, address: int) -> list[tuple[int, bool]]:
+    """Each address from which the frame changes, and whether there is one then."""
+    at = 0
+
+    def number() -> int:
+        nonlocal at
+        value = 0
+        for shift in range(0, 70, 7):
+            value |= (program[at] & 0x7F) << shift
+            at += 1
+            if program[at - 1] < 0x80:
+                break
+        return value
+
+    register, offset = _AT_ENTRY
+    remembered = []
+    rows = {address: False}
+    while at < len(program):
+        opcode = program[at]
+        at += 1
+        if opcode >> 6 == 1:  # advance_loc
+            address += opcode & 0x3F
+        elif opcode >> 6 == 2:  # offset
+            number()
+        elif opcode in _ADVANCE_BYTES:
+            address += int.from_bytes(program[at : at + _ADVANCE_BYTES[opcode]], "little")
+            at += _ADVANCE_BYTES[opcode]
+        elif opcode == 0x0A:  # remember_state
+            remembered.append((register, offset))
+        elif opcode == 0x0B:  # restore_state
+            register, offset = remembered.pop()
+        elif opcode == 0x0C:  # def_cfa
+            register, offset = number(), number()
+        elif opcode == 0x0D:  # def_cfa_register
+            register = number()
+        elif opcode == 0x0E:  # def_cfa_offset
+            offset = number()
+        elif opcode >> 6 != 3:  # not restore. An expression, as in a PLT, is among those left unknown.
+            for _ in range(_OPERANDS[opcode]):
+                number()
+        rows[address] = (register, offset) != _AT_ENTRY
+    return list(rows.items())

@@ -1,0 +1,190 @@
+"""Where control enters and leaves the x86-64 functions of a file."""
+
+from bisect import bisect_left
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from ebpf_trace.binaries import x86
+from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.frames import Frames, Piece
+from ebpf_trace.binaries.jumps import Jumps, long_jump_targets
+
+MAX_FUNCTION_BYTES = 256 << 10  # with its cold parts
+
+_MAX_CHECKED_JUMPS = 16  # into one prologue; more are believed unchecked
+_MAX_PIECES = 8
+_TRAPS = frozenset(("ud2", "ud1", "ud0", "int3", "hlt"))
+
+
+class WaysOut(NamedTuple):
+    """Each call that returns passes exactly one of these, with the stack pointer that it had at the entry."""
+
+    returns: tuple[int, ...]
+    tail_calls: tuple[int, ...]  # unconditional jumps, after which the call goes on in another function
+
+
+class Flow:
+    def __init__(self, elf: ElfFile) -> None:
+        self._elf = elf
+        self._frames = Frames(elf)
+        self._jumps = Jumps(elf)
+
+    def first_join(self, address: int, size: int, prologue: Collection[int]) -> int | None:
+        """The first of a prologue's instructions that can also be reached other than by a call to the function."""
+        last = max(prologue)
+        body = self._body(address, size)
+        code = self._elf.read(address, min(body.end - address, MAX_FUNCTION_BYTES))
+        joins = {*self._jumps.through_tables(code, address), *self.starts_between(address + 1, last + 1)}
+        if not self._jumps.complete:
+            joins.update(at for at in prologue if at != address)
+        first = min(joins.intersection(prologue), default=None)
+
+        checks_left = _MAX_CHECKED_JUMPS
+        for target, end in sorted(jump for jump in self._jumps.into(address, last) if jump[0] in prologue):
+            if first is not None and target >= first:
+                break
+            source = body if address < end <= body.end else self._frames.piece_at(end - 1)
+            if target == address and source is not body and not self._is_cold_part(source, code, address):
+                continue  # another function's tail call, which is a call like any other
+            checks_left -= 1
+            if source is None or checks_left < 0:
+                return target
+            jump = self._instruction_ending(end, source)
+            if jump is None or (jump.end == end and jump.target == target and (jump.is_jump or target != address)):
+                return target
+        return first
+
+    def ways_out(self, address: int, size: int) -> WaysOut | None:
+        """None if a call may also leave the function some other way, or if that is unknown."""
+        body = self._body(address, size)
+        walk = _Walk(self._elf)
+        if not walk.add(body):
+            return None
+        pending = [address, *walk.instructions] if body.has_handlers else [address]
+        seen = set()
+        returns = []
+        tail_calls = []
+        switches = False
+        while pending:
+            at = pending.pop()
+            if at in seen:
+                continue
+            seen.add(at)
+            if at not in walk.instructions:
+                other = self._frames.piece_at(at)
+                if other is None or not walk.add(other) or at not in walk.instructions:
+                    return None
+                if other.has_handlers:
+                    pending += walk.instructions
+            instruction, piece = walk.instructions[at]
+            is_own = piece is body or self._is_cold(piece)
+            if instruction.mnemonic.startswith(("ret", "iret", "ljmp", "sysret")):
+                is_plain = instruction.mnemonic == "ret" and not instruction.operands and instruction.can_be_probed
+                if not is_plain or piece.has_frame(at) or not is_own:
+                    return None
+                returns.append(at)
+            elif self._is_tail_call(instruction, piece, body):
+                if not is_own or not instruction.can_be_probed:
+                    return None
+                tail_calls.append(at)
+            elif instruction.is_jump and instruction.target is None:
+                # With a frame on the stack it is no tail call but a switch, which may go anywhere in the function.
+                if not piece.has_frame(at):
+                    return None
+                if not switches:
+                    switches = True
+                    cold = self._frames.cold_part(body)
+                    if cold and cold.start not in walk.instructions and not walk.add(cold):
+                        return None
+                    pending += walk.instructions
+            else:
+                if instruction.is_jump and instruction.target is not None:
+                    pending.append(instruction.target)
+                if instruction.mnemonic == "jmp" or instruction.mnemonic in _TRAPS:
+                    continue
+                if instruction.end < piece.end:
+                    pending.append(instruction.end)
+                elif not walk.ends_in_call(piece):  # a call there does not return
+                    return None
+        # Some compilers' tables leave epilogues out. It takes a `ret` without a frame to show that these do not.
+        if switches and not returns:
+            return None
+        return WaysOut(tuple(sorted(returns)), tuple(sorted(tail_calls)))
+
+    def starts_between(self, low: int, high: int) -> list[int]:
+        """The addresses of named functions, from `low` to just before `high`."""
+        return self._starts[bisect_left(self._starts, low) : bisect_left(self._starts, high)]
+
+    def _body(self, address: int, size: int) -> Piece:
+        piece = self._frames.piece_at(address)
+        if piece and piece.start == address and piece.end >= address + size:
+            return piece
+        return Piece(address, address + size)
+
+    def _instruction_ending(self, end: int, piece: Piece) -> x86.Instruction | None:
+        """The instruction that holds the byte before `end`; None if decoding does not get that far."""
+        if end - piece.start > MAX_FUNCTION_BYTES:
+            return None
+        code = self._elf.read(piece.start, end - piece.start + x86.MAX_INSTRUCTION_BYTES)
+        return x86.instruction_at(code, piece.start, end - 1)
+
+    def _is_tail_call(self, jump: x86.Instruction, piece: Piece, body: Piece) -> bool:
+        if jump.mnemonic != "jmp":
+            return False
+        target = jump.target
+        if target is not None and (piece.start <= target < piece.end or body.start <= target < body.end):
+            return False
+        if piece.has_frame(jump.address) is not False:
+            return False
+        if target is None:  # through a pointer, unless it may be a switch
+            code = self._elf.read(piece.start, piece.end - piece.start)
+            return "*8" not in jump.operands and not any(self._jumps.through_tables(code, piece.start))
+        other = self._frames.piece_at(target)
+        return other is None or not self._is_cold(other)
+
+    def _is_cold_part(self, piece: Piece | None, code: bytes, address: int) -> bool:
+        """Whether a piece may belong to the function with this code: it has no name of its own, and is jumped to."""
+        if piece is None or self.starts_between(piece.start, piece.start + 1):
+            return False
+        return any(piece.start <= target < piece.end for target in long_jump_targets(code, address))
+
+    def _is_cold(self, piece: Piece) -> bool:
+        """Whether a piece is surely not a function, so that no other caller returns through it."""
+        return bool(piece.has_frame(piece.start)) or piece.start in self._cold_starts
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return sorted({symbol.address for symbol in self._elf.c_functions.values()} - self._cold_starts)
+
+    @cached_property
+    def _cold_starts(self) -> set[int]:
+        names = (name for name in self._elf.c_functions if ".cold" in name)
+        return {symbol.address for name in names for symbol in self._elf.versions(name)}
+
+
+class _Walk:
+    """The instructions of the pieces that a walk through one function has come to."""
+
+    def __init__(self, elf: ElfFile) -> None:
+        self._elf = elf
+        self._last_mnemonics: dict[int, str] = {}
+        self._bytes_left = MAX_FUNCTION_BYTES
+        self.instructions: dict[int, tuple[x86.Instruction, Piece]] = {}
+
+    def add(self, piece: Piece) -> bool:
+        """False if it was added before, is past a limit, or is not instructions from end to end."""
+        self._bytes_left -= piece.end - piece.start
+        if self._bytes_left < 0 or piece.start in self.instructions or len(self._last_mnemonics) == _MAX_PIECES:
+            return False
+        end = None
+        self._last_mnemonics[piece.start] = "nop"
+        for instruction in x86.disassemble(self._elf.read(piece.start, piece.end - piece.start), piece.start):
+            self.instructions[instruction.address] = instruction, piece
+            if instruction.mnemonic != "nop":
+                self._last_mnemonics[piece.start] = instruction.mnemonic
+            end = instruction.end
+        return end == piece.end
+
+    def ends_in_call(self, piece: Piece) -> bool:
+        return self._last_mnemonics[piece.start] == "call"
