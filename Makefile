@@ -1,0 +1,58 @@
+PREFIX ?= /usr/local
+# Loading probes takes root. `make test SUDO=` runs the tests that need none.
+SUDO ?= $(if $(filter 0,$(shell id -u)),,$(shell command -v sudo))
+
+BIN := .venv/bin
+LISTS := scripts/packages
+# As plain root, since under sudo ebpf-trace hands files and commands back to the user; and with no cache files,
+# since root's would be left in the checkout.
+ROOT_PYTHON := $(if $(SUDO),$(SUDO) env -u SUDO_UID -u SUDO_GID -u SUDO_USER CI=$(CI) PYTHONDONTWRITEBYTECODE=1 \
+	HYPOTHESIS_STORAGE_DIRECTORY=/root/.cache/hypothesis PYTEST_ADDOPTS=-pno:cacheprovider) $(BIN)/python
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+.PHONY: setup demo test lint bench test-kernels install uninstall
+# apt and pip each want to run alone.
+.NOTPARALLEL:
+
+setup: .venv/.dev
+	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt $(LISTS)/test.txt
+	@scripts/libcuda.sh
+
+demo: .venv/.run
+	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt
+	$(SUDO) $(BIN)/python -IB $(BIN)/ebpf-trace demo $(ARGS)
+
+test: setup
+	$(ROOT_PYTHON) -m pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: setup
+	@scripts/packages.sh $(LISTS)/bench.txt
+	$(ROOT_PYTHON) -m benchmarks $(ARGS)
+
+test-kernels: setup
+	@scripts/packages.sh $(LISTS)/kernels.txt
+	$(ROOT_PYTHON) -m tests.kernels $(ARGS)
+
+install:
+	@scripts/packages.sh $(LISTS)/run.txt
+	@scripts/install.sh install "$(PREFIX)"
+
+uninstall:
+	@scripts/install.sh uninstall "$(PREFIX)"
+
+$(BIN)/pip:
+	@python=$$(scripts/python.sh) && umask 022 && "$$python" -m venv .venv
+
+.venv/.run: pyproject.toml | $(BIN)/pip
+	umask 022 && $(PIP) install --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	umask 022 && $(PIP) install --editable '.[dev]'
+	@touch $@ .venv/.run
