@@ -8,7 +8,7 @@ stay open for as long as the object is used.
 import os
 import stat
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -21,12 +21,14 @@ MAX_SECTIONS = 16_384
 MAX_DYNAMIC_ENTRIES = 8_192
 MAX_SYMBOLS = 2_000_000  # in one table
 MAX_STRING_BYTES = 256 << 20  # in one table
-MAX_KEPT_NAME_BYTES = 64 << 20  # names may overlap, so the size of their table does not bound this
+MAX_KEPT_BYTES = 192 << 20  # of one kind of symbol; names may overlap, so their table does not bound this
 MAX_NAME_BYTES = 4_096  # a symbol with a longer name is left out
 MAX_READ_BYTES = 32 << 20
 
+_BYTES_PER_KEPT_SYMBOL = 256  # beside its name
 _STRING_WINDOW_BYTES = 16 << 20
-_SYMBOLS_PER_READ = 32_768
+_SEARCH_BYTES = 1 << 20
+_SYMBOLS_PER_READ = 8_192
 
 _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SEGMENT = struct.Struct("<IIQQ8xQ8xQ")
@@ -235,16 +237,32 @@ class ElfFile:
 
     def function_at(self, address: int) -> str | None:
         """The name of a function that starts at `address`. Each call scans the tables, and nothing is kept."""
+        needle = (address % (1 << 64)).to_bytes(8, "little")
         for table in self._tables:
-            for name, info, section, value, _ in self._entries(table):
-                if value == address and info in _FUNCTIONS and section != _SHN_UNDEF:
-                    return self._string(table.strings_offset, table.strings_size, name)
+            for first in range(0, table.length, _SYMBOLS_PER_READ):
+                block = self._block(table, first)
+                if needle not in block:
+                    continue
+                for name, info, section, value, _ in _SYMBOL.iter_unpack(block):
+                    if value == address and info in _FUNCTIONS and section != _SHN_UNDEF:
+                        return self._string(table.strings_offset, table.strings_size, name)
         return None
 
     @cached_property
     def objects(self) -> Mapping[str, Symbol]:
         """Defined data, but for C++'s mangled names."""
         return self._definitions(_OBJECTS, mangled=False).default
+
+    def has_dynamic_name(self, name: str) -> bool:
+        """Whether a name that the loader knows, imported or defined, ends with this one. Nothing is kept."""
+        if self._dynamic_table is None:
+            return False
+        table, needle = self._dynamic_table, name.encode() + b"\0"
+        return any(
+            needle
+            in self._pread(table.strings_offset + low, min(_SEARCH_BYTES + len(needle), table.strings_size - low))
+            for low in range(0, table.strings_size, _SEARCH_BYTES)
+        )
 
     @cached_property
     def imports(self) -> frozenset[str]:
@@ -284,45 +302,47 @@ class ElfFile:
     def _symbols(
         self, table: _Table, kinds: frozenset[int], defined: bool = True, mangled: bool | None = None
     ) -> Iterator[tuple[str, int, Symbol]]:
-        """Name, rank and value of the chosen symbols. A large string table takes several passes, to bound memory."""
+        """Name, rank and value of the chosen symbols. A large string table is read a window at a time."""
         kept_bytes = 0
+        blocks = {first: range(table.strings_size) for first in range(0, table.length, _SYMBOLS_PER_READ)}
+        if table.strings_size > _STRING_WINDOW_BYTES:
+            # Linkers write names roughly in their symbols' order, so most blocks need only one window.
+            for first in blocks:
+                names = memoryview(self._block(table, first)).cast("I")[:: _SYMBOL.size // 4].tolist()
+                blocks[first] = range(min(names), max(names) + 1)
         for low in range(0, table.strings_size, _STRING_WINDOW_BYTES):
             high = min(low + _STRING_WINDOW_BYTES, table.strings_size)
             strings = self._pread(table.strings_offset + low, min(high + MAX_NAME_BYTES, table.strings_size) - low)
-            for (at, info, section, address, size), version in zip(
-                self._entries(table), self._version_indexes(table), strict=False
-            ):
-                if info not in kinds or not low <= at < high or (section != _SHN_UNDEF) is not defined:
-                    continue
-                at -= low
-                if section == _SHN_ABS or (mangled is not None and strings.startswith(b"_Z", at) is not mangled):
-                    continue
-                end = strings.find(b"\0", at, at + MAX_NAME_BYTES + 1)
-                if end <= at:
-                    continue
-                kept_bytes += end - at
-                if kept_bytes > MAX_KEPT_NAME_BYTES:
-                    raise BadElf(f"its symbols' names take more than {MAX_KEPT_NAME_BYTES >> 20} MiB")
-                # .symtab spells versions out: name@@DEFAULT, name@OLD.
-                name, versioned, suffix = decode(strings[at:end]).partition("@")
-                old = version & _VERSYM_HIDDEN or (versioned and not suffix.startswith("@"))
-                rank = _LOCAL if info < 16 else _OLD_VERSION if old else _DEFAULT
-                yield name, rank, Symbol(address, size, info & 15 == _STT_GNU_IFUNC)
+            for first in (first for first, span in blocks.items() if span.start < high and low < span.stop):
+                entries = zip(_SYMBOL.iter_unpack(self._block(table, first)), self._versym(table, first), strict=False)
+                for (at, info, section, address, size), version in entries:
+                    if info not in kinds or not low <= at < high or (section != _SHN_UNDEF) is not defined:
+                        continue
+                    at -= low
+                    if section == _SHN_ABS or (mangled is not None and (strings[at : at + 2] == b"_Z") is not mangled):
+                        continue
+                    end = strings.find(b"\0", at, at + MAX_NAME_BYTES + 1)
+                    if end <= at:
+                        continue
+                    # .symtab spells versions out: name@@DEFAULT, name@OLD.
+                    name, versioned, suffix = decode(strings[at:end]).partition("@")
+                    kept_bytes += len(name) + len(suffix) + _BYTES_PER_KEPT_SYMBOL
+                    if kept_bytes > MAX_KEPT_BYTES:
+                        raise BadElf(f"its symbols would take more than {MAX_KEPT_BYTES >> 20} MiB")
+                    old = version & _VERSYM_HIDDEN or (versioned and not suffix.startswith("@"))
+                    rank = _LOCAL if info < 16 else _OLD_VERSION if old else _DEFAULT
+                    yield name, rank, Symbol(address, size, info & 15 == _STT_GNU_IFUNC)
             del strings  # before the next window is read
 
-    def _entries(self, table: _Table) -> Iterator[tuple[int, int, int, int, int]]:
-        blocks = (
-            self._pread(
-                table.offset + first * _SYMBOL.size, min(_SYMBOLS_PER_READ, table.length - first) * _SYMBOL.size
-            )
-            for first in range(0, table.length, _SYMBOLS_PER_READ)
-        )
-        return chain.from_iterable(map(_SYMBOL.iter_unpack, blocks))
+    def _block(self, table: _Table, first: int) -> bytes:
+        count = min(_SYMBOLS_PER_READ, table.length - first)
+        return self._pread(table.offset + first * _SYMBOL.size, count * _SYMBOL.size)
 
-    def _version_indexes(self, table: _Table) -> Iterator[int]:
+    def _versym(self, table: _Table, first: int) -> Iterable[int]:
         if table.versions_offset is None:
             return repeat(0)
-        return iter(memoryview(self._pread(table.versions_offset, 2 * table.length)).cast("H"))
+        count = min(_SYMBOLS_PER_READ, table.length - first)
+        return memoryview(self._pread(table.versions_offset + 2 * first, 2 * count)).cast("H")
 
     @property
     def _tables(self) -> list[_Table]:

@@ -18,7 +18,7 @@ _TRAPS = frozenset(("ud2", "ud1", "ud0", "int3", "hlt"))
 
 
 class WaysOut(NamedTuple):
-    """Each call that returns passes exactly one of these, with the stack pointer that it had at the entry."""
+    """Each call that returns first reaches one of these, with the stack pointer that it had at the entry."""
 
     returns: tuple[int, ...]
     tail_calls: tuple[int, ...]  # unconditional jumps, after which the call goes on in another function
