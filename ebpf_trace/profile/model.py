@@ -199,7 +199,9 @@ class Process:
     ended: bool = False
     folded: int = 0
     state: str | None = None
-    """From `stuck`: hung, slow, dead, uninterruptible, outside or unreadable."""
+    """From `stuck`: hung, slow, dead, stopped, uninterruptible, outside or unreadable."""
+    site: Location | None = None
+    """From `stuck`: where in its own code a process is that is in no call."""
     timing: str = "return"
     """How calls are timed: by `return` probes, or at the functions' `exits`."""
     overhead: float | None = None
@@ -214,6 +216,8 @@ class Process:
     regions: tuple[Region, ...] = ()
     launch: str | None = None
     """What the ranks of one mpirun or srun share, and those of another do not: a PMIx namespace or a Slurm step."""
+    site: Location | None = None
+    """From `stuck`: where a process is that is in no known call."""
 
 
 @dataclass(frozen=True, slots=True)
