@@ -25,10 +25,15 @@ def expand(pattern: str, job: str | None) -> str:
 
 def per_node(pattern: str) -> str:
     """The pattern with the host in it, so that tracers on several nodes do not replace each other's file."""
-    if "%h" in _FIELD.findall(pattern) or descriptor_of(pattern) is not None or Path(pattern).is_char_device():
+    return pattern if "%h" in _FIELD.findall(pattern) else tagged(pattern, "%h")
+
+
+def tagged(pattern: str, tag: str) -> str:
+    """`run.json` becomes `run.TAG.json`. A stream, a device or a FIFO keeps its name, as nothing there is replaced."""
+    if descriptor_of(pattern) is not None or (os.path.exists(pattern) and not os.path.isfile(pattern)):
         return pattern
     stem, suffix = os.path.splitext(pattern)
-    return f"{stem}.%h{suffix}"
+    return f"{stem}.{tag}{suffix}"
 
 
 def descriptor_of(name: str) -> int | None:

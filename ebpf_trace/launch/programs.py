@@ -1,0 +1,62 @@
+"""What a holder must know of a program that has just been exec'ed. A process that has gone meanwhile gives False."""
+
+import os
+import re
+import struct
+
+from ebpf_trace.binaries.elf import BadElf, ElfFile
+from ebpf_trace.targets import maps, procfs
+
+_LEAK_CHECKER = r"lib(?:clang_rt\.)?(?:a|hwa|l)san[.-]"
+_NEEDED = re.compile(_LEAK_CHECKER)
+_PRELOADED = re.compile(rf"\0LD_PRELOAD=[^\0]*{_LEAK_CHECKER}".encode())
+_AT_BASE = 7
+_REMEMBERED_FILES = 4096
+
+_verdicts: dict[tuple[int, int, int], bool] = {}
+
+
+def needs_ptrace(pid: int) -> bool:
+    """A process has only one tracer. A debugger must be its children's, and LeakSanitizer its own threads'."""
+    try:
+        if _PRELOADED.search(b"\0" + procfs.read(f"/proc/{pid}/environ")):
+            return True
+        with open(f"/proc/{pid}/exe", "rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            key = (status.st_dev, status.st_ino, status.st_mtime_ns)
+            if (verdict := _verdicts.get(key)) is None:
+                if len(_verdicts) >= _REMEMBERED_FILES:
+                    _verdicts.clear()
+                verdict = _verdicts[key] = _file_needs_ptrace(file.fileno())
+            return verdict
+    except OSError:
+        return False
+
+
+def _file_needs_ptrace(fd: int) -> bool:
+    try:
+        elf = ElfFile(fd)
+        return (
+            any(_NEEDED.match(name) for name in elf.needed)
+            or "ptrace" in elf.imports
+            or any(name in elf.functions for name in ("ptrace", "__lsan_do_leak_check"))
+        )
+    except BadElf:
+        return False
+
+
+def has_loader(pid: int) -> bool:
+    """False for a static executable."""
+    try:
+        vector = procfs.read(f"/proc/{pid}/auxv")
+    except OSError:
+        return False
+    return any(kind == _AT_BASE and value for kind, value in struct.iter_unpack("QQ", vector[: len(vector) & ~15]))
+
+
+def has_libraries(pid: int) -> bool:
+    """Whether it maps more code than its executable's and its loader's."""
+    try:
+        return len({mapping.file for mapping in maps.parse(procfs.read(f"/proc/{pid}/maps"), True)}) > 2
+    except OSError:
+        return False

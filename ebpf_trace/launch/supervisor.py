@@ -1,0 +1,150 @@
+"""`ebpf-trace -- COMMAND` in the process that the user started: the command's parent, which never loads a probe."""
+
+import os
+import shlex
+import signal
+import socket
+from collections.abc import Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from itertools import count
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.launch.command import Command
+from ebpf_trace.launch.election import Seat, address_of, elect
+from ebpf_trace.launch.link import Answer, Handover, readable, receive_answer
+from ebpf_trace.launch.output import descriptor_of
+from ebpf_trace.launch.signals import stand_in
+from ebpf_trace.launch.spawn import spawn_tracer
+from ebpf_trace.launch.step import current_step
+from ebpf_trace.launch.user import sudo_user
+from ebpf_trace.launch.witness import Witness
+from ebpf_trace.text import printable
+
+_DESCRIPTION_CHARS = 200
+_ELECTIONS = 5
+_PATIENCE_S = 3.0
+
+
+def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
+    """Run the command under a tracer, and return its status. Call it with no other thread running, and then exit."""
+    _fill_standard_descriptors()
+    inherited = _inherited_descriptors()
+    named = {descriptor_of("".join(argument.partition("/")[1:])) for argument in tracer_arguments}
+    streams = tuple(sorted({2} | {number for number in inherited if number in named}))
+    job = os.environ.get("SLURM_JOB_ID", "")
+    step = current_step()
+
+    child = Command(command, sudo_user(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()))
+    _drop(set(inherited) - set(streams))
+    witness = Witness(child.pid)
+    description = printable(shlex.join(command)[:_DESCRIPTION_CHARS])
+    handover = Handover(child.pid, description, job if job.isascii() and job.isdigit() else None, step, streams)
+    with ThreadPoolExecutor(1) as thread:
+        tracing = thread.submit(_have_traced, child, handover, tracer_arguments)
+        status = stand_in(child.pid, witness)
+        witness.close()
+        _await_summary(tracing)
+    return tracing.result() or status
+
+
+def _fill_standard_descriptors() -> None:
+    """Keep our sockets off the number of a closed standard stream. The command finds it closed again."""
+    while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(number)
+
+
+def _inherited_descriptors() -> list[int]:
+    found = []
+    for number in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):  # the listing's own
+            if os.get_inheritable(number):
+                found.append(number)
+    return found
+
+
+def _drop(numbers: Collection[int]) -> None:
+    """Leave these to the command, so that the other end of a pipe notices when the command closes it."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for number in numbers:
+        os.dup2(null, number, inheritable=False)
+    os.close(null)
+
+
+def _have_traced(child: Command, handover: Handover, arguments: Sequence[str]) -> int:
+    """Returns when the tracer is finished with us: 0, or its status if it failed before the command could run."""
+    try:
+        if not child.is_runnable():
+            return 0
+        for _ in range(_ELECTIONS):
+            seat = elect(address_of(handover.step, arguments)) if handover.step else Seat()
+            with seat.link or _start_tracer(child, handover, arguments, seat.listener) as link:
+                if seat.link:
+                    with suppress(ConnectionError):
+                        handover.send(link)
+                answer = _await_answer(link, child)
+                if answer.go:
+                    child.let_go()
+                    answer = _await_answer(link, child)
+                    if answer.status is None:
+                        _say("the tracer has died; the command is unharmed, but there will be no summary")
+                    _await_hangup(link)
+                    return 0
+                _await_hangup(link)
+            if _has_ended(child):
+                return 0
+            if not seat.link:
+                if answer.status is None:
+                    raise TraceError("the tracer died while it was starting, so the command was not run")
+                return answer.status or 1
+        raise TraceError("the other ranks' tracers did not start, so the command was not run")
+    finally:
+        child.abandon()
+
+
+def _start_tracer(
+    child: Command, handover: Handover, arguments: Sequence[str], listener: socket.socket | None
+) -> socket.socket:
+    link, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    handover.send(link)
+    ends = [far_end, listener] if listener else [far_end]
+    free = (number for number in count(3) if number not in handover.streams)
+    sockets = {next(free): end.fileno() for end in ends}
+    descriptors = {number: number for number in handover.streams} | sockets
+    try:
+        spawn_tracer([*arguments, "--started-by", ",".join(map(str, sockets))], descriptors, child.pidfd)
+    finally:
+        for end in ends:
+            end.close()
+    return link
+
+
+def _await_answer(link: socket.socket, child: Command) -> Answer:
+    if child.pidfd in readable([link.fileno(), child.pidfd]):
+        link.shutdown(socket.SHUT_WR)
+    return receive_answer(link)
+
+
+def _await_hangup(link: socket.socket) -> None:
+    while receive_answer(link) != Answer():
+        pass
+
+
+def _has_ended(child: Command) -> bool:
+    return bool(readable([child.pidfd], 0))
+
+
+def _await_summary(tracing: Future[int]) -> None:
+    """Signals meant for the command must not cut the summary short, but a tracer that hangs must not trap the user."""
+    if wait([tracing], _PATIENCE_S).not_done:
+        ending = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+        for number in ending:
+            if signal.signal(number, signal.SIG_IGN) != signal.SIG_IGN:  # ignoring discards what is pending
+                signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, ending)
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"ebpf-trace: {line}\n".encode())
