@@ -35,11 +35,11 @@ class Mapping(NamedTuple):
     """Printable, and for showing only: it may name another file by now, or none."""
 
 
-_LINE = rb"\n(\w+)-(\w+) ..(%b). (\w+) (\w+:\w+ [1-9].*)"
+_LINE = rb"\n([^-]++)-([^ ]++) ..(%b). ([^ ]++) ([^ ]++ [1-9].*+)"
 _ANY_FILE = re.compile(_LINE % b".")
 _CODE = re.compile(_LINE % b"x")
 _NO_FILE = FileId(0, 0)
-_INODE = re.compile(rb":\w\w+ ([1-9]\d*) ")
+_INODE = re.compile(rb":[^ ]++ ([1-9][0-9]*+) ")
 
 
 def shown_path(raw: bytes) -> str:

@@ -62,12 +62,12 @@ def rank_of(target: Target, is_worker: Callable[[int], bool]) -> Rank | None:
     except Unreadable:
         return None
     for pid, launchers, inherited in _ancestors(target):
-        if launched := [rank for launcher, rank in claims.items() if launcher in launchers]:
-            return launched[0]
         # A rank may copy its own number into another launcher's variables, as PyTorch programs do.
         known = {*inherited.values(), *(rank._replace(launch=None) for rank in inherited.values())}
-        if new := [rank for rank in claims.values() if rank not in known]:
-            return new[0]
+        new = [rank for rank in claims.values() if rank not in known]
+        launched = [rank for launcher, rank in claims.items() if launcher in launchers]
+        if best := [rank for rank in launched if rank in new] or launched or new:
+            return best[0]
         if is_worker(pid):
             return None
     return next(iter(claims.values()))

@@ -1,0 +1,58 @@
+import os
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from ebpf_trace.targets.jobs import identify, owner_of
+
+LAYOUTS = tomllib.loads(Path(__file__).with_name("cgroups.toml").read_text())
+USER = 54321
+
+
+def paths(layout):
+    return [line.split(":", 2)[2] for line in LAYOUTS[layout]["text"].splitlines()]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout(layout, tmp_path):
+    owner = identify(USER, paths(layout), {}, pod_logs=tmp_path)
+    assert (owner.job, owner.pod) == (LAYOUTS[layout].get("job"), LAYOUTS[layout].get("pod"))
+    assert owner.verified == (owner.job is not None)
+
+
+def test_the_cgroup_beats_the_environment():
+    owner = identify(0, paths("slurm-v2"), {"SLURM_JOB_ID": "1"})
+    assert owner.labels == {"slurm_job": "4711", "user": "root"}
+
+
+def test_an_opaque_id_gives_way_to_the_number():
+    by_stepd = identify(USER, paths("slurm-v2-opaque-id"), {"SLURM_JOB_ID": "1"}, stepd_job="4711")
+    by_environment = identify(USER, paths("slurm-v2-opaque-id"), {"SLURM_JOB_ID": "1"})
+    assert (by_stepd.job, by_stepd.verified, by_stepd.sluid) == ("4711", True, "s5K1KKYAYG5D00")
+    assert (by_environment.job, by_environment.verified) == ("1", False)
+
+
+@pytest.mark.parametrize("forged", ["", "0", "012", "-1", "12\n", "../../etc", '1"} or vector(1)', "\u0661", "9" * 11])
+def test_a_job_id_from_the_environment_is_validated(forged):
+    assert identify(USER, paths("login"), {"SLURM_JOB_ID": forged}).labels == {"user": str(USER)}
+
+
+def test_a_pod_is_named_by_the_kubelet_before_its_environment(tmp_path):
+    environ = {"HOSTNAME": "claimed-0", "POD_NAMESPACE": "Not Valid"}
+    assert identify(0, paths("pod-v2-systemd"), environ, pod_logs=tmp_path).labels == {"pod": "claimed-0"}
+    (tmp_path / f"ml_trainer-0_{LAYOUTS['pod-v2-systemd']['pod']}").mkdir()
+    labels = identify(0, paths("pod-v2-systemd"), environ, pod_logs=tmp_path).labels
+    assert labels == {"pod": "trainer-0", "namespace": "ml"}
+
+
+def test_a_real_process_claims_its_job(start):
+    owner = owner_of(start(env={"SLURM_JOB_ID": "4711"}).target)
+    assert (owner.job, owner.verified, owner.uid) == ("4711", False, os.getuid())
+
+
+@pytest.mark.root
+@pytest.mark.parametrize(("uid", "expected"), [(0, ("4711", True)), (USER, ("1", False))])
+def test_only_roots_slurmstepd_is_believed(start, stepd_double, uid, expected):
+    owner = owner_of(start(*stepd_double(4711), env={"SLURM_JOB_ID": "1"}, user=uid).target)
+    assert (owner.job, owner.verified) == expected
