@@ -1,0 +1,93 @@
+"""What the live view shows of one snapshot: its totals, and its rates since the one before."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ebpf_trace.analysis.efficiency import Waiting, waiting
+from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.profile.merge import coverage
+from ebpf_trace.profile.model import Process, Profile
+from ebpf_trace.profile.sums import best_calls
+from ebpf_trace.views import marks
+from ebpf_trace.views.times import Key, Usage, identity, is_active, usage
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """One function, between two snapshots."""
+
+    calls_per_s: float | None
+    share: float | None
+    bytes_per_s: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Rank:
+    process: Process
+    job: str | None
+    share: float | None
+    """Of its time between two snapshots, what it spent in MPI and SHMEM."""
+    overall: float | None
+    mostly: str | None
+    """The function that it has waited in longest."""
+    sampled: bool
+
+
+class Frame:
+    """The first frame of a run takes its rates from the start of tracing."""
+
+    def __init__(self, profile: Profile, before: "Frame | None" = None) -> None:
+        self.profile = profile
+        self.functions: dict[Key, Usage] = usage(profile.processes)
+        self._waits = {identity(process): waiting(process) for process in profile.processes if is_active(process)}
+        self.seconds: float = profile.end_time - (before.profile.end_time if before else profile.start_time)
+        window_ns = _window_ns(profile, before.profile if before else None)
+        self.paces: dict[Key, Pace] = {
+            key: _pace(used, before.functions.get(key) if before else None, self.seconds, window_ns)
+            for key, used in self.functions.items()
+        }
+        self.ranks: list[Rank] = [
+            _rank(process, job.name, self._waits[key], before._waits.get(key) if before else None)
+            for job in jobs_of(profile)
+            for process in job.processes
+            if (process.rank is not None or process.pid is not None) and (key := identity(process)) in self._waits
+        ]
+
+    @cached_property
+    def coverage(self) -> str | None:
+        return coverage(self.profile)
+
+    @cached_property
+    def libraries(self) -> list[str]:
+        return marks.libraries(self.profile.processes)
+
+
+def _window_ns(profile: Profile, before: Profile | None) -> int:
+    """The time that the job's processes were observed between two snapshots, summed over them."""
+    now: dict[Hashable, bool] = {identity(process): is_active(process) for process in profile.processes}
+    # One that has gone is now part of a folded entry, whose time jumps by what it had.
+    earlier = (p for p in (before.processes if before else ()) if now.get(identity(p), is_active(p)))
+    return sum(p.observed_ns for p in profile.processes if is_active(p)) - sum(p.observed_ns for p in earlier)
+
+
+def _pace(now: Usage, before: Usage | None, seconds: float, window_ns: int) -> Pace:
+    def growth(value: int | None, earlier: int | None, per: float) -> float | None:
+        # A revised estimate can fall.
+        return None if value is None or per <= 0 else max(value - (earlier or 0), 0) / per
+
+    return Pace(
+        growth(best_calls(now.row), best_calls(before.row) if before else 0, seconds),
+        growth(now.busy_ns, before.busy_ns if before else 0, window_ns),
+        growth(None if now.row.sampled else now.row.bytes, before.row.bytes if before else 0, seconds),
+    )
+
+
+def _rank(process: Process, job: str | None, now: Waiting | None, before: Waiting | None) -> Rank:
+    if now is None:
+        return Rank(process, job, None, None, None, False)
+    window_ns = now.window_ns - (before.window_ns if before else 0)
+    waited_ns = now.waiting_ns - (before.waiting_ns if before else 0)
+    share = min(max(waited_ns / window_ns, 0), 1) if window_ns > 0 else None
+    mostly = max(now.by_function, key=now.by_function.__getitem__, default=None)
+    return Rank(process, job, share, now.share, mostly, now.sampled)

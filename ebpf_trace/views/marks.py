@@ -1,0 +1,105 @@
+"""What must be said beside the numbers: how far they can be trusted, and what is missing from them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ebpf_trace.profile.model import Efficiency, FunctionRow, Process, Profile
+from ebpf_trace.text import printable
+from ebpf_trace.views import units
+from ebpf_trace.views.grid import Cell
+from ebpf_trace.views.times import is_active
+
+SAMPLED = "~"
+INEXACT = "+"
+UNTIMED = "*"
+
+MEANINGS = {
+    SAMPLED: "sampled: only some calls were counted, and a figure after ~ is an estimate",
+    INEXACT: "calls may have been missed, so there were at least this many",
+    UNTIMED: "some calls were counted but not timed",
+}
+SHORT_MEANINGS = {SAMPLED: "sampled, estimate", INEXACT: "may miss calls", UNTIMED: "untimed calls"}
+
+STYLE = "yellow"
+
+
+def completeness(rows: Iterable[FunctionRow]) -> str:
+    """The mark for anything counted during these functions' calls."""
+    flawed = [row for row in rows if row.sampled or not row.exact]
+    return SAMPLED if any(row.sampled for row in flawed) else INEXACT if flawed else ""
+
+
+def of(row: FunctionRow) -> str:
+    return completeness([row]) + UNTIMED * (untimed(row) > 0)
+
+
+def untimed(row: FunctionRow) -> int:
+    return row.calls if row.total_ns is None else row.untimed_calls
+
+
+def cell(mark: str) -> Cell:
+    return Cell(mark, STYLE)
+
+
+def estimate(text: str, sampled: bool) -> str:
+    return SAMPLED + text if sampled and text != units.UNKNOWN else text
+
+
+def seen(profile: Profile) -> str:
+    """As in "4 ranks on 2 hosts" or "1 process". Where ranks are missing, `merge.coverage` says more."""
+    active = [process for process in profile.processes if is_active(process)] or profile.processes
+    ranks = sum(process.rank is not None for process in active)
+    others = sum(process.folded or 1 for process in active if process.rank is None and (process.pid or process.folded))
+    counts = [units.plural(ranks, "rank")] if ranks else []
+    if others or not ranks:
+        counts.append(
+            units.plural(others, *(("other process", "other processes") if ranks else ("process", "processes")))
+        )
+    return " and ".join(counts)
+
+
+def where(profile: Profile) -> str | None:
+    hosts = {process.host for process in profile.processes if process.host}
+    if len(hosts) > 1:
+        return units.plural(len(hosts), "host")
+    host = hosts.pop() if hosts else profile.host
+    return host and printable(host)
+
+
+def libraries(processes: Sequence[Process]) -> list[str]:
+    mapped = {library.lib for process in processes for library in process.libraries}
+    return sorted(map(printable, mapped | {row.lib for process in processes for row in process.functions}))
+
+
+def overhead(profile: Profile) -> float | None:
+    return max((process.overhead for process in profile.processes if process.overhead is not None), default=None)
+
+
+def lost(profile: Profile) -> str | None:
+    """As in "table_full 12, too_deep 3". None when nothing was."""
+    return ", ".join(f"{printable(reason)} {number:,}" for reason, number in profile.lost.items() if number) or None
+
+
+def timing(profile: Profile) -> list[str]:
+    """A sentence for each way of timing calls that is not the usual one."""
+    ways = Counter(process.timing for process in profile.processes if process.timing != "return" and is_active(process))
+    how = {"exits": "timed at the functions' exits, without return probes", "none": "counted but not timed"}
+    return [
+        f"In {units.plural(number, 'process', 'processes')}, calls are {how.get(way, f'timed by {printable(way)}')}."
+        for way, number in ways.items()
+    ]
+
+
+def error_codes(row: FunctionRow) -> str:
+    codes = sorted(row.error_codes.items(), key=lambda item: -item[1])
+    return ", ".join(f"{printable(code)} ({units.plural(number, 'time')})" for code, number in codes)
+
+
+def efficiency(pop: Efficiency) -> str:
+    parallel, balance, communication = (
+        estimate(units.percent(fraction, 0), pop.sampled)
+        for fraction in (pop.parallel_efficiency, pop.load_balance, pop.communication_efficiency)
+    )
+    whose = f" of {printable(pop.job)}" if pop.job else ""
+    part = f" (over {pop.ranks:,} of {pop.world_size:,} ranks)" if (pop.world_size or 0) > pop.ranks else ""
+    return f"Parallel efficiency{whose} {parallel} = load balance {balance} x communication {communication}{part}"

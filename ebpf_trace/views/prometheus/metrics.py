@@ -1,0 +1,87 @@
+"""The metrics: their names and meanings, and the prometheus-client families that carry them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client import Metric as Family
+from prometheus_client.utils import floatToGoString
+
+Labels = tuple[tuple[str, str], ...]
+
+SUM = -1
+"""The part of a histogram that is its sum. Its other parts are numbered like its buckets."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Metric:
+    name: str
+    kind: str
+    help: str
+    per_unit: int = 1
+    """What a value is divided by on the way out. Times stay whole nanoseconds until then, so that sums are exact."""
+
+
+Values = dict[tuple[Metric, int], float]
+"""What belongs to one set of labels, by metric and part. Only a histogram has parts other than 0."""
+
+
+def _metric(name: str, kind: str, text: str) -> Metric:
+    return Metric(f"ebpf_trace_{name}", kind, text, 10**9 if name.endswith("_seconds") else 1)
+
+
+DURATION = _metric("call_duration_seconds", "histogram", "Time from entry to return of the calls that were timed.")
+BYTES = _metric("bytes", "counter", "Payload of the calls whose size was known.")
+ERRORS = _metric("errors", "counter", "Calls that reported a failure.")
+UNTIMED = _metric("untimed_calls", "counter", "Calls whose return was not seen. They are not in the histogram.")
+UNSIZED = _metric("unsized_calls", "counter", "Calls whose payload was of unknown size.")
+SPIN = _metric("spin_seconds", "counter", "Time between back-to-back polls.")
+MISSED_CALLS = _metric("estimated_missed_calls", "counter", "Estimate of the calls made while probes were off.")
+MISSED_TIME = _metric("estimated_missed_seconds", "counter", "Estimate of the time in calls while probes were off.")
+INEXACT = _metric("inexact", "gauge", "1 for a function that was sampled, or whose calls may have been missed.")
+
+RANK_OBSERVED = _metric("rank_observed_seconds", "counter", "How long the rank was traced, less MPI start and end.")
+RANK_WAIT = _metric("rank_wait_seconds", "counter", "Measured time in communication, calls in flight included.")
+RANK_MISSED_WAIT = _metric(
+    "rank_estimated_missed_wait_seconds", "counter", "Estimate of the time in communication while probes were off."
+)
+OLDEST_CALL = _metric("oldest_call_age_seconds", "gauge", "Age of the rank's oldest call in flight, or 0 with none.")
+
+PROCESSES = _metric("processes", "gauge", "The job's running processes that are traced here, by how calls are timed.")
+WORLD_SIZE = _metric("world_size", "gauge", "The job's ranks on all nodes.")
+OVERHEAD = _metric("estimated_overhead_ratio", "gauge", "Estimated slowdown of the job's most affected thread.")
+
+KERNEL_LAUNCHES = _metric("kernel_launches", "counter", "Launches of a GPU kernel.")
+KERNEL_TIME = _metric("kernel_launch_seconds", "counter", "Time spent enqueueing a GPU kernel, not running it.")
+REGION_CALLS = _metric("region_calls", "counter", "Finished passes through a marked region.")
+REGION_TIME = _metric("region_seconds", "counter", "Time in a marked region, with the regions inside it.")
+REGION_INEXACT = _metric("region_inexact", "gauge", "1 for a region whose markers were sampled or missed.")
+REGION_FUNCTION_TIME = _metric("region_function_seconds", "counter", "Time in a function, by innermost region.")
+
+LOST = _metric("lost", "counter", "What went unrecorded, by reason.")
+NOTES = _metric("notes", "gauge", "Notes that the tracer has made on what it could not trace in full.")
+BUDGET = _metric("max_overhead_ratio", "gauge", "The slowdown budget. Absent when every call is recorded.")
+FOLDED = _metric("folded", "gauge", "Names that found no room for series of their own, and are counted as other.")
+SNAPSHOT_TIME = _metric("snapshot_duration_seconds", "gauge", "Time taken to read the tracer for this scrape.")
+START_TIME = _metric("start_time_seconds", "gauge", "When tracing began, since the epoch.")
+
+
+def families(series: Iterable[tuple[Labels, Values]], bounds_ns: Sequence[int]) -> Iterator[Family]:
+    bounds = [*(floatToGoString(bound / 1e9) for bound in bounds_ns), "+Inf"]  # type: ignore[no-untyped-call]
+    found: dict[Metric, Family] = {}
+    for pairs, values in series:
+        # To Prometheus, an empty label is an absent one.
+        labels = {name: value for name, value in pairs if value}
+        for (metric, part), value in values.items():
+            if metric not in found:
+                found[metric] = Family(metric.name, metric.help, metric.kind)
+            add = found[metric].add_sample
+            if metric.kind != "histogram":
+                add(metric.name + "_total" * (metric.kind == "counter"), labels, value / metric.per_unit)
+            elif part == SUM:
+                counts = list(accumulate(values.get((metric, index), 0) for index in range(len(bounds))))
+                for bound, count in zip(bounds, counts, strict=True):
+                    add(f"{metric.name}_bucket", {**labels, "le": bound}, count)
+                add(f"{metric.name}_count", labels, counts[-1])
+                add(f"{metric.name}_sum", labels, value / metric.per_unit)
+    return iter(found.values())

@@ -1,0 +1,254 @@
+"""The tables that the summary and the live view share. They cover the whole run, and hold counts only."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from statistics import fmean
+
+from ebpf_trace.analysis import stuck, words
+from ebpf_trace.profile import sums
+from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.profile.model import InFlight, Process, Profile, Region
+from ebpf_trace.views import marks, units
+from ebpf_trace.views.grid import Cell, Column, Row, Table, name
+from ebpf_trace.views.times import Key, Usage, observed_ns
+
+MARK = Column("", left=True)
+
+_LIBRARY_STYLES = {
+    "mpi": "cyan",
+    "shmem": "blue",
+    "omp": "magenta",
+    "cuda": "green",
+    "cudart": "green",
+    "nccl": "green",
+}
+_PEERS_TOLD_APART = 4
+_FUNCTIONS_OF_A_REGION = 3
+
+
+def library_style(lib: str) -> str:
+    return _LIBRARY_STYLES.get(lib, "")
+
+
+def number(value: float | None, text: str, style: str = "") -> Cell:
+    return Cell(text, style if value else "dim", value)
+
+
+def count(value: int | None, style: str = "") -> Cell:
+    return number(value, units.count(value), style)
+
+
+def duration(ns: int | None) -> Cell:
+    return number(ns, units.duration(ns))
+
+
+def size(nbytes: int | None) -> Cell:
+    return number(nbytes, units.size(nbytes))
+
+
+def share(part: int | None, whole: int, sampled: bool = False) -> Cell:
+    fraction = part / whole if part is not None and whole > 0 else None
+    return number(fraction, marks.estimate(units.percent(fraction), sampled))
+
+
+def in_flight(profile: Profile) -> Table:
+    """Calls at the same place share a line, so that the odd ones stand out. The oldest come first."""
+    rows = []
+    for job in jobs_of(profile):
+        places: defaultdict[Hashable, list[tuple[Process, InFlight]]] = defaultdict(list)
+        for process in job.processes:
+            for call in process.in_flight:
+                places[call.lib, call.name, str(call.site), call.polling, process.ended].append((process, call))
+        for members in places.values():
+            by_peer = defaultdict(list)
+            for process, call in members:
+                by_peer[call.peer, call.tag].append((process, call))
+            parts = by_peer.values() if len(by_peer) <= _PEERS_TOLD_APART else [members]
+            rows += [_in_flight_row(job.name, part) for part in parts]
+    columns = (
+        Column("function", left=True, cut=24),
+        MARK,
+        Column("age", least=7),
+        Column("who", left=True, cut=20),
+        Column("threads", drop=3),
+        Column("peer", left=True, drop=2),
+        Column("call site", left=True, cut=20, drop=1),
+        Column("", left=True, drop=4),
+    )
+    return ordered(Table(columns, tuple(rows)), "age")
+
+
+def _in_flight_row(job: str | None, members: list[tuple[Process, InFlight]]) -> Row:
+    process, call = max(members, key=lambda member: member[1].age_ns or 0)
+    who = words.who([process for process, _ in members]) + (f" of {job}" if job else "")
+    peers = {(call.peer, call.tag) for _, call in members}
+    peer = [] if call.peer is None else [f"{stuck.direction(call)} rank {call.peer}"]
+    peer += [] if call.tag is None or call.tag < 0 else [f"tag {call.tag}"]
+    states = {"polling": call.polling, "running user code": call.runs_user_code, "never returned": process.ended}
+    site = str(call.site or units.UNKNOWN)
+    cells = (
+        name(call.name, library_style(call.lib)),
+        marks.cell(marks.SAMPLED * any(call.sampled for _, call in members)),
+        duration(call.age_ns),
+        name(who),
+        count(len(members)),
+        name("various" if len(peers) > 1 else ", ".join(peer) or units.UNKNOWN),
+        name(site),
+        Cell(", ".join(state for state, holds in states.items() if holds), "dim"),
+    )
+    return Row((call.name, who, site), cells)
+
+
+def call_sites(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
+    whole_ns = observed_ns(profile.processes)
+    rows = []
+    for site in sums.call_sites(profile.processes):
+        used = functions.get((site.lib, site.name))
+        caller = site.site.function if site.site.file and site.site.line else None
+        cells = (
+            name(site.name, library_style(site.lib)),
+            marks.cell(marks.of(used.row) if used else ""),
+            name(str(site.site)),
+            name(caller or units.UNKNOWN, "dim"),
+            count(site.calls),
+            duration(site.total_ns),
+            share(site.total_ns, whole_ns),
+            size(site.bytes),
+        )
+        rows.append(Row((site.name, str(site.site), caller or ""), cells))
+    columns = (
+        Column("function", left=True, cut=22),
+        MARK,
+        Column("call site", left=True, cut=20),
+        Column("in", left=True, cut=16, drop=4),
+        Column("calls", drop=1),
+        Column("total", least=7),
+        Column("share", least=6, drop=2),
+        Column("bytes", drop=3),
+    )
+    return ordered(Table(columns, tuple(rows)), "total")
+
+
+def kernels(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
+    mark = marks.cell(marks.completeness(used.row for used in functions.values() if used.row.category == "launch"))
+    rows = tuple(
+        Row(
+            (kernel.name,),
+            (
+                count(kernel.calls),
+                mark,
+                duration(kernel.total_ns),
+                duration(kernel.total_ns // kernel.calls if kernel.calls else None),
+                name(kernel.name, library_style(kernel.lib)),
+            ),
+        )
+        for kernel in sums.kernels(profile.processes)
+    )
+    # A demangled name can run to hundreds of characters, so it comes last.
+    columns = (
+        Column("launches"),
+        MARK,
+        Column("enqueue", least=7, drop=1),
+        Column("mean", least=7, drop=2),
+        Column("kernel", left=True, cut=30),
+    )
+    return ordered(Table(columns, rows), "launches")
+
+
+def parallel_regions(profile: Profile) -> Table:
+    whole_ns = observed_ns(profile.processes)
+    rows = []
+    for region in sums.parallel_regions(profile.processes):
+        balance = fmean(region.thread_ns) / max(region.thread_ns) if any(region.thread_ns) else None
+        cells = (
+            name(str(region.site), library_style("omp")),
+            marks.cell("" if region.exact else marks.INEXACT),
+            count(region.calls),
+            duration(region.total_ns),
+            share(region.total_ns, whole_ns),
+            count(len(region.thread_ns) or None),
+            number(balance, units.percent(balance, 0)),
+        )
+        rows.append(Row((str(region.site),), cells))
+    columns = (
+        Column("parallel region", left=True, cut=24),
+        MARK,
+        Column("calls", drop=2),
+        Column("total", least=7),
+        Column("share", least=6, drop=1),
+        Column("threads", drop=4),
+        Column("balance", drop=3),
+    )
+    return ordered(Table(columns, tuple(rows)), "total")
+
+
+def regions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
+    """Each region by its whole path, under the one around it."""
+    whole_ns = observed_ns(profile.processes)
+    found = {(*region.parents, region.name): region for region in sums.regions(profile.processes)}
+
+    def place(path: tuple[str, ...]) -> list[tuple[int, str]]:
+        around = (path[:depth] for depth in range(1, len(path) + 1))
+        return [(-found[outer].total_ns if outer in found else 0, outer[-1]) for outer in around]
+
+    rows = []
+    for path in sorted(found, key=place):
+        region = found[path]
+        cells = (
+            name("/".join(path) + " (phase)" * region.phase),
+            marks.cell("" if region.exact else marks.INEXACT),
+            count(region.calls),
+            duration(region.total_ns),
+            share(region.total_ns, whole_ns),
+            name(_inside(region, functions), "dim"),
+        )
+        rows.append(Row(path, cells))
+    columns = (
+        Column("region", left=True, cut=24),
+        MARK,
+        Column("calls", drop=3),
+        Column("total", least=7),
+        Column("share", least=6, drop=2),
+        Column("of which", left=True, cut=24, drop=1),
+    )
+    return Table(columns, tuple(rows))
+
+
+def _inside(region: Region, functions: Mapping[Key, Usage]) -> str:
+    """As in "40% MPI_Allreduce, 3% MPI_Wait"."""
+    parts = []
+    for call in sorted(region.functions, key=lambda call: -call.total_ns)[:_FUNCTIONS_OF_A_REGION]:
+        used = functions.get((call.lib, call.name))
+        least = "at least " if used and marks.of(used.row) else ""
+        if region.total_ns and call.total_ns:
+            # A pass that has not ended has calls, but no time of its own yet.
+            parts.append(f"{least}{units.percent(min(call.total_ns / region.total_ns, 1), 0)} {call.name}")
+    return ", ".join(parts) or units.UNKNOWN
+
+
+def peers(profile: Profile, functions: Mapping[Key, Usage], most: int) -> tuple[Table, int]:
+    """The `most` heaviest flows, and how many there are: a large job has millions."""
+    flows = [
+        (job.name, process, peer) for job in jobs_of(profile) for process in job.processes for peer in process.peers
+    ]
+    flows.sort(key=lambda flow: (-(flow[2].bytes or 0), -flow[2].calls))
+    rows = []
+    for job, process, peer in flows[:most]:
+        ends = [words.who([process]), "unmapped" if peer.rank is None else f"rank {peer.rank}"]
+        ends[0] += f" of {job}" if job else ""
+        source, sink = reversed(ends) if peer.inbound else ends
+        carriers = (used.row for used in functions.values() if used.row.lib == peer.lib and used.row.sized_bytes)
+        mark = marks.cell(marks.completeness(row for row in carriers if row.category != "collective"))
+        cells = (name(source), name(sink), name(peer.lib), mark, count(peer.calls), size(peer.bytes))
+        rows.append(Row((source, sink), cells))
+    left = (Column(title, left=True) for title in ("from", "to", "lib"))
+    return Table((*left, MARK, Column("calls"), Column("bytes")), tuple(rows)), len(flows)
+
+
+def ordered(table: Table, title: str, reverse: bool = False) -> Table:
+    """By one column: numbers falling and names rising, or else the reverse, with unknowns last either way."""
+    index = [column.title for column in table.columns].index(title)
+    known = [(order, row) for row in table.rows if (order := row.cells[index].order) is not None]
+    known.sort(key=lambda pair: pair[0], reverse=reverse == table.columns[index].left)
+    unknown = (row for row in table.rows if row.cells[index].order is None)
+    return Table(table.columns, (*(row for _, row in known), *unknown))

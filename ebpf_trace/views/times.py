@@ -1,0 +1,63 @@
+"""Where the observed time went, with calls in flight counted, so that a hung job does not look idle."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from ebpf_trace.profile.merge import totals
+from ebpf_trace.profile.model import FunctionRow, InFlight, Process
+from ebpf_trace.profile.sums import best_ns
+
+Key = tuple[str, str]
+"""A function's library and name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """One function, over all processes."""
+
+    row: FunctionRow
+    busy_ns: int | None
+    """Finished calls, gaps between polls and calls in flight. An estimate if the row is sampled."""
+    in_flight: int
+
+
+def identity(process: Process) -> Hashable:
+    """What tells a process from the others, and is the same in the next snapshot."""
+    owner = tuple(process.labels.items()) if process.pid is None else None
+    return process.host, process.pid, process.start_time, process.rank if process.pid is None else None, owner
+
+
+def is_active(process: Process) -> bool:
+    """Launchers and shells are traced too, but their time is not the job's."""
+    return process.rank is not None or bool(process.functions or process.in_flight)
+
+
+def observed_ns(processes: Sequence[Process]) -> int:
+    return sum(process.observed_ns for process in processes if is_active(process))
+
+
+def age_ns(call: InFlight, process: Process) -> int:
+    """A call of unknown age began before tracing did, so it is at least that old."""
+    return process.observed_ns if call.age_ns is None else call.age_ns
+
+
+def usage(processes: Sequence[Process]) -> dict[Key, Usage]:
+    """Every function that was called or is being called, the busiest first."""
+    found = {
+        (row.lib, row.name): Usage(row, None if row.total_ns is None and not row.spin_ns else best_ns(row), 0)
+        for row in totals(processes)
+    }
+    for process in processes:
+        for call in process.in_flight:
+            known = found.get((call.lib, call.name)) or Usage(
+                FunctionRow(call.lib, call.name, call.category, exact=not call.sampled, sampled=call.sampled), None, 0
+            )
+            busy_ns = (known.busy_ns or 0) + _unbooked_ns(call, process)
+            found[call.lib, call.name] = Usage(known.row, busy_ns, known.in_flight + 1)
+    return dict(sorted(found.items(), key=lambda item: -(item[1].busy_ns or 0)))
+
+
+def _unbooked_ns(call: InFlight, process: Process) -> int:
+    """The polls of an unbroken run have returned, so the rows hold most of that time already."""
+    booked_ns = sum(best_ns(row) for row in process.functions if row.category == "poll") if call.polling else 0
+    return max(min(age_ns(call, process), process.observed_ns) - booked_ns, 0)
