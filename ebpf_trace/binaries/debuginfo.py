@@ -17,23 +17,22 @@ class DebugInfo:
         session = libdw.begin()
         self._module = libdw.report(session, fd, path, 0)
         libdw.report_end(session, None, None)
-        self.segments = libdw.loaded_segments(self._module) if self._module else []
+        self._segments = libdw.loaded_segments(self._module) if self._module else []
 
     def address(self, offset: int) -> int | None:
-        for segment in self.segments:
+        for segment in self._segments:
             if 0 <= offset - segment.offset < segment.file_size:
                 return int(offset - segment.offset + segment.address)
         return None
 
-    def function(self, address: int) -> tuple[str, range] | None:
-        """The symbol around an address, and its extent."""
+    def function(self, address: int) -> tuple[str, int] | None:
+        """The symbol around an address, and where it starts."""
         into, symbol = c_uint64(), libdw.Symbol()
         name = libdw.symbol_at(self._module, address, into, symbol, None, None, None)
         # libdw falls back on the nearest label, which in a stripped file may be far from the code.
         if not name or into.value >= symbol.size:
             return None
-        start = address - into.value
-        return name.decode(errors="backslashreplace").partition("@")[0], range(start, start + symbol.size)
+        return name.decode(errors="backslashreplace").partition("@")[0], address - into.value
 
     def line(self, address: int) -> tuple[str, int] | None:
         bias = c_uint64()
@@ -53,10 +52,11 @@ class DebugInfo:
     def place(self, address: int, exact: bool) -> tuple[str | None, int | None, str | None, int | None]:
         """Function, offset into it, file and line. Unless `exact`, of the call that returns to the address."""
         inside = address if exact else address - 1
-        function, line = self.function(inside), self.line(inside) or (None, None)
+        function = self.function(inside)
+        file, line = self.line(inside) or (None, None)
         if function is None:
-            return None, None, *line
-        return demangle(function[0]), address - function[1].start, *line
+            return None, None, file, line
+        return demangle(function[0]), address - function[1], file, line
 
     @functools.cached_property
     def _unit_ranges(self) -> list[tuple[int, int, int, int]]:

@@ -38,27 +38,26 @@ class _Callbacks(ctypes.Structure):
     )
 
 
-def _function(name: str, result: Any, *arguments: Any) -> Any:
+def function(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.CFUNCTYPE(result, *arguments)((name, _LIBRARY))
 
 
-_begin = _function("dwfl_begin", c_void_p, POINTER(_Callbacks))
-end = _function("dwfl_end", None, c_void_p)
-_report_elf = _function("dwfl_report_elf", c_void_p, c_void_p, c_char_p, c_char_p, c_int, c_uint64, c_bool)
-report_end = _function("dwfl_report_end", c_int, c_void_p, c_void_p, c_void_p)
-module_elf = _function("dwfl_module_getelf", c_void_p, c_void_p, POINTER(c_uint64))
-_segment = _function("gelf_getphdr", c_void_p, c_void_p, c_int, POINTER(Segment))
-symbol_at = _function(
+_begin = function("dwfl_begin", c_void_p, POINTER(_Callbacks))
+_report_elf = function("dwfl_report_elf", c_void_p, c_void_p, c_char_p, c_char_p, c_int, c_uint64, c_bool)
+report_end = function("dwfl_report_end", c_int, c_void_p, c_void_p, c_void_p)
+module_elf = function("dwfl_module_getelf", c_void_p, c_void_p, POINTER(c_uint64))
+_segment = function("gelf_getphdr", c_void_p, c_void_p, c_int, POINTER(Segment))
+symbol_at = function(
     "dwfl_module_addrinfo", c_char_p, c_void_p, c_uint64, POINTER(c_uint64), POINTER(Symbol), *[c_void_p] * 3
 )
-unit_at = _function("dwfl_module_addrdie", c_void_p, c_void_p, c_uint64, POINTER(c_uint64))
-next_unit = _function("dwfl_module_nextcu", c_void_p, c_void_p, c_void_p, POINTER(c_uint64))
-has_address = _function("dwarf_haspc", c_int, c_void_p, c_uint64)
-next_range = _function("dwarf_ranges", c_ssize_t, c_void_p, c_ssize_t, *[POINTER(c_uint64)] * 3)
-line_at = _function("dwarf_getsrc_die", c_void_p, c_void_p, c_uint64)
-line_number = _function("dwarf_lineno", c_int, c_void_p, POINTER(c_int))
-line_file = _function("dwarf_linesrc", c_char_p, c_void_p, c_void_p, c_void_p)
-_segment_count = _function("elf_getphdrnum", c_int, c_void_p, POINTER(c_size_t))
+unit_at = function("dwfl_module_addrdie", c_void_p, c_void_p, c_uint64, POINTER(c_uint64))
+next_unit = function("dwfl_module_nextcu", c_void_p, c_void_p, c_void_p, POINTER(c_uint64))
+has_address = function("dwarf_haspc", c_int, c_void_p, c_uint64)
+next_range = function("dwarf_ranges", c_ssize_t, c_void_p, c_ssize_t, *[POINTER(c_uint64)] * 3)
+line_at = function("dwarf_getsrc_die", c_void_p, c_void_p, c_uint64)
+line_number = function("dwarf_lineno", c_int, c_void_p, POINTER(c_int))
+line_file = function("dwarf_linesrc", c_char_p, c_void_p, c_void_p, c_void_p)
+_segment_count = function("elf_getphdrnum", c_int, c_void_p, POINTER(c_size_t))
 
 # Beside the file, in .debug beside it, then by build ID or path: in the process's root, then in ours.
 _DEBUG_PATH = c_char_p(f":.debug:{ROOT}/usr/lib/debug:/usr/lib/debug".encode())

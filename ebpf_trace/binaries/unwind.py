@@ -1,0 +1,86 @@
+"""From copies of x86-64 threads' registers and stacks to their frames, by libdw's unwinder in a confined child."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ebpf_trace.binaries import confined
+
+REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip")
+"""In DWARF's order."""
+PRESERVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
+"""What a call leaves as it found it, and so what can be known of every frame."""
+
+
+class Code(NamedTuple):
+    """An executable mapping of a file."""
+
+    start: int
+    end: int
+    bias: int
+    """What loading added to the file's own addresses."""
+    fd: int
+    path: str
+
+
+class Frame(NamedTuple):
+    registers: dict[str, int]
+    """Those that are known, rip and rsp always among them."""
+    exact: bool = True
+    """False where `pc` is a return address, and so just past the call that the frame is in."""
+
+    @property
+    def pc(self) -> int:
+        return self.registers["rip"]
+
+    @property
+    def sp(self) -> int:
+        return self.registers["rsp"]
+
+    @property
+    def inside(self) -> int:
+        """An address within the instruction that the frame is at."""
+        return self.pc if self.exact else self.pc - 1
+
+
+class Start(NamedTuple):
+    code: tuple[Code, ...]
+    """By address."""
+    frame: Frame
+    memory: bytes
+    """The stack, from the frame's `sp` up."""
+
+
+class Stack(NamedTuple):
+    frames: tuple[Frame, ...]
+    """Innermost first."""
+    complete: bool = False
+    """It reaches the thread's first function."""
+
+
+def unwind(starts: Sequence[Start], uid: int, gid: int, root: str, limit_s: float = 5.0) -> list[Stack | None]:
+    """The stack above each start. None where the child gave no answer, as without libdw 0.188 or later."""
+    if not starts:
+        return []
+    spaces = {id(start.code): start.code for start in starts}
+    with open(os.memfd_create("stacks"), "w+b") as memory:
+        threads = [(str(id(start.code)), start.frame, memory.tell(), memory.write(start.memory)) for start in starts]
+        memory.flush()
+        request = {"memory": memory.fileno(), "spaces": spaces, "threads": threads}
+        fds = [memory.fileno(), *{code.fd for space in spaces.values() for code in space}]
+        answers = confined.ask("ebpf_trace.binaries.unwinder", request, fds, uid, gid, root, limit_s)
+    return [*map(_stack, answers), *[None] * len(starts)][: len(starts)]
+
+
+def _stack(answer: object) -> Stack | None:
+    match answer:
+        case [[_, *_] as frames, bool(complete)] if all(map(_is_frame, frames)):
+            return Stack(tuple(Frame(*frame) for frame in frames), complete)
+    return None
+
+
+def _is_frame(answer: object) -> bool:
+    match answer:
+        case [{"rip": _, "rsp": _} as registers, bool()]:
+            return all(type(value) is int and 0 <= value < 1 << 64 for value in registers.values())
+    return False

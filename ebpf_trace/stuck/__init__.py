@@ -1,0 +1,1 @@
+"""Where each rank of a running job is, and whether it moves: from its stacks, with no BPF."""

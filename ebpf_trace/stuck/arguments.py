@@ -1,0 +1,166 @@
+"""The peer and tag of a blocked MPI call, from the instructions that set up its arguments.
+
+The argument registers are long overwritten. But the straight run of instructions before the call can be replayed, on
+what the call has preserved: some registers, and the caller's memory. Whatever that leaves open stays unknown.
+"""
+
+import re
+from contextlib import suppress
+
+from ebpf_trace.binaries.elf import BadElf
+from ebpf_trace.binaries.unwind import PRESERVED
+from ebpf_trace.binaries.x86 import Instruction
+from ebpf_trace.stuck.module import Listing
+from ebpf_trace.stuck.place import Call
+from ebpf_trace.stuck.space import Space
+
+_PEER_TAG_COMMUNICATOR = {
+    **dict.fromkeys(("MPI_Recv", "MPI_Send", "MPI_Ssend", "MPI_Bsend", "MPI_Rsend"), ("rcx", "r8", "r9")),
+    **dict.fromkeys(("MPI_Probe", "MPI_Mprobe"), ("rdi", "rsi", "rdx")),
+}
+_MPICH_WORLD = 0x44000000
+_OPEN_MPI_WORLD = "ompi_mpi_comm_world"
+_OPEN_MPI_FORTRAN_WORLD = 0
+
+_MAX_INSTRUCTIONS = 48
+_NAMES = {
+    **{f"{prefix}{name}": (f"r{name}", size) for name in ("ax", "bx", "cx", "dx", "si", "di", "bp", "sp")
+       for prefix, size in (("r", 8), ("e", 4))},
+    **{f"r{number}{suffix}": (f"r{number}", size) for number in range(8, 16) for suffix, size in (("", 8), ("d", 4))},
+}  # fmt: skip
+_MEMORY = re.compile(r"(?:([dq])word ptr )?\[(\w+)(?: ([+-]) (0x[0-9a-f]+|\d+))?\]")
+_NUMBER = re.compile(r"-?(0x[0-9a-f]+|\d+)")
+_HARMLESS = re.compile(r"nop|cmp|test|j(?!mp)[a-z]+")
+_COMPUTES = ("mov", "lea", "add", "sub", "xor", "and")
+
+
+def peer_and_tag(space: Space, call: Call, return_address: int) -> tuple[int | None, int | None]:
+    """The peer is known only on MPI_COMM_WORLD. Wildcards are unknown too."""
+    wanted = _PEER_TAG_COMMUNICATOR.get(call.api.name)
+    loaded = space.at(return_address - 1)
+    if not wanted or not loaded or space.api_called(return_address) != call.api:
+        return None, None
+    listing = loaded.module.listing(return_address - 1 - loaded.bias)
+    if not listing:
+        return None, None
+    registers = _Replay(space, loaded.bias).run(_lead_up(listing, return_address - loaded.bias), call.caller.registers)
+    peer, tag, communicator = (registers.get(name) for name in wanted)
+    worlds = _open_mpi_worlds(space)
+    if _is_fortran(space, call, return_address):
+        peer, tag, communicator = (None if at is None else space.number(at, 4) for at in (peer, tag, communicator))
+        worlds = {_OPEN_MPI_FORTRAN_WORLD} if worlds else set()
+    return _natural(peer) if communicator in (worlds or {_MPICH_WORLD}) else None, _natural(tag)
+
+
+def _is_fortran(space: Space, call: Call, return_address: int) -> bool:
+    """A binding may also be a tool's wrapper, which has the C function's name and arguments."""
+    target = space.callee(return_address) or 0
+    loaded = space.at(target)
+    if not call.api.binding or not loaded:
+        return False
+    wrapper = loaded.module.elf.c_functions.get(call.api.name)
+    return wrapper is None or wrapper.address != target - loaded.bias
+
+
+def _natural(value: int | None) -> int | None:
+    return None if value is None or value & 0x80000000 else value & 0x7FFFFFFF
+
+
+def _open_mpi_worlds(space: Space) -> set[int]:
+    """The library's object, and the program's copy of it."""
+    worlds = set()
+    for module, bias in space.loaded:
+        with suppress(BadElf):
+            if (module.apis or module.elf.is_executable) and (symbol := module.elf.objects.get(_OPEN_MPI_WORLD)):
+                worlds.add(symbol.address + bias)
+    return worlds
+
+
+def _lead_up(listing: Listing, return_address: int) -> list[Instruction]:
+    """The instructions that surely ran just before the call, as far back as we understand them."""
+    by_end = {instruction.end: instruction for instruction in listing.instructions.values()}
+    run: list[Instruction] = []
+    first = by_end.get(return_address)
+    while first and first.address not in listing.joins and len(run) < _MAX_INSTRUCTIONS:
+        first = by_end.get(first.address)
+        if first is None or not _is_understood(first):
+            break
+        run.append(first)
+    return run[::-1]
+
+
+def _is_understood(instruction: Instruction) -> bool:
+    destination, _, source = instruction.operands.partition(", ")
+    if destination in ("rsp", "esp"):
+        return instruction.mnemonic == "sub" and destination == "rsp" and bool(_NUMBER.fullmatch(source))
+    if instruction.mnemonic in _COMPUTES:
+        return destination in _NAMES or bool(_MEMORY.fullmatch(destination))
+    return instruction.mnemonic == "push" or bool(_HARMLESS.fullmatch(instruction.mnemonic))
+
+
+class _Replay:
+    def __init__(self, space: Space, bias: int) -> None:
+        self._space = space
+        self._bias = bias
+        self._registers: dict[str, int | None] = {}
+        self._loaded: list[int] = []
+
+    def run(self, instructions: list[Instruction], at_call: dict[str, int]) -> dict[str, int | None]:
+        """The registers after the instructions, given the preserved ones as they were then."""
+        steps = [(each, *each.operands.partition(", ")[::2]) for each in instructions]
+        written = {_NAMES[to][0] for each, to, _ in steps if each.mnemonic in _COMPUTES and to in _NAMES}
+        self._registers = {name: at_call.get(name) for name in PRESERVED if name not in written}
+        sp = at_call["rsp"] + sum(map(_stack_growth, instructions))
+        for instruction, destination, source in steps:
+            self._registers |= {"rsp": sp, "rip": instruction.end + self._bias}
+            sp -= _stack_growth(instruction)
+            if instruction.mnemonic not in _COMPUTES or destination == "rsp":
+                continue
+            if destination in _NAMES:
+                name, size = _NAMES[destination]
+                value = self._compute(instruction.mnemonic, destination, source)
+                self._registers[name] = None if value is None else value % (1 << 8 * size)
+            else:
+                # Memory is read as it is now, which is not what a load saw if this store came after it.
+                address = self._address(destination)
+                if any(address is None or abs(address - loaded) < 8 for loaded in self._loaded):
+                    return {}
+        return self._registers
+
+    def _compute(self, mnemonic: str, destination: str, source: str) -> int | None:
+        if mnemonic == "lea":
+            return self._address(source)
+        if mnemonic == "xor" and destination == source:
+            return 0
+        right = self._value(source)
+        if mnemonic == "mov":
+            return right
+        left = self._value(destination)
+        if left is None or right is None:
+            return None
+        return {"add": left + right, "sub": left - right, "xor": left ^ right, "and": left & right}[mnemonic]
+
+    def _value(self, operand: str) -> int | None:
+        if operand in _NAMES:
+            return self._registers.get(_NAMES[operand][0])
+        if _NUMBER.fullmatch(operand):
+            return int(operand, 0)
+        address = self._address(operand)
+        if address is None:
+            return None
+        self._loaded.append(address)
+        return self._space.number(address, 4 if operand.startswith("d") else 8)
+
+    def _address(self, operand: str) -> int | None:
+        match = _MEMORY.fullmatch(operand)
+        if match is None:
+            return None
+        _, base, sign, displacement = match.groups()
+        start = int(base, 0) if _NUMBER.fullmatch(base) else self._registers.get(base)
+        return None if start is None else start + int(sign + displacement if sign else "0", 0)
+
+
+def _stack_growth(instruction: Instruction) -> int:
+    if instruction.mnemonic == "sub" and instruction.operands.startswith("rsp, "):
+        return int(instruction.operands[5:], 0)
+    return 8 if instruction.mnemonic == "push" else 0

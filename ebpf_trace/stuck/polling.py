@@ -1,0 +1,72 @@
+"""Finding, in a function's instructions, a loop that does nothing but poll."""
+
+from typing import NamedTuple
+
+from ebpf_trace.binaries.unwind import Frame
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.stuck.space import Space
+
+_MAX_INSTRUCTIONS = 400
+_CLOCKS = frozenset({"MPI_Wtime", "omp_get_wtime"})
+
+
+class Loop(NamedTuple):
+    poll: Api
+    return_address: int
+    """Of its first poll."""
+    exits: frozenset[int]
+    """The thread does nothing but poll, sleep and read the clock until it runs one of these instructions."""
+
+
+def is_poll(api: Api) -> bool:
+    """A function that has a result for "not yet", as CUDA's queries do, is one too."""
+    return api.category == "poll" or bool(api.benign) or api.name.startswith("omp_test_")
+
+
+def loop_around(space: Space, frame: Frame) -> Loop | None:
+    loaded = space.at(frame.inside)
+    listing = loaded.module.listing(frame.inside - loaded.bias) if loaded else None
+    if not loaded or not listing:
+        return None
+    start = frame.pc - loaded.bias
+    polls: dict[int, Api] = {}
+    exits = set()
+    sources: dict[int, list[int]] = {}
+    pending = [start]
+    for at in pending:
+        instruction = listing.instructions.get(at)
+        following: list[int] = []
+        if instruction is None or instruction.mnemonic.startswith(("ret", "syscall", "ud", "hlt")):
+            pass
+        elif instruction.mnemonic == "call":
+            api = space.api_called(instruction.end + loaded.bias)
+            if api and is_poll(api):
+                polls[instruction.end] = api
+            if instruction.end in polls or is_idle(space, instruction.end + loaded.bias):
+                following = [instruction.end]
+        elif not instruction.is_jump:
+            following = [instruction.end]
+        elif instruction.target is not None:
+            following = [instruction.target] if instruction.mnemonic == "jmp" else [instruction.target, instruction.end]
+        if not following:
+            exits.add(at + loaded.bias)
+        for address in following:
+            if address not in sources and address != start:
+                pending.append(address)
+            sources.setdefault(address, []).append(at)
+        if len(pending) > _MAX_INSTRUCTIONS:
+            return None
+
+    cycle = list(sources.get(start, ()))
+    for at in cycle:
+        cycle += [source for source in sources.get(at, ()) if source not in cycle]
+    first = min(polls.keys() & cycle, default=None)
+    return None if first is None else Loop(polls[first], first + loaded.bias, frozenset(exits))
+
+
+def is_idle(space: Space, return_address: int) -> bool:
+    """Whether the call before an address only passes or tells the time."""
+    if api := space.api_called(return_address):
+        return api.name in _CLOCKS
+    target = space.callee(return_address)
+    return bool(target and (loaded := space.at(target)) and target - loaded.bias in loaded.module.idle)
