@@ -151,7 +151,7 @@ class Holder:
         self._hold(pid)
         process = self._processes[pid]
         process.leaving = programs.needs_ptrace(pid)
-        if process.leaving and (not programs.has_loader(pid) or _has_urgent(pid, pid, b"SigBlk")):
+        if process.leaving and (not process.held or not programs.has_loader(pid) or _has_urgent(pid, pid, b"SigBlk")):
             self._let_go(pid)  # no signal will come
         else:
             ptrace.resume(pid)

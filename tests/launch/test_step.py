@@ -1,0 +1,70 @@
+import os
+
+import pytest
+
+from ebpf_trace.launch.election import address_of, elect
+from ebpf_trace.launch.link import new_socket
+from ebpf_trace.launch.step import Step, current_step
+from ebpf_trace.launch.user import User
+
+SRUN = {"SLURM_JOB_ID": "12", "SLURM_STEP_ID": "3", "SLURM_PROCID": "9", "SLURM_STEP_NUM_TASKS": "11"}
+NODES = {"SLURM_STEP_NUM_NODES": "3", "SLURM_STEP_TASKS_PER_NODE": "4(x2),3"}
+OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "4", "PMIX_NAMESPACE": "77"}
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        (SRUN, ("12.3", 9, None, False)),
+        (SRUN | {"SLURM_STEP_NUM_NODES": "1"}, ("12.3", 9, 11, True)),
+        (SRUN | NODES | {"SLURM_NODEID": "1"}, ("12.3", 9, 4, False)),
+        (SRUN | NODES | {"SLURM_NODEID": "2"}, ("12.3", 9, 3, False)),
+        (OPEN_MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "4"}, ("77", 1, 4, True)),
+        (SRUN | OPEN_MPI | {"OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, ("77", 1, 2, False)),
+    ],
+)
+def test_a_rank_knows_its_step(monkeypatch, environment, expected):
+    monkeypatch.setattr(os, "environ", environment)
+    step = current_step()
+    assert (step.name, step.rank, step.local_size, step.one_node) == expected
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        {},
+        {"RANK": "3"},
+        {"SLURM_JOB_ID": "12", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"},
+        SRUN | {"SLURM_PTY_PORT": "4000"},
+        SRUN | {"SLURM_STEP_NUM_TASKS": "1"},
+        SRUN | {"SLURM_PROCID": "../x"},
+    ],
+)
+def test_what_is_not_one_of_several_ranks(monkeypatch, environment):
+    monkeypatch.setattr(os, "environ", environment)
+    assert current_step() is None
+
+
+def address(name="step", arguments=()):
+    return address_of(Step(f"{name} {os.getpid()}", 0, None, False, 0.0), arguments)
+
+
+def test_the_first_wins_until_it_leaves():
+    with elect(address()).listener:
+        second = elect(address())
+        assert second.listener is None
+        second.link.close()
+    with elect(address()).listener as third:
+        assert third.getsockname().decode() == address()
+
+
+def test_other_steps_and_other_options_hold_their_own_elections():
+    assert len({address(), address("other"), address(arguments=["--exact"])}) == 3
+
+
+@pytest.mark.root
+def test_nothing_is_handed_to_another_users_socket():
+    with new_socket() as squatter:
+        squatter.bind(address())
+        User(65534, 65534, ()).run(squatter.listen)
+        assert elect(address()) == (None, None)
