@@ -27,3 +27,11 @@ def with_findings(profile: Profile) -> Profile:
         prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]
     return replace(profile, findings=tuple(findings), efficiency=tuple(metrics))
+
+
+def with_stored_findings(profile: Profile) -> Profile:
+    """For a profile from a file: also keeps its findings of other kinds, whose evidence the file may not hold."""
+    judged = with_findings(profile)
+    kinds = {finding.kind for finding in judged.findings}
+    kept = [finding for finding in profile.findings if finding.kind not in kinds]
+    return replace(judged, findings=(*judged.findings, *kept))

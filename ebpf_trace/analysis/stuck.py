@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ebpf_trace.analysis import words
 from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END
 from ebpf_trace.profile.jobs import Job
-from ebpf_trace.profile.model import Finding, InFlight, Process
+from ebpf_trace.profile.model import Finding, InFlight, Location, Process
 
 STUCK_NS = 10_000_000_000
 STUCK_EARLY_NS = 3_000_000_000
@@ -21,13 +21,11 @@ _GPU = frozenset({"cuda", "cudart", "nccl"})
 _GROUPS_IN_A_SENTENCE = 5
 _PEERS_TOLD_APART = 4
 
+_BLOCKED = frozenset({"hung", "uninterruptible", "stopped"})
 _STATES = {
-    "dead": "dead",
     "uninterruptible": "in uninterruptible I/O",
     "outside": "outside MPI",
-    "unreadable": "unreadable",
     "slow": "making progress",
-    "ended": "ended",
     "running": "in no long call",
 }
 
@@ -38,16 +36,18 @@ class Group:
 
     processes: tuple[Process, ...]
     state: str
-    """hung, slow, dead, uninterruptible, outside or unreadable; for a traced process, hung, ended or running."""
+    """Their `Process.state`, in which polling counts as hung. For traced processes: hung, ended or running."""
     call: InFlight | None
     """Its peer and tag are those that all share, and its age is the greatest."""
+    site: Location | None = None
+    """Where they all are, if in no call."""
 
     @property
     def place(self) -> str:
         """Such as "MPI_Recv from rank 0, tag 7 (halo.c:17)" or "dead"."""
         state = _STATES.get(self.state, self.state)
         if self.call is None:
-            return state
+            return f"{state} ({self.site})" if self.site else state
         return describe(self.call) if self.state == "hung" else f"{describe(self.call)}, {state}"
 
     def __str__(self) -> str:
@@ -78,7 +78,8 @@ def waits_of(process: Process) -> list[InFlight]:
         if known is None or known.lib not in COMMUNICATION or known.runs_user_code:
             innermost[call.thread] = call
     waits = [call for call in innermost.values() if not call.runs_user_code and (process.state or _can_hang(call))]
-    return sorted(waits, key=lambda call: (call.lib not in COMMUNICATION, -(call.age_ns or 0)))
+    # `stuck` lists the main thread first, and its ages say only how long it looked.
+    return sorted(waits, key=lambda call: (call.lib not in COMMUNICATION, 0 if process.state else -(call.age_ns or 0)))
 
 
 def _can_hang(call: InFlight) -> bool:
@@ -97,8 +98,8 @@ def _limit_ns(call: InFlight, process: Process) -> int:
 
 def is_stuck(process: Process) -> bool:
     if process.state:
-        return process.state in ("hung", "uninterruptible")
-    return any((call.age_ns or 0) >= max(STUCK_EARLY_NS, _limit_ns(call, process)) for call in _old_waits(process))
+        return place_of(process)[0] in _BLOCKED
+    return any((call.age_ns or 0) >= _limit_ns(call, process) for call in _old_waits(process))
 
 
 def _old_waits(process: Process) -> list[InFlight]:
@@ -109,7 +110,7 @@ def _old_waits(process: Process) -> list[InFlight]:
 def place_of(process: Process) -> tuple[str, InFlight | None]:
     """A process's state, and the call that says most about it."""
     if process.state:
-        return process.state, next(iter(waits_of(process)), None)
+        return "hung" if process.state == "polling" else process.state, next(iter(waits_of(process)), None)
     if waits := _old_waits(process):
         return "hung", waits[0]
     return "ended" if process.ended else "running", None
@@ -135,7 +136,8 @@ def _group(members: Sequence[tuple[Process, str, InFlight | None]]) -> Group:
     processes = tuple(process for process, _, _ in members)
     calls = [call for _, _, call in members if call]
     if not calls:
-        return Group(processes, members[0][1], None)
+        site = processes[0].site
+        return Group(processes, members[0][1], None, site if all(str(p.site) == str(site) for p in processes) else None)
     oldest = max(calls, key=lambda call: call.age_ns or 0)
     shared = replace(
         oldest,
@@ -152,13 +154,14 @@ def stuck(job: Job) -> Finding | None:
         return None
     # Processes without ranks need not belong together, so those that are not stuck say nothing.
     found = groups(job.processes if job.ranks else stuck_processes)
-    hung = [group for group in found if group.state in ("hung", "uninterruptible")]
+    hung = [group for group in found if group.state in _BLOCKED]
     calls = [group.call for group in hung if group.call]
     lines = list(map(str, found))
     if len(lines) > _GROUPS_IN_A_SENTENCE:
         left_out = len(lines) - _GROUPS_IN_A_SENTENCE + 1
         lines[1 : 1 + left_out] = [f"{left_out:,} other groups"]
-    oldest_ns = max((call.age_ns or 0 for call in calls), default=0)
+    ages_known = not any(process.state for process in stuck_processes)
+    oldest_ns = max((call.age_ns or 0 for call in calls), default=0) if ages_known else 0
     text = "stuck" + (f" for {words.seconds(oldest_ns)}" if oldest_ns else "")
     if all(process.ended for process in stuck_processes):
         text += ", until the end"

@@ -1,226 +1,163 @@
-"""The profile's dataclasses to plain JSON values and back, driven by their fields' types."""
+"""The profile's dataclasses to JSON and back, driven by their fields' types.
+
+msgspec checks the text against a twin of each dataclass, which adds bounds and the defaults of a minimal file.
+"""
 
 import dataclasses
-import sys
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
-from operator import attrgetter, lt
+from operator import attrgetter
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from ebpf_trace.profile.histogram import LATENCY, SIZE, Buckets, Scheme
-from ebpf_trace.profile.model import FunctionRow, InFlight, Process, Profile
+import msgspec
+from msgspec import Meta
+from msgspec.structs import astuple
+
+from ebpf_trace.profile.histogram import LATENCY, SIZE, Buckets
+from ebpf_trace.profile.model import FunctionRow, InFlight, Location, Process, Profile
 from ebpf_trace.text import printable
-
-Convert = Callable[[Any], Any]
-
-MAX_NUMBER = 2**96
-"""Room for sums of 64-bit counters, yet far from what overflows a float."""
-
-MAX_TEXT = 2**20
 
 _WRITTEN_AS = {"stated_p50_ns": "p50_ns", "stated_p99_ns": "p99_ns"}
 """Fields that a file holds under the name of the property that they stand in for."""
 
-_SIGNED = frozenset({"tag", "offset", "evidence"})
+_SIGNED = frozenset({"tag", "offset"})
 
 _WHEN_ABSENT: Mapping[type, Mapping[str, Any]] = {
     Profile: {"run_id": "", "target": "", "start_time": 0.0, "end_time": 0.0},
     Process: {"comm": "?"},
     InFlight: {"lib": ""},
 }
-"""What the model requires and a minimal file leaves out."""
+"""What the model requires, and a minimal file leaves out or gives as null."""
+
+_COUNT = Annotated[int, Meta(ge=0)]
+_SECONDS = Annotated[float, Meta(ge=0, le=2**35)]
+"""Later than any run, and early enough for every date function."""
+_REAL = Annotated[float, Meta(ge=-1e30, le=1e30)]
 
 
-class Mismatch(Exception):
-    """A value is not what its field holds. `path` grows as the exception leaves each level."""
+class _Form(NamedTuple):
+    """How a type is read."""
 
-    def __init__(self, problem: str, path: str = "") -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.path = path
-
-
-def _unexpected(wanted: str, value: object) -> Mismatch:
-    found = {list: "a list", dict: "an object", NoneType: "null"}.get(type(value)) or printable(repr(value)[:40])
-    return Mismatch(f"should be {wanted}, not {found}")
+    checked: Any
+    """The type that msgspec checks and builds."""
+    convert: Callable[[Any], Any] | None = None
+    """From a value of that type, if not empty, to the model's."""
 
 
-def _count(value: Any) -> int:
-    if type(value) is int and 0 <= value < MAX_NUMBER:
-        return value
-    raise _unexpected("a whole number from 0 to 2^96", value)
+_text = lru_cache(maxsize=4096)(printable)
+"""The cache also makes equal names one object."""
 
 
-def _integer(value: Any) -> int:
-    if type(value) is int and abs(value) < MAX_NUMBER:
-        return value
-    raise _unexpected("a whole number", value)
-
-
-def _real(value: Any) -> float:
-    if type(value) in (int, float) and abs(value) < MAX_NUMBER:
-        return value  # type: ignore[no-any-return]
-    raise _unexpected("a finite number", value)
-
-
-def _flag(value: Any) -> bool:
-    if type(value) is bool:
-        return value
-    raise _unexpected("true or false", value)
-
-
-def _text(value: Any) -> str:
-    if type(value) is str and len(value) <= MAX_TEXT:
-        return sys.intern(printable(value))
-    raise _unexpected("text of at most 2^20 characters", value)
-
-
-@lru_cache(maxsize=1 << 16)
-def _shared_bucket(index: int, count: int) -> tuple[int, int]:
-    """Most buckets hold small counts, so sharing equal pairs halves the memory of a large profile."""
-    return index, count
-
-
-def _histogram(scheme: Scheme) -> Convert:
-    last = scheme.overflow
-
-    def decode(value: Any) -> Buckets:
-        if type(value) is dict:
-            indices, counts = value.get("buckets"), value.get("counts")
-            if type(indices) is list and type(counts) is list and len(indices) == len(counts):
-                if not indices:
-                    return ()
-                if (
-                    set(map(type, indices + counts)) == {int}
-                    and 0 <= indices[0] <= indices[-1] <= last
-                    and all(map(lt, indices, indices[1:]))
-                    and 0 < min(counts) <= max(counts) < MAX_NUMBER
-                ):
-                    return tuple(map(_shared_bucket, indices, counts))
-        raise Mismatch(f"should be a histogram: rising buckets from 0 to {last}, and a positive count for each")
-
-    return decode
-
-
-def _sequence(item: Convert) -> Convert:
-    def decode(value: Any) -> tuple[Any, ...]:
-        if type(value) is not list:
-            raise _unexpected("a list", value)
-        # In place, so that a large file is never in memory both as JSON and as a profile.
-        for index, raw in enumerate(value):
-            try:
-                value[index] = item(raw)
-            except Mismatch as mismatch:
-                mismatch.path = f"[{index}]{mismatch.path}"
-                raise
-        return tuple(value)
-
-    return decode
-
-
-def _mapping(item: Convert) -> Convert:
-    def decode(value: Any) -> dict[str, Any]:
-        if type(value) is not dict:
-            raise _unexpected("an object", value)
-        return {_text(key): item(raw) for key, raw in value.items()} if value else value
-
-    return decode
-
-
-def _without_none(hint: Any) -> Any:
-    return next(arg for arg in get_args(hint) if arg is not NoneType) if isinstance(hint, UnionType) else hint
-
-
-def _value_decoder(hint: Any, name: str) -> Convert:
-    hint = _without_none(hint)
+def _form(hint: Any, name: str) -> _Form:
+    if isinstance(hint, UnionType):
+        checked, convert = _form(next(arg for arg in get_args(hint) if arg is not NoneType), name)
+        return _Form(checked | None, convert)
     if hint == Buckets:
-        return _histogram(LATENCY if name == "latency" else SIZE)
+        index: Any = Annotated[int, Meta(ge=0, le=(LATENCY if name == "latency" else SIZE).overflow)]
+        return _Form(tuple[tuple[index, _COUNT], ...], lambda buckets: tuple(sorted(buckets)))
     if get_origin(hint) is tuple:
-        return _sequence(_value_decoder(get_args(hint)[0], name))
+        item: Any = _form(get_args(hint)[0], name)
+        return _Form(tuple[item.checked, ...], item.convert and (lambda values: tuple(map(item.convert, values))))
     if get_origin(hint) is Mapping:
-        return _mapping(_value_decoder(get_args(hint)[1], name))
+        entry: Any = _form(get_args(hint)[1], name)
+        convert = entry.convert or (lambda value: value)
+        return _Form(dict[str, entry.checked], lambda pairs: {_text(key): convert(pairs[key]) for key in pairs})
     if hint is int:
-        return _integer if name in _SIGNED else _count
-    return {float: _real, bool: _flag, str: _text}.get(hint) or decoder(hint)
+        return _Form(int if name in _SIGNED else _COUNT)
+    if hint is float:
+        return _Form(_SECONDS if name.endswith("_time") else _REAL)
+    return _Form(hint, _text if hint is str else None) if hint in (str, bool) else _class_form(hint)
+
+
+def _default(field: dataclasses.Field[Any], hint: Any) -> Any:
+    if field.default_factory is not dataclasses.MISSING:
+        return msgspec.field(default_factory=field.default_factory)
+    if field.default is not dataclasses.MISSING:
+        return field.default
+    return None if NoneType in get_args(hint) else msgspec.NODEFAULT
 
 
 @cache
-def decoder(cls: type) -> Convert:
-    """A function that checks a parsed JSON object, consuming it, and builds a `cls`. Unknown keys are ignored."""
+def _class_form(cls: type) -> _Form:
     hints = get_type_hints(cls)
-    readers = {_WRITTEN_AS.get(name, name): (name, _value_decoder(hint, name)) for name, hint in hints.items()}
-    required = [
-        field.name
-        for field in dataclasses.fields(cls)
-        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
-    ]
-    absent = {name: None for name in required if NoneType in get_args(hints[name])} | dict(_WHEN_ABSENT.get(cls, {}))
+    absent = _WHEN_ABSENT.get(cls, {})
+    twin_fields, converters, fallbacks = [], [], []
+    for position, field in enumerate(dataclasses.fields(cls)):
+        checked, convert = _form(hints[field.name], field.name)
+        if field.name in absent:
+            twin_fields.append((field.name, checked | None, None))
+            fallbacks.append((position, absent[field.name]))
+        else:
+            twin_fields.append((field.name, checked, _default(field, hints[field.name])))
+        if convert:
+            converters.append((position, convert))
+    count = len(twin_fields)
+    methods = {}
+    if cls is FunctionRow:
+        twin_fields.append(("bytes", _COUNT | None, None))
+        methods["__post_init__"] = _adopt_derived
+    twin = msgspec.defstruct(
+        cls.__name__, twin_fields, kw_only=True, frozen=cls is Location, rename=_WRITTEN_AS, namespace=methods
+    )
 
-    def decode(value: Any) -> Any:
-        if type(value) is not dict:
-            raise _unexpected("an object", value)
-        fields = absent.copy()
-        try:
-            for key, raw in value.items():
-                if raw is not None and key in readers:
-                    name, read = readers[key]
-                    fields[name] = read(raw)
-            if cls is FunctionRow:
-                key = "bytes"
-                _adopt_derived(value, fields)
-        except Mismatch as mismatch:
-            mismatch.path = f".{key}{mismatch.path}"
-            raise
-        try:
-            return cls(**fields)
-        except TypeError:
-            raise Mismatch("is missing", "." + next(name for name in required if name not in fields)) from None
+    def build(checked: Any) -> Any:
+        values = list(astuple(checked)[:count])
+        for position, convert in converters:
+            if value := values[position]:
+                values[position] = convert(value)
+        for position, fallback in fallbacks:
+            values[position] = values[position] or fallback
+        return cls(*values)
 
-    return decode
+    # Every rank has the same call sites.
+    return _Form(twin, lru_cache(maxsize=4096)(build) if cls is Location else build)
 
 
-def _adopt_derived(row: Mapping[str, Any], fields: dict[str, Any]) -> None:
+def _adopt_derived(row: Any) -> None:
     """Believe `bytes` and the percentiles only where the file lacks what they are derived from."""
-    if fields.get("latency"):
-        fields["stated_p50_ns"] = fields["stated_p99_ns"] = None
-    if "sized_bytes" not in row and row.get("bytes") is not None:
-        fields["sized_bytes"] = _count(row["bytes"])
+    if row.latency:
+        row.stated_p50_ns = row.stated_p99_ns = None
+    if row.sized_bytes is None:
+        row.sized_bytes = row.bytes
 
 
-def _encode_histogram(buckets: Buckets) -> dict[str, tuple[int, ...]]:
-    indices, counts = zip(*buckets, strict=True) if buckets else ((), ())
-    return {"buckets": indices, "counts": counts}
-
-
-def _value_encoder(hint: Any) -> Convert | None:
-    """None for a type that the json module writes as it is."""
-    hint = _without_none(hint)
-    if hint == Buckets:
-        return _encode_histogram
-    if get_origin(hint) is Mapping:
-        return dict
-    if get_origin(hint) is tuple:
-        item = _value_encoder(get_args(hint)[0])
-        return (lambda values: list(map(item, values))) if item else None
-    return None if hint in (int, float, bool, str) else encoder(hint)
+def decode(cls: type, text: str | bytes | msgspec.Raw) -> Any:
+    """A `cls` from a JSON object. Unknown keys are ignored. Raises msgspec.DecodeError."""
+    checked, convert = _class_form(cls)
+    assert convert
+    return convert(msgspec.json.decode(text, type=checked))
 
 
 @cache
-def encoder(cls: type) -> Callable[[Any], dict[str, Any]]:
-    """A function from a `cls` to a dictionary that the json module can write."""
-    hints = get_type_hints(cls)
-    keys = [_WRITTEN_AS.get(name, name) for name in hints]
+def _keys(cls: type) -> tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]:
+    keys = [_WRITTEN_AS.get(field.name, field.name) for field in dataclasses.fields(cls)]
     if cls is FunctionRow:
         keys.insert(keys.index("sized_bytes"), "bytes")
-    values = attrgetter(*keys)
-    converters = [(name, convert) for name, hint in hints.items() if (convert := _value_encoder(hint))]
+    return tuple(keys), attrgetter(*keys)
 
-    def encode(instance: Any) -> dict[str, Any]:
-        document = dict(zip(keys, values(instance), strict=True))
-        for name, convert in converters:
-            if document[name] is not None:
-                document[name] = convert(document[name])
-        return document
 
-    return encode
+def as_dict(instance: FunctionRow | Process | Profile) -> dict[str, Any]:
+    """The keys that a file has for it, and their values."""
+    cls: type = type(instance)
+    keys, values = _keys(cls)
+    document = dict(zip(keys, values(instance), strict=True))
+    if isinstance(instance, Process):
+        document["functions"] = list(map(as_dict, instance.functions))
+    return document
+
+
+def encode(value: object) -> str:
+    try:
+        return msgspec.json.encode(value, enc_hook=dict).decode()
+    except UnicodeEncodeError:
+        # A command line or a path may hold bytes that are not UTF-8. They must not cost the whole profile.
+        return msgspec.json.encode(_made_printable(msgspec.to_builtins(value, enc_hook=dict))).decode()
+
+
+def _made_printable(value: object) -> object:
+    if isinstance(value, dict):
+        return {printable(key): _made_printable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_made_printable, value))
+    return printable(value) if isinstance(value, str) else value

@@ -2,12 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import Any
+
+import msgspec
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.profile.codec import Mismatch, decoder, encoder
+from ebpf_trace.profile.codec import as_dict, decode, encode
 from ebpf_trace.profile.histogram import LATENCY, SIZE
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Process, Profile
@@ -17,8 +19,8 @@ FORMAT = 1
 MAX_FILE_BYTES = 512 << 20
 SCHEMES = {"latency": asdict(LATENCY), "size": asdict(SIZE)}
 
-_LAST_SECOND = 2**35
-"""Later than any run, and early enough for every date function."""
+_MAX_DIGITS = 40
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 
 
 class BadProfile(TraceError):
@@ -31,18 +33,12 @@ def to_json(profile: Profile) -> str:
 
 def json_pieces(profile: Profile) -> Iterator[str]:
     """The file's text: a line for each top-level key, then a line for each process."""
-    head = {"format": FORMAT, **encoder(Profile)(replace(profile, processes=()))}
+    head = {"format": FORMAT, **as_dict(profile), "coverage": coverage(profile), "schemes": SCHEMES}
+    head.update(start_time=profile.start_time or None, end_time=profile.end_time or None)
     del head["processes"]
-    head.update(
-        start_time=profile.start_time or None,
-        end_time=profile.end_time or None,
-        coverage=coverage(profile),
-        schemes=SCHEMES,
-    )
-    yield "{" + "".join(f'"{key}": {json.dumps(value)},\n ' for key, value in head.items()) + '"processes": ['
-    encode = encoder(Process)
+    yield "{" + "".join(f'"{key}": {encode(value)},\n ' for key, value in head.items()) + '"processes": ['
     for index, process in enumerate(profile.processes):
-        yield (",\n  " if index else "\n  ") + json.dumps(encode(process), separators=(",", ":"), check_circular=False)
+        yield (",\n  " if index else "\n  ") + encode(as_dict(process))
     yield "\n ]}\n"
 
 
@@ -53,7 +49,7 @@ def read(path: str | os.PathLike[str]) -> Profile:
 
 def _read_text(path: str | os.PathLike[str], name: str) -> str:
     too_big = BadProfile(
-        f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for one profile.",
+        f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB for one profile",
         "Give the files of the single nodes instead.",
     )
     try:
@@ -70,72 +66,94 @@ def _read_text(path: str | os.PathLike[str], name: str) -> str:
                     raise too_big
         return data.decode(encoding)
     except OSError as error:
-        raise TraceError(f"Cannot read {name}: {error.strerror}.") from None
+        raise TraceError(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        raise BadProfile(f"{name} is damaged: byte {error.start:,} is not valid {error.encoding.upper()}.") from None
+        raise BadProfile(f"{name} is damaged: byte {error.start:,} is not valid {error.encoding.upper()}") from None
 
 
 def _check_start(start: bytes, encoding: str, name: str) -> None:
     if start.startswith(b"\x1f\x8b"):
-        raise BadProfile(f"{name} is compressed.", "Unpack it with gunzip.")
+        raise BadProfile(f"{name} is compressed", "Unpack it with gunzip.")
     if start.decode(encoding, "replace").lstrip()[:1] not in ("{", ""):
         raise _foreign(name, "it is not a JSON object")
 
 
 def _foreign(name: str, why: str) -> BadProfile:
-    return BadProfile(f"{name} is not an ebpf-trace profile: {why}.", "Give a file that ebpf-trace -o wrote.")
+    return BadProfile(f"{name} is not an ebpf-trace profile: {why}", "Give a file that ebpf-trace -o wrote.")
 
 
-def from_json(text: str, name: str = "The profile") -> Profile:
-    document = _parse(text, name)
-    _check_format(document, name)
-    if not document.get("run_id"):
-        document["run_id"] = _content_id(document)
+def from_json(text: str, name: str = "the profile") -> Profile:
+    keys = _parse(text, name)
+    where = ""
     try:
-        profile: Profile = decoder(Profile)(document)
-    except Mismatch as mismatch:
-        raise BadProfile(f"{name} is damaged: {mismatch.path.lstrip('.')} {mismatch.problem}.") from None
-    if not 0 <= profile.start_time <= profile.end_time + 86_400 < _LAST_SECOND:
-        raise BadProfile(f"{name} is damaged: start_time and end_time are not the start and the end of a run.")
-    return replace(profile, processes=tuple(map(_with_libs_in_flight, profile.processes)))
+        _check_format(keys, name)
+        where = "processes"
+        entries = msgspec.json.decode(keys.pop("processes"), type=list[msgspec.Raw])
+        where = ""
+        profile: Profile = decode(Profile, msgspec.json.encode(keys))
+        processes = []
+        for index, entry in enumerate(entries):
+            where = f"processes[{index}]"
+            _check_magnitudes(bytes(entry), name)
+            processes.append(_with_libs_in_flight(decode(Process, entry)))
+        _check_magnitudes(msgspec.json.encode(keys), name)
+    except msgspec.DecodeError as error:
+        problem, _, path = printable(str(error)).replace("`", "").partition(" - at $")
+        place = (where + path).lstrip(".") or "the top level"
+        raise BadProfile(f"{name} is damaged at {place}: {problem[0].lower()}{problem[1:]}") from None
+    profile = replace(profile, processes=tuple(processes))
+    return profile if profile.run_id else replace(profile, run_id=_content_id(profile))
 
 
-def _parse(text: str, name: str) -> Any:
+def _parse(text: str, name: str) -> dict[str, msgspec.Raw]:
+    """Checks the syntax of it all, but builds nothing yet: a large file is decoded one process at a time."""
     try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        if not text.strip():
-            raise BadProfile(f"{name} is empty.", "Was the run that writes it still going on, or killed?") from None
-        if not text[-4096:].rstrip().endswith("}") or error.pos >= len(text.rstrip()):
-            raise BadProfile(f"{name} is damaged: it is cut short at line {error.lineno}.", "Copy it again.") from None
-        raise BadProfile(f"{name} is damaged: invalid JSON at line {error.lineno}, column {error.colno}.") from None
+        return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except msgspec.ValidationError:
+        raise _foreign(name, "it is not a JSON object") from None
     except RecursionError:
         raise _foreign(name, "it is nested too deeply") from None
-    except ValueError:
-        raise _foreign(name, "it holds a number with thousands of digits") from None
+    except msgspec.DecodeError as error:
+        if not text.strip():
+            raise BadProfile(f"{name} is empty", "Was the run that writes it still going on, or killed?") from None
+        if malformed := re.fullmatch(r"JSON is malformed: (.*) \(byte (\d+)\)", str(error)):
+            line = text.encode()[: int(malformed[2])].count(b"\n") + 1
+            raise BadProfile(f"{name} is damaged at line {line}: invalid JSON ({malformed[1]})") from None
+        raise BadProfile(f"{name} is damaged: it is cut short", "Copy it again.") from None
 
 
-def _check_format(document: Any, name: str) -> None:
-    version = document.get("format") if isinstance(document, dict) else None
-    if type(version) is not int or version < 1:
+def _check_format(keys: Mapping[str, msgspec.Raw], name: str) -> None:
+    number = re.fullmatch(rb"([1-9]\d{0,8})(\.0)?", keys.get("format", b""))
+    if not number:
         raise _foreign(name, 'it has no "format" number')
-    if version > FORMAT:
+    if int(number[1]) > FORMAT:
         raise BadProfile(
-            f"{name} has format {str(version)[:20]}, which is newer than format {FORMAT} of this ebpf-trace.",
+            f"{name} has format {int(number[1])}, which is newer than format {FORMAT} of this ebpf-trace",
             "Upgrade ebpf-trace to read it.",
         )
-    if document.get("processes") is None:
+    if "processes" not in keys:
         raise _foreign(name, 'it has no "processes"')
-    schemes = document.get("schemes") or {}
+    schemes = msgspec.json.decode(keys.get("schemes", b"{}"))
     if not isinstance(schemes, dict) or any(schemes.get(key, known) != known for key, known in SCHEMES.items()):
-        raise BadProfile(f"{name} is damaged: its bucket schemes are not those of format {FORMAT}.")
+        raise BadProfile(f"{name} is damaged: its bucket schemes are not those of format {FORMAT}")
 
 
-def _content_id(document: Any) -> str:
-    """Stands in for a missing run ID, so that a copy of the file is still known as the same run."""
+def _check_magnitudes(data: bytes, name: str) -> None:
+    """Counters may pass 64 bits, where msgspec has no bounds, but must stay far from what overflows a float."""
+
+    def check(digits: str) -> None:
+        if len(digits) > _MAX_DIGITS:
+            raise BadProfile(f"{name} is damaged: it holds a number of more than {_MAX_DIGITS} digits")
+
+    if b"0" * _MAX_DIGITS in data.translate(_DIGITS_TO_ZERO):
+        json.loads(data, parse_int=check)
+
+
+def _content_id(profile: Profile) -> str:
+    """Stands in for a missing run ID, so that a copy of the file, however it is laid out, is known as the same run."""
     import hashlib  # It loads OpenSSL, which the tracer has no use for.
 
-    return hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:16]
+    return hashlib.sha256(msgspec.json.encode(profile, order="sorted")).hexdigest()[:16]
 
 
 def _with_libs_in_flight(process: Process) -> Process:

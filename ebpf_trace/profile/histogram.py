@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil
+from operator import itemgetter
 
 Buckets = tuple[tuple[int, int], ...]
 """(index, count) for each bucket that is not empty, in rising order of index."""
@@ -65,7 +66,7 @@ SIZE = Scheme(sub_bits=0, top_bits=40)
 
 
 def count(buckets: Buckets) -> int:
-    return sum(number for _, number in buckets)
+    return sum(map(itemgetter(1), buckets))
 
 
 def add(histograms: Iterable[Buckets]) -> Buckets:

@@ -54,7 +54,7 @@ def merge(profiles: Iterable[Profile]) -> Profile:
     """One profile of them all. Findings are kept only for a single run: those of several must be made anew."""
     runs = sorted(_distinct(profiles), key=lambda run: (run.start_time, _parts(run)))
     if not runs:
-        raise TraceError("There is no profile to merge.")
+        raise TraceError("there is no profile to merge")
     if len(runs) == 1:
         return runs[0]
     notes = [note for run in runs for note in run.notes]
@@ -103,7 +103,7 @@ def _distinct(profiles: Iterable[Profile]) -> Iterator[Profile]:
             yield profile
         elif not parts <= taken:
             raise TraceError(
-                f"Two merged profiles both hold run {min(parts & taken)}, which would be counted twice.",
+                f"two merged profiles both hold run {min(parts & taken)}, which would be counted twice",
                 "Give the files that they were merged from.",
             )
 

@@ -216,8 +216,6 @@ class Process:
     regions: tuple[Region, ...] = ()
     launch: str | None = None
     """What the ranks of one mpirun or srun share, and those of another do not: a PMIx namespace or a Slurm step."""
-    site: Location | None = None
-    """From `stuck`: where a process is that is in no known call."""
 
 
 @dataclass(frozen=True, slots=True)

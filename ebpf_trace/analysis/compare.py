@@ -1,0 +1,171 @@
+"""What changed between two runs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from statistics import median
+
+from ebpf_trace.analysis.breakdown import COMPUTE, START, Category, breakdown, is_communication
+from ebpf_trace.analysis.efficiency import START_AND_END
+from ebpf_trace.profile import sums
+from ebpf_trace.profile.merge import coverage
+from ebpf_trace.profile.model import FunctionRow, Process, Profile
+
+NOISE_SHARE = 0.02
+"""A change that costs less of the earlier run's time than this is no regression, however large in itself."""
+
+_STEADY_CALLS = 5
+"""A function that each process calls this often is taken to be part of the program's main loop."""
+_AGREEMENT = 0.1
+
+WHOLE, COMMUNICATION, OTHER_CALLS = "all", "communication", "other calls"
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One side of a comparison. Times are means over the processes that made calls, without start and end."""
+
+    profile: Profile
+    """Without its processes, so that two large runs are never in memory at once."""
+    coverage: str | None
+    processes: int
+    window_ns: float | None
+    parts_ns: Mapping[str, float]
+    functions: Mapping[tuple[str, str], FunctionRow]
+    """Summed over the processes."""
+    hosts: Mapping[str, float | None]
+    """The share of each host's time that is communication."""
+    libraries: Mapping[str, frozenset[str]]
+
+    def share(self, time_ns: float) -> float | None:
+        return time_ns / self.window_ns if self.window_ns else None
+
+    def calls(self, key: tuple[str, str]) -> float:
+        return sums.best_calls(self.functions[key]) / self.processes if key in self.functions else 0
+
+    def time_ns(self, key: tuple[str, str]) -> float:
+        return sums.best_ns(self.functions[key]) / self.processes if key in self.functions else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    name: str
+    before_ns: float
+    after_ns: float
+    scale: float
+    """What makes `after_ns` comparable with `before_ns`."""
+    before: FunctionRow | None = None
+    after: FunctionRow | None = None
+
+    @property
+    def added_ns(self) -> float:
+        return self.after_ns * self.scale - self.before_ns
+
+    @property
+    def growth(self) -> float | None:
+        """None for what took no time before."""
+        return self.added_ns / self.before_ns if self.before_ns else None
+
+    @property
+    def sampled(self) -> bool:
+        return any(row.sampled for row in (self.before, self.after) if row)
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    before: Run
+    after: Run
+    work: float | None
+    """How many times the earlier run's work the later one did, if its call counts tell."""
+    parts: tuple[Change, ...]
+    functions: tuple[Change, ...]
+    """The largest change first."""
+
+    def regressions(self, limit: float) -> list[Change]:
+        """What grew by more than `limit`, a fraction. Compute is the remainder, so only the whole stands for it."""
+        whole_ns = self.before.window_ns or sum(self.before.parts_ns.values())
+        gated = [change for change in self.parts if change.name in (WHOLE, COMMUNICATION)] + list(self.functions)
+        floor_ns = min(NOISE_SHARE, limit) * whole_ns
+        # One nanosecond absorbs the rounding of the scale.
+        return [change for change in gated if change.added_ns > max(floor_ns, limit * change.before_ns) + 1]
+
+
+def compare(before: Run, after: Run) -> Comparison:
+    work = _work(before, after)
+    windows = before.window_ns / after.window_ns if before.window_ns and after.window_ns else None
+    scale = 1 / work if work else windows or 1.0
+    names = (COMPUTE[1], COMMUNICATION, OTHER_CALLS) if windows else (COMMUNICATION, OTHER_CALLS)
+    parts = [Change(name, before.parts_ns.get(name, 0), after.parts_ns.get(name, 0), scale) for name in names]
+    if before.window_ns and after.window_ns and work:
+        parts.append(Change(WHOLE, before.window_ns, after.window_ns, scale))
+    functions = [
+        Change(
+            key[1], before.time_ns(key), after.time_ns(key), scale, before.functions.get(key), after.functions.get(key)
+        )
+        for key in {**before.functions, **after.functions}
+        if all(run.functions[key].total_ns is not None for run in (before, after) if key in run.functions)
+    ]
+    functions.sort(key=lambda change: (-abs(change.added_ns), change.name))
+    return Comparison(before, after, work, tuple(parts), tuple(functions))
+
+
+def _part(category: Category) -> str:
+    return COMPUTE[1] if category == COMPUTE else COMMUNICATION if is_communication(category) else OTHER_CALLS
+
+
+def run_of(profile: Profile) -> Run:
+    processes = [process for process in profile.processes if process.functions or process.in_flight]
+    count = sum(process.folded or 1 for process in processes)
+    timed = all(process.observed_ns for process in processes)
+    by_host: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    parts_ns: dict[str, float] = defaultdict(float)
+    for process in processes:
+        for category, time_ns in breakdown(process).items():
+            if category != START:
+                parts_ns[_part(category)] += time_ns / count
+                by_host[process.host or profile.host or ""][_part(category)] += time_ns
+    if not timed and profile.start_time and profile.end_time > profile.start_time:
+        in_calls_ns = parts_ns[COMMUNICATION] + parts_ns[OTHER_CALLS]
+        parts_ns[COMPUTE[1]] = max((profile.end_time - profile.start_time) * 1e9 - in_calls_ns, 0)
+    return Run(
+        replace(profile, processes=()),
+        coverage(profile),
+        count,
+        sum(parts_ns.values()) if timed or parts_ns[COMPUTE[1]] else None,
+        parts_ns,
+        {(row.lib, row.name): row for row in sums.functions(processes) if row.name not in START_AND_END},
+        {
+            host: parts[COMMUNICATION] / sum(parts.values()) if timed and any(parts.values()) else None
+            for host, parts in by_host.items()
+            if host
+        },
+        _libraries(processes),
+    )
+
+
+def _libraries(processes: Iterable[Process]) -> dict[str, frozenset[str]]:
+    found = defaultdict(set)
+    for library in {library for process in processes for library in process.libraries}:
+        found[library.lib].add(f"{library.version} ({library.path})" if library.version else library.path)
+    return {lib: frozenset(files) for lib, files in found.items()}
+
+
+def _work(before: Run, after: Run) -> float | None:
+    """The ratio of the call counts, where the functions of the main loop agree on one.
+
+    Polls count waiting, not work. One function alone proves nothing, unless it is called equally often: twice the
+    calls may be twice the work, or the same work done worse.
+    """
+    ratios = [
+        after.calls(key) / before.calls(key)
+        for key, row in before.functions.items()
+        if row.category != "poll" and min(before.calls(key), after.calls(key)) >= _STEADY_CALLS
+    ]
+    if not ratios:
+        same = {key: before.calls(key) for key in before.functions} == {
+            key: after.calls(key) for key in after.functions
+        }
+        return 1.0 if same and before.functions else None
+    middle = median(ratios)
+    agreeing = sum(abs(ratio / middle - 1) <= _AGREEMENT for ratio in ratios)
+    return middle if 2 * agreeing > len(ratios) and (agreeing > 1 or middle == 1) else None

@@ -1,0 +1,90 @@
+"""`ebpf-trace report`: merge profiles, and write them for people or for other tools."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from ebpf_trace.analysis.findings import with_stored_findings
+from ebpf_trace.errors import TraceError, UsageError
+from ebpf_trace.launch.output import Output
+from ebpf_trace.profile.file import to_json
+from ebpf_trace.profile.inputs import load, profile_files
+from ebpf_trace.profile.model import Profile
+from ebpf_trace.text import printable
+from ebpf_trace.views import tau
+from ebpf_trace.views.csv import to_csv
+from ebpf_trace.views.html.page import to_html
+from ebpf_trace.views.summary import print_summary, summary_text
+
+_WRITERS = {"json": to_json, "csv": to_csv, "html": to_html}
+
+
+@click.command("report")
+@click.argument(
+    "paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False)
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", *_WRITERS, "tau"], case_sensitive=False),
+    help="By default what the suffix of --output says, or else text.",
+)
+@click.option("-o", "--output", metavar="PATH", help="A file instead of stdout. For tau, a folder.")
+def command(paths: Sequence[Path], form: str | None, output: str | None) -> None:
+    """Merge saved profiles into one report.
+
+    A folder stands for the *.json files in it. A run that is given twice counts once.
+    """
+    output = None if output == "-" else output
+    suffix = Path(output or "").suffix.lower().lstrip(".")
+    form = form or (suffix if suffix in _WRITERS else "text")
+    if form == "tau" and not output:
+        raise UsageError("TAU's format is a folder of files", "Name it with --output FOLDER.")
+    files = profile_files(paths)
+    destination = Output(output, None) if output and form != "tau" else None
+    if destination and form != "json" and destination.path.is_file() and any(map(destination.path.samefile, files)):
+        raise UsageError(f"the report would replace the profile {printable(str(output))}", "Give another --output.")
+
+    profile = with_stored_findings(load(files))
+    if repeats := max(len(files) - (len(profile.parts) or 1), 0):
+        click.echo(f"ebpf-trace: {repeats:,} of the files repeat a run, which is counted once", err=True)
+    if output and form == "tau":
+        _write_tau(profile, Path(output))
+    elif destination:
+        destination.write(_WRITERS.get(form, summary_text)(profile))
+    elif form == "text":
+        print_summary(profile, sys.stdout)
+    else:
+        click.echo(_WRITERS[form](profile).encode(), nl=False)
+
+
+def _write_tau(profile: Profile, folder: Path) -> None:
+    """Readers take every profile.N.C.T in a folder for one run, so those of an earlier report must go."""
+    if not any(process.functions or process.regions for process in profile.processes):
+        raise TraceError("the profiles hold no finished call to write for TAU", "Use --format text.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        earlier = [path for path in folder.iterdir() if tau.FILE_NAME.fullmatch(path.name)]
+        if not all(map(_is_ours, earlier)):
+            raise TraceError(
+                f"{printable(str(folder))} holds TAU profiles that ebpf-trace did not write", "Give another --output."
+            )
+        for path in earlier:
+            path.unlink()
+        for name, text in tau.to_files(profile):
+            with (folder / name).open("x", encoding="utf-8") as file:
+                file.write(text)
+    except OSError as error:
+        raise TraceError(
+            f"cannot write {printable(str(error.filename or folder))}: {error.strerror}",
+            "Give --output a folder that you can write to.",
+        ) from None
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return tau.SIGNATURE.encode() in file.read(512)

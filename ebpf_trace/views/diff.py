@@ -1,0 +1,159 @@
+"""A comparison of two runs, as text."""
+
+from collections.abc import Iterator, Sequence
+
+from ebpf_trace.analysis.compare import COMMUNICATION, WHOLE, Change, Comparison, Run
+from ebpf_trace.profile.model import FunctionRow
+from ebpf_trace.profile.sums import best_calls
+from ebpf_trace.text import printable
+from ebpf_trace.views import units
+
+_ROWS = 20
+
+
+def to_text(comparison: Comparison) -> str:
+    sections = [
+        [_headline(comparison), _basis(comparison)],
+        [_describe("Before", comparison.before), _describe("After", comparison.after)],
+        _parts(comparison),
+        _functions(comparison),
+        _hosts(comparison),
+        list(_libraries(comparison)),
+        list(_findings(comparison)),
+    ]
+    return "\n\n".join("\n".join(map(printable, section)) for section in sections if section) + "\n"
+
+
+def growth(change: Change) -> str:
+    if change.growth is None:
+        return "new" if change.after_ns else units.UNKNOWN
+    return f"{round(change.growth, 3) + 0.0:+,.1%}"
+
+
+def _headline(comparison: Comparison) -> str:
+    parts = {change.name: change for change in comparison.parts}
+    sentences = []
+    if WHOLE in parts:
+        whole = parts[WHOLE].growth or 0
+        pace = "as long as before" if abs(whole) < 0.005 else f"{abs(whole):.0%} {'more' if whole > 0 else 'less'} time"
+        sentences.append(f"The same work takes {pace}.")
+    communication = parts[COMMUNICATION]
+    if communication.before_ns or communication.after_ns:
+        before, after = _times(comparison, communication)
+        sentences.append(f"Communication was {before} and is {after}{' of the time' if _scaled(comparison) else ''}.")
+    if comparison.functions and abs((first := comparison.functions[0]).added_ns) > 1:
+        sentences.append(f"{first.name} changed most ({growth(first)}{', estimated' if first.sampled else ''}).")
+    return " ".join(sentences) or "Nothing changed."
+
+
+def _scaled(comparison: Comparison) -> bool:
+    return bool(comparison.before.window_ns and comparison.after.window_ns)
+
+
+def _basis(comparison: Comparison) -> str:
+    if comparison.work:
+        return f"Changes are for equal work: by its call counts, the later run did {comparison.work:.2f} times as much."
+    if _scaled(comparison):
+        return "Changes are for equal windows: the call counts do not tell how much work each run did."
+    return "Changes are not scaled: a profile does not say how long it was traced."
+
+
+def _describe(title: str, run: Run) -> str:
+    profile = run.profile
+    facts = [profile.target, units.plural(run.processes, "process", "processes"), run.coverage]
+    facts.append(f"{units.duration(run.window_ns)} each" if run.window_ns else None)
+    facts += [f"{number:,} lost ({reason})" for reason, number in profile.lost.items() if number]
+    return f"{title + ':':8}{', '.join(filter(None, facts))}"
+
+
+def _times(comparison: Comparison, change: Change) -> tuple[str, str]:
+    if not _scaled(comparison):
+        return units.duration(change.before_ns), units.duration(change.after_ns)
+    return units.percent(comparison.before.share(change.before_ns)), units.percent(
+        comparison.after.share(change.after_ns)
+    )
+
+
+def _parts(comparison: Comparison) -> list[str]:
+    rows = [
+        [change.name, *_times(comparison, change), growth(change)]
+        for change in comparison.parts
+        if change.before_ns or change.after_ns
+    ]
+    return _table(["Time", "Before", "After", "Change"], rows)
+
+
+def _functions(comparison: Comparison) -> list[str]:
+    def rate(run: Run, row: FunctionRow | None) -> str:
+        calls = best_calls(row) / run.processes if row else 0
+        return units.rate(calls * 1e9 / run.window_ns if run.window_ns and _scaled(comparison) else calls)
+
+    def median(row: FunctionRow | None) -> str:
+        return units.duration(row.p50_ns if row else None)
+
+    def mark(change: Change) -> str:
+        exact = all(row.exact for row in (change.before, change.after) if row)
+        return " ~" if change.sampled else "" if exact else " *"
+
+    shown = comparison.functions[:_ROWS]
+    rows = [
+        [
+            change.name + mark(change),
+            *_times(comparison, change),
+            growth(change),
+            f"{rate(comparison.before, change.before)} > {rate(comparison.after, change.after)}",
+            f"{median(change.before)} > {median(change.after)}",
+        ]
+        for change in shown
+    ]
+    lines = _table(
+        ["Function", "Before", "After", "Change", "Calls/s" if _scaled(comparison) else "Calls", "p50"], rows
+    )
+    lines += _more(len(comparison.functions) - _ROWS, "function")
+    legend = {" ~": "~ estimated from sampled calls", " *": "* some calls may have been missed"}
+    return lines + [text for sign, text in legend.items() if sign in map(mark, shown)]
+
+
+def _hosts(comparison: Comparison) -> list[str]:
+    before, after = comparison.before.hosts, comparison.after.hosts
+    if before.keys() == after.keys() and len(before) < 2:
+        return []
+
+    def moved(host: str) -> float:
+        return abs((after.get(host) or 0) - (before.get(host) or 0))
+
+    hosts = sorted({*before, *after}, key=lambda host: (host in before and host in after, -moved(host), host))
+    rows = [
+        [host, *(units.percent(side[host]) if host in side else "not used" for side in (before, after))]
+        for host in hosts[:_ROWS]
+    ]
+    return _table(["Communication by host", "Before", "After"], rows) + _more(len(hosts) - _ROWS, "host")
+
+
+def _libraries(comparison: Comparison) -> Iterator[str]:
+    before, after = comparison.before.libraries, comparison.after.libraries
+    changed = [lib for lib in sorted({*before, *after}) if before.get(lib) != after.get(lib)]
+    for lib in changed:
+        yield f"Library {lib}"
+        yield from (f"  before: {file}" for file in sorted(before.get(lib, ["not used"])))
+        yield from (f"  after:  {file}" for file in sorted(after.get(lib, ["not used"])))
+    if before and not changed:
+        yield "The libraries are the same."
+
+
+def _findings(comparison: Comparison) -> Iterator[str]:
+    before, after = comparison.before.profile.findings, comparison.after.profile.findings
+    for title, findings, others in (("New", after, before), ("Gone", before, after)):
+        known = {(finding.kind, finding.ranks) for finding in others}
+        yield from (f"{title}: {finding.text}" for finding in findings if (finding.kind, finding.ranks) not in known)
+
+
+def _more(number: int, noun: str) -> list[str]:
+    return [f"and {units.plural(number, f'more {noun}')}"] if number > 0 else []
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    if not rows:
+        return []
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in (header, *rows)]

@@ -1,0 +1,1 @@
+"""One self-contained HTML page. It holds no script, and loads nothing."""

@@ -1,0 +1,118 @@
+"""The page's tables."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from ebpf_trace.analysis import openmp, stuck, words
+from ebpf_trace.analysis.regions import attribution
+from ebpf_trace.profile import sums
+from ebpf_trace.profile.model import FunctionRow, Process, Region
+from ebpf_trace.views import units
+from ebpf_trace.views.html.markup import MOST_ROWS, Markup, join, note, table
+
+_BY_TIME = attrgetter("total_ns")
+
+
+def functions(totals: Sequence[FunctionRow], observed_ns: int) -> Markup | None:
+    sampled = any(row.sampled for row in totals)
+
+    def cells(row: FunctionRow) -> list[str]:
+        share = sums.best_ns(row) / observed_ns if observed_ns and row.total_ns is not None else None
+        estimates = [units.compact(row.estimated_calls), units.duration(row.estimated_ns)] if row.sampled else ["", ""]
+        return [
+            row.name + (" ~" if row.sampled else "" if row.exact else " *"),
+            f"{row.lib} {row.category}",
+            units.count(row.calls),
+            units.duration(row.total_ns),
+            *(estimates if sampled else []),
+            ("~" if row.sampled else "") + units.percent(share),
+            *map(units.duration, (row.p50_ns, row.p99_ns, row.max_ns)),
+            units.size(row.bytes),
+            units.count(row.errors),
+        ]
+
+    estimated = ["Est. calls", "Est. time"] if sampled else []
+    header = ["Function", "Category", "Calls", "Time", *estimated, "Share", "p50", "p99", "Max", "Bytes", "Errors"]
+    missed = any(not row.exact and not row.sampled for row in totals)
+    return join(
+        [
+            table(header, list(map(cells, totals)), 2),
+            note("~ Sampled: calls and time are what was counted, and the share is an estimate.") if sampled else None,
+            note("* Some calls may have been missed.") if missed else None,
+        ]
+    )
+
+
+def places(processes: Sequence[Process]) -> Markup | None:
+    """Where each rank is, if some have been there for a while."""
+    found = stuck.groups(processes)
+    if not any(group.call for group in found) and not any(process.state for process in processes):
+        return None
+    rows = [
+        (words.who(group.processes), group.place, units.duration(group.call.age_ns if group.call else None))
+        for group in found
+    ]
+    return table(("Who", "Where", "For"), rows, 2)
+
+
+def call_sites(processes: Sequence[Process], totals: Sequence[FunctionRow]) -> Markup | None:
+    marks = {(row.lib, row.name): " ~" if row.sampled else " *" for row in totals if not row.exact}
+    rows = [
+        (
+            row.name + marks.get((row.lib, row.name), ""),
+            str(row.site),
+            row.site.function or "",
+            units.count(row.calls),
+            units.duration(row.total_ns),
+            units.size(row.bytes),
+        )
+        for row in sorted(sums.call_sites(processes), key=_BY_TIME, reverse=True)
+    ]
+    return table(("Function", "Called at", "In", "Calls", "Time", "Bytes"), rows, 3)
+
+
+def regions(processes: Sequence[Process]) -> Markup | None:
+    summed = sorted(sums.regions(processes), key=_BY_TIME, reverse=True)
+
+    def spent_in(region: Region) -> str:
+        return ", ".join(f"{units.percent(share, 0)} {name}" for name, share in attribution(region, summed)[:3])
+
+    rows = [
+        (
+            " / ".join((*region.parents, region.name)) + ("" if region.exact else " *"),
+            spent_in(region) if index < MOST_ROWS else "",
+            units.count(region.calls),
+            units.duration(region.total_ns),
+        )
+        for index, region in enumerate(summed)
+    ]
+    return table(("Region", "Spent in", "Calls", "Time"), rows, 2)
+
+
+def openmp_regions(processes: Sequence[Process]) -> Markup | None:
+    rows = [
+        (
+            str(region.site) + ("" if region.exact else " ~"),
+            units.count(region.calls),
+            units.duration(region.total_ns),
+            units.count(len(region.thread_ns) or None),
+            units.percent(openmp.imbalance(region), 0),
+        )
+        for region in sorted(sums.parallel_regions(processes), key=_BY_TIME, reverse=True)
+    ]
+    usages = [use for process in processes if (use := openmp.usage(process))]
+    serial = sum(use.window_ns - use.parallel_ns for use in usages) / max(sum(use.window_ns for use in usages), 1)
+    summary = note(f"{units.percent(serial, 0)} of the time outside MPI and SHMEM is serial.") if usages else None
+    return join([summary, table(("Region", "Calls", "Time", "Threads", "Imbalance"), rows)])
+
+
+def kernels(processes: Sequence[Process]) -> Markup | None:
+    summed = sorted(sums.kernels(processes), key=attrgetter("calls"), reverse=True)
+    rows = [(kernel.name, units.count(kernel.calls), units.duration(kernel.total_ns)) for kernel in summed]
+    return table(("Kernel", "Launches", "Time to enqueue"), rows)
+
+
+def libraries(processes: Sequence[Process]) -> Markup | None:
+    found = {library for process in processes for library in process.libraries}
+    rows = sorted((library.lib, library.version or units.UNKNOWN, library.path) for library in found)
+    return table(("Library", "Version", "Path"), rows, 3)
