@@ -9,7 +9,7 @@ MAX_EXPANDED_CHARS = 16 << 20
 _FORTRAN_MODULE = re.compile(r"__(\w+?)_MOD_(\w+)")
 _REFERENCE = re.compile(r"(?=(S[0-9A-Z]*_|T\d*_))")
 _PACK_EXPANSION = re.compile(r"Dp|sp")
-_NAME_START = re.compile(r"_ZZ?N?[rVK]*(St)?L?")
+_NAME_START = re.compile(r"_ZZ?(?P<nested>N[rVK]*)?(?P<std>St)?")
 _LENGTH = re.compile(r"L?([1-9][0-9]{0,3})")
 
 _libstdcxx = ctypes.CDLL("libstdc++.so.6")
@@ -51,11 +51,13 @@ def _leading_name(symbol: str) -> str:
     """`ns::f<...>`: the namespaces and name, which come before anything that needs the demangler."""
     start = _NAME_START.match(symbol)
     at = start.end() if start else 0
-    parts = ["std"] if start and start[1] else []
+    parts = ["std"] if start and start["std"] else []
     while at < MAX_SYMBOL_CHARS and (length := _LENGTH.match(symbol, at)):
         at = length.end() + int(length[1])
         part = symbol[length.end() : at]
         parts.append("(anonymous namespace)" if part.startswith("_GLOBAL__N") else part)
+        if not (start and start["nested"]):
+            break
     if not parts:
         return symbol
     return "::".join(parts) + ("<...>" if symbol.startswith("I", at) else "(...)")

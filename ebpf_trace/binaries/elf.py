@@ -17,6 +17,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.text import decode
 
 MAX_SEGMENTS = 256
+MAX_LOADED_SEGMENTS = 32
 MAX_SECTIONS = 16_384
 MAX_DYNAMIC_ENTRIES = 8_192
 MAX_SYMBOLS = 2_000_000  # in one table
@@ -133,6 +134,8 @@ class ElfFile:
             raise BadElf("the file is cut short")
         if any(load.address + load.size >= 1 << 63 for load in self._loads):
             raise BadElf("its program headers are damaged")
+        if len(self._loads) > MAX_LOADED_SEGMENTS:
+            raise BadElf(f"it has more than {MAX_LOADED_SEGMENTS} loaded segments")
         self.code_segments = tuple(load for load in self._loads if load.flags & _PF_X and load.size)
 
     def offset(self, address: int) -> int:

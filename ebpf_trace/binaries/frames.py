@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf import ElfFile
 
 _INDEX_HEADER = bytes((1, 0x1B, 0x03, 0x3B))  # version; then pointers that are 4 bytes, relative to the index
@@ -45,8 +46,9 @@ class Piece:
 
 
 class Frames:
-    def __init__(self, elf: ElfFile) -> None:
+    def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
+        self._effort = effort
         self._base = 0
         self._starts: Sequence[int] = ()
         self._records: Sequence[int] = ()
@@ -81,6 +83,7 @@ class Frames:
         # "z" promises the length of the extra data. Were the pointers encoded otherwise, start would not be code.
         if self._elf.read(common, 10)[9:] != b"z" or not self._elf.is_code(start):
             return None
+        self._effort.spend(length)
         rest = self._elf.read(record, 4 + length)[17:]
         return Piece(start, start + size, any(rest[:extra_bytes]), rest[extra_bytes:], record + 4 + length)
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
+from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf import ElfFile
 
 MAX_CODE_BYTES = 512 << 20
@@ -18,7 +19,6 @@ MAX_FAR_JUMPS = 2_000_000
 _CHUNK_BYTES = 1 << 20
 _PAGE_BITS = 12
 _NEAR_BYTES = 2048
-_MAX_TABLES = 256
 _MAX_TABLE_ENTRIES = 1024
 
 # A pattern for each opcode, as `re` skips quickly only to a literal. Each match ends where the displacement begins.
@@ -38,8 +38,9 @@ _REL32 = struct.Struct("<i").unpack_from
 class Jumps:
     """A jump is known by its end, which prefixes do not move."""
 
-    def __init__(self, elf: ElfFile) -> None:
+    def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
+        self._effort = effort
 
     @property
     def complete(self) -> bool:
@@ -58,22 +59,26 @@ class Jumps:
         for page in range(low >> _PAGE_BITS, (high >> _PAGE_BITS) + 1):
             if self._far and page in self._far:
                 pairs, origin = self._far[page], page << _PAGE_BITS
+                self._effort.spend(len(pairs) // 16)
                 found.update(
                     (origin + target, origin + end)
                     for target, end in zip(pairs[::2], pairs[1::2], strict=True)
                     if low <= origin + target <= high
                 )
+        self._effort.spend(len(found))
         return (jump for jump in found if low <= jump[0] <= high)
 
     def through_tables(self, code: bytes, address: int) -> Iterator[int]:
         """Where the `switch` tables of this code may lead. A table's length is not known, so there may be too many."""
-        for match in _JUMP_THROUGH_TABLE.findall(code)[:_MAX_TABLES]:
+        self._effort.spend(len(code) // 16)
+        for match in _JUMP_THROUGH_TABLE.findall(code):
             yield from self._table(int.from_bytes(match, "little"), "q", 0)
         if _JUMP_TO_REGISTER.search(code):
-            for table in sorted({table for table, _ in _relative([_LEA_FROM_RIP], code, address)})[:_MAX_TABLES]:
+            for table in {table for table, _ in _relative([_LEA_FROM_RIP], code, address)}:
                 yield from self._table(table, "i", table)
 
     def _table(self, address: int, entry_format: str, base: int) -> Iterator[int]:
+        self._effort.spend(4)
         if not self._elf.is_loaded(address):
             return
         width = struct.calcsize(entry_format)
@@ -81,6 +86,7 @@ class Jumps:
         for entry in memoryview(data)[: len(data) - len(data) % width].cast(entry_format):  # type: ignore[call-overload]
             if not self._elf.is_code(base + entry):
                 return
+            self._effort.spend(1)
             yield base + entry
 
     @cached_property

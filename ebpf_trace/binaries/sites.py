@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ebpf_trace.binaries import aarch64, x86
+from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf import ElfFile
 from ebpf_trace.binaries.x86_flow import MAX_FUNCTION_BYTES, Flow, WaysOut
 
@@ -36,11 +37,13 @@ class Chooser:
 
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf
+        self._effort = Effort()
 
     def choose(self, address: int, size: int, arguments: frozenset[int]) -> Sites | None:
         """The sites of the function at `address`, where `arguments` (from 0) can be read; None if it has none."""
         if not self._elf.is_code(address):
             return None
+        self._effort.begin_function()
         code = self._elf.read(address, min(size or _PROLOGUE_BYTES, _PROLOGUE_BYTES))
         is_x86 = self._elf.machine == "x86_64"
         prologue, sites = _walk((x86 if is_x86 else aarch64).disassemble(code, address), arguments)
@@ -67,6 +70,7 @@ class Chooser:
         """
         if self._elf.machine != "x86_64" or not self._elf.is_code(address):
             return None
+        self._effort.begin_function()
         ways = self._flow.ways_out(address, size)
         if ways is None:
             return None
@@ -74,6 +78,7 @@ class Chooser:
         places = {*ways.returns, *ways.tail_calls}
         nearby = (start for at in places for start in self._flow.starts_between(at - _PROLOGUE_BYTES, at + 1))
         for start in filter(self._elf.is_code, {address, *nearby}):
+            self._effort.spend(_PROLOGUE_BYTES)
             _, sites = _walk(x86.disassemble(self._elf.read(start, _PROLOGUE_BYTES), start), frozenset())
             fast = _cheapest(site for site in sites if site.sp_delta == 0)
             if fast and fast.address in places:
@@ -83,12 +88,13 @@ class Chooser:
     def _first_loop(self, address: int, size: int, prologue: set[int]) -> int | None:
         """On aarch64. Only the function itself is searched, as compilers do not split off cold parts there."""
         code = self._elf.read(address, min(size, MAX_FUNCTION_BYTES))
+        self._effort.spend(len(code) // 2)
         targets = {instruction.target for instruction in aarch64.disassemble(code, address)}
         return min((at for at in prologue if at in targets), default=None)
 
     @cached_property
     def _flow(self) -> Flow:
-        return Flow(self._elf)
+        return Flow(self._elf, self._effort)
 
 
 def _walk(

@@ -43,7 +43,8 @@ _REFUSED_OPCODES = frozenset(
         " a4 a5 a6 a7 aa ab ac ad ae af"  # a repeated string instruction traps again for each element
     )
 )
-_REFUSED_AFTER_0F = frozenset(bytes.fromhex("00 01 05 06 07 08 09 0b 30 34 35 37 78 79 ae b9 ff"))
+# System instructions, undefined ones, and the three-byte opcodes, not all of which the kernel can decode.
+_REFUSED_AFTER_0F = frozenset(bytes.fromhex("00 01 05 06 07 08 09 0b 30 34 35 37 38 3a 78 79 ae b9 ff"))
 _EMULATED = re.compile(rb"\x41?[\x50-\x57]|\x90|\xf2?([\x70-\x7f\xeb].|(\xe9|\x0f[\x80-\x8f])....)", re.DOTALL)
 
 
@@ -87,7 +88,7 @@ class Instruction(NamedTuple):
         if self.is_jump:
             return 0x66 not in prefixes
         if self.mnemonic == "nop":
-            # From 6.18 the kernel rewrites a long NOP into a call. With five bytes, that overwrites the red zone.
+            # Recent kernels rewrite a long NOP into a call. With five bytes, that overwrites the red zone.
             return len(self.code) < 5
         # The kernel pushes a call's return address on the ordinary stack alone, which a shadow stack does not forgive.
         return self.mnemonic not in ("call", "lcall", "ljmp", "retf", "retfq")

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ebpf_trace.binaries import x86
+from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf import ElfFile
 from ebpf_trace.binaries.frames import Frames, Piece
 from ebpf_trace.binaries.jumps import Jumps, long_jump_targets
 
 MAX_FUNCTION_BYTES = 256 << 10  # with its cold parts
 
-_MAX_CHECKED_JUMPS = 16  # into one prologue; more are believed unchecked
 _MAX_PIECES = 8
 _TRAPS = frozenset(("ud2", "ud1", "ud0", "int3", "hlt"))
 
@@ -25,10 +25,11 @@ class WaysOut(NamedTuple):
 
 
 class Flow:
-    def __init__(self, elf: ElfFile) -> None:
+    def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
-        self._frames = Frames(elf)
-        self._jumps = Jumps(elf)
+        self._effort = effort
+        self._frames = Frames(elf, effort)
+        self._jumps = Jumps(elf, effort)
 
     def first_join(self, address: int, size: int, prologue: Collection[int]) -> int | None:
         """The first of a prologue's instructions that can also be reached other than by a call to the function."""
@@ -40,15 +41,13 @@ class Flow:
             joins.update(at for at in prologue if at != address)
         first = min(joins.intersection(prologue), default=None)
 
-        checks_left = _MAX_CHECKED_JUMPS
         for target, end in sorted(jump for jump in self._jumps.into(address, last) if jump[0] in prologue):
             if first is not None and target >= first:
                 break
             source = body if address < end <= body.end else self._frames.piece_at(end - 1)
             if target == address and source is not body and not self._is_cold_part(source, code, address):
                 continue  # another function's tail call, which is a call like any other
-            checks_left -= 1
-            if source is None or checks_left < 0:
+            if source is None:
                 return target
             jump = self._instruction_ending(end, source)
             if jump is None or (jump.end == end and jump.target == target and (jump.is_jump or target != address)):
@@ -58,7 +57,7 @@ class Flow:
     def ways_out(self, address: int, size: int) -> WaysOut | None:
         """None if a call may also leave the function some other way, or if that is unknown."""
         body = self._body(address, size)
-        walk = _Walk(self._elf)
+        walk = _Walk(self._elf, self._effort)
         if not walk.add(body):
             return None
         pending = [address, *walk.instructions] if body.has_handlers else [address]
@@ -126,6 +125,7 @@ class Flow:
         """The instruction that holds the byte before `end`; None if decoding does not get that far."""
         if end - piece.start > MAX_FUNCTION_BYTES:
             return None
+        self._effort.spend((end - piece.start) // 2)
         code = self._elf.read(piece.start, end - piece.start + x86.MAX_INSTRUCTION_BYTES)
         return x86.instruction_at(code, piece.start, end - 1)
 
@@ -147,6 +147,7 @@ class Flow:
         """Whether a piece may belong to the function with this code: it has no name of its own, and is jumped to."""
         if piece is None or self.starts_between(piece.start, piece.start + 1):
             return False
+        self._effort.spend(len(code) // 16)
         return any(piece.start <= target < piece.end for target in long_jump_targets(code, address))
 
     def _is_cold(self, piece: Piece) -> bool:
@@ -166,8 +167,9 @@ class Flow:
 class _Walk:
     """The instructions of the pieces that a walk through one function has come to."""
 
-    def __init__(self, elf: ElfFile) -> None:
+    def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
+        self._effort = effort
         self._last_mnemonics: dict[int, str] = {}
         self._bytes_left = MAX_FUNCTION_BYTES
         self.instructions: dict[int, tuple[x86.Instruction, Piece]] = {}
@@ -177,6 +179,7 @@ class _Walk:
         self._bytes_left -= piece.end - piece.start
         if self._bytes_left < 0 or piece.start in self.instructions or len(self._last_mnemonics) == _MAX_PIECES:
             return False
+        self._effort.spend(piece.end - piece.start)
         end = None
         self._last_mnemonics[piece.start] = "nop"
         for instruction in x86.disassemble(self._elf.read(piece.start, piece.end - piece.start), piece.start):
