@@ -35,7 +35,8 @@ _ERROR_HANDLER_MAKERS = [
 ]
 # The C++ bindings of MPI-2: MPI::ERRORS_THROW_EXCEPTIONS, and MPI::Comm::Create_errhandler.
 _CXX_ERROR_HANDLERS = ("_ZN3MPI23ERRORS_THROW_EXCEPTIONSE", "_ZN3MPI4Comm17Create_errhandlerEPFvRS0_PizE")
-_CXX_BINDINGS = re.compile(r"libmpi(_cxx|cxx|chcxx)\b")
+# Bindings name all of these only to offer them.
+_BINDINGS = re.compile(r"libmpi(ch)?_?(cxx|fort|mpifh|usempi)")
 
 _THROWS = ("__cxa_throw", "__cxa_rethrow", "__gxx_personality_v0", "_Unwind_RaiseException")
 _STANDARD_THROWS = re.compile(r"_ZSt\d+(__throw_|rethrow_exception)")
@@ -62,7 +63,7 @@ def risk(elf: ElfFile, is_runtime: bool = False) -> str | None:
             # Sanitizers define swapcontext to watch it. Any other definition was linked in to be used.
             if names.calls(name) or (library != "ucontext" and name in elf.c_functions):
                 return f"switches stacks ({library})"
-    return None if _CXX_BINDINGS.match(elf.soname or "") else _unwinding_risk(elf, names)
+    return None if _BINDINGS.match(elf.soname or "") else _unwinding_risk(elf, names)
 
 
 def may_throw(elf: ElfFile) -> bool:
