@@ -75,10 +75,11 @@ def fit(line: Line, width: int) -> Line:
     spare = width - width_of(line)
     if spare >= 0:
         return [*line, (" " * spare, "")]
+    ending = "…" if cell_len(plain(line)) > width > 0 else ""
     kept: Line = []
     for text, style in line:
         if cell_len(text) >= width:
-            return [*kept, (set_cell_size(text, width - 1) + "…", style)] if width > 0 else kept
+            return [*kept, (set_cell_size(text, max(width - len(ending), 0)) + ending, style)]
         kept.append((text, style))
         width -= cell_len(text)
     return kept

@@ -18,7 +18,7 @@ MEANINGS = {
     INEXACT: "calls may have been missed, so there were at least this many",
     UNTIMED: "some calls were counted but not timed",
 }
-SHORT_MEANINGS = {SAMPLED: "sampled, estimate", INEXACT: "may miss calls", UNTIMED: "untimed calls"}
+SHORT_MEANINGS = {SAMPLED: "sampled or estimated", INEXACT: "may have missed calls", UNTIMED: "untimed calls"}
 
 STYLE = "yellow"
 

@@ -1,9 +1,14 @@
 """The closing summary, which is also the text format of `report`."""
 
+import errno
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from typing import TextIO
 
+from ebpf_trace.analysis import stuck
+from ebpf_trace.errors import TraceError
+from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.text import printable
@@ -12,17 +17,18 @@ from ebpf_trace.views.grid import Cell, Column, Line, Row, Table, joined, lay_ou
 from ebpf_trace.views.times import Key, Usage, observed_ns, usage
 
 _SECTION_ROWS = 10
+_NARROWEST = 80
+"""A narrower terminal wraps the lines, which loses nothing."""
 
 
 def print_summary(profile: Profile, file: TextIO) -> None:
     """Fitted to a terminal and coloured there; anywhere else plain, with every column and nothing cut."""
-    terminal = file.isatty()
-    if terminal:
-        from ebpf_trace.views.paint import Painter
+    if file.isatty():
+        from ebpf_trace.views.paint import Painter  # Most of Rich, which a batch job does without.
 
         painter = Painter()
-        width = os.get_terminal_size(file.fileno()).columns or None
-        text = "".join(painter.paint(line) + "\n" for line in summary_lines(profile, width))
+        width = max(os.get_terminal_size(file.fileno()).columns, _NARROWEST)
+        text = "".join(painter.paint(line).rstrip() + "\n" for line in summary_lines(profile, width))
     else:
         text = summary_text(profile)
     encoding = file.encoding or "utf-8"
@@ -30,11 +36,12 @@ def print_summary(profile: Profile, file: TextIO) -> None:
         file.write(text.encode(encoding, "replace").decode(encoding))
         file.flush()
     except OSError as error:
-        if not terminal and not isinstance(error, BrokenPipeError):
-            raise
-        # The reader has gone. Python would flush what is left at exit, and complain.
+        hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(file.fileno()).st_mode)
+        # Python would try what is left again at exit, and complain.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), file.fileno())
+        if not hung_up and not isinstance(error, BrokenPipeError):
+            raise TraceError(f"cannot write the summary: {error.strerror}") from None
 
 
 def summary_text(profile: Profile) -> str:
@@ -51,7 +58,14 @@ def summary_lines(profile: Profile, width: int | None) -> Iterator[Line]:
         yield []
         yield from ([(marks.efficiency(pop), "")] for pop in profile.efficiency)
     yield []
-    if functions:
+    if profile.processes and all(process.state and not process.functions for process in profile.processes):
+        # From `stuck`, which sees where processes are and counts nothing.
+        for job in jobs_of(profile):
+            yield from (
+                [(printable(f"{job.name}: {group}" if job.name else str(group)), "")]
+                for group in stuck.groups(job.processes)
+            )
+    elif functions:
         table = _functions(profile, functions)
         yield from lay_out(table.columns, table.rows, width)
     else:
@@ -89,9 +103,10 @@ def _header(profile: Profile) -> Iterator[Line]:
         facts.append([(units.duration((profile.end_time - profile.start_time) * 1e9), "")])
     overhead = f"estimated overhead {units.percent(marks.overhead(profile))}"
     budget = "" if profile.max_overhead is None else f" (budget {profile.max_overhead * 100:g}%)"
-    facts.append([(overhead + budget, "")])
     lost = sum(profile.lost.values())
-    facts.append([(f"lost {units.count(lost if profile.lost else None)}", "bold red" if lost else "")])
+    if not any(process.state for process in profile.processes):
+        facts.append([(overhead + budget, "")])
+        facts.append([(f"lost {units.count(lost if profile.lost else None)}", "bold red" if lost else "")])
     yield [("ebpf-trace summary", "bold cyan"), (f": {printable(profile.target)}" if profile.target else "", "bold")]
     yield joined(facts, (", ", ""))
 

@@ -1,10 +1,12 @@
 """The tables that the summary and the live view share. They cover the whole run, and hold counts only."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
+from heapq import nlargest
 from statistics import fmean
 
 from ebpf_trace.analysis import stuck, words
+from ebpf_trace.analysis.regions import attribution
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.model import InFlight, Process, Profile, Region
@@ -186,6 +188,11 @@ def regions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
     """Each region by its whole path, under the one around it."""
     whole_ns = observed_ns(profile.processes)
     found = {(*region.parents, region.name): region for region in sums.regions(profile.processes)}
+    nested = defaultdict(list)
+    for path, region in found.items():
+        for depth in range(1, len(path)):
+            nested[path[:depth]].append(region)
+    flawed = {used.row.name for used in functions.values() if marks.of(used.row)}
 
     def place(path: tuple[str, ...]) -> list[tuple[int, str]]:
         around = (path[:depth] for depth in range(1, len(path) + 1))
@@ -200,7 +207,7 @@ def regions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
             count(region.calls),
             duration(region.total_ns),
             share(region.total_ns, whole_ns),
-            name(_inside(region, functions), "dim"),
+            name(_inside(region, nested[path], flawed), "dim"),
         )
         rows.append(Row(path, cells))
     columns = (
@@ -214,26 +221,20 @@ def regions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
     return Table(columns, tuple(rows))
 
 
-def _inside(region: Region, functions: Mapping[Key, Usage]) -> str:
+def _inside(region: Region, nested: list[Region], flawed: Container[str]) -> str:
     """As in "40% MPI_Allreduce, 3% MPI_Wait"."""
-    parts = []
-    for call in sorted(region.functions, key=lambda call: -call.total_ns)[:_FUNCTIONS_OF_A_REGION]:
-        used = functions.get((call.lib, call.name))
-        least = "at least " if used and marks.of(used.row) else ""
-        if region.total_ns and call.total_ns:
-            # A pass that has not ended has calls, but no time of its own yet.
-            parts.append(f"{least}{units.percent(min(call.total_ns / region.total_ns, 1), 0)} {call.name}")
+    shares = attribution(region, nested)[:_FUNCTIONS_OF_A_REGION]
+    parts = (f"{'at least ' * (name in flawed)}{units.percent(part, 0)} {name}" for name, part in shares)
     return ", ".join(parts) or units.UNKNOWN
 
 
 def peers(profile: Profile, functions: Mapping[Key, Usage], most: int) -> tuple[Table, int]:
     """The `most` heaviest flows, and how many there are: a large job has millions."""
-    flows = [
+    flows = (
         (job.name, process, peer) for job in jobs_of(profile) for process in job.processes for peer in process.peers
-    ]
-    flows.sort(key=lambda flow: (-(flow[2].bytes or 0), -flow[2].calls))
+    )
     rows = []
-    for job, process, peer in flows[:most]:
+    for job, process, peer in nlargest(most, flows, key=lambda flow: (flow[2].bytes or 0, flow[2].calls)):
         ends = [words.who([process]), "unmapped" if peer.rank is None else f"rank {peer.rank}"]
         ends[0] += f" of {job}" if job else ""
         source, sink = reversed(ends) if peer.inbound else ends
@@ -242,7 +243,8 @@ def peers(profile: Profile, functions: Mapping[Key, Usage], most: int) -> tuple[
         cells = (name(source), name(sink), name(peer.lib), mark, count(peer.calls), size(peer.bytes))
         rows.append(Row((source, sink), cells))
     left = (Column(title, left=True) for title in ("from", "to", "lib"))
-    return Table((*left, MARK, Column("calls"), Column("bytes")), tuple(rows)), len(flows)
+    table = Table((*left, MARK, Column("calls"), Column("bytes")), tuple(rows))
+    return table, sum(len(process.peers) for process in profile.processes)
 
 
 def ordered(table: Table, title: str, reverse: bool = False) -> Table:

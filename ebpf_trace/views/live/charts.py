@@ -8,13 +8,12 @@ from ebpf_trace.views import units
 from ebpf_trace.views.grid import Line, Span
 
 _HEIGHTS = " ▁▂▃▄▅▆▇█"
-_LENGTHS = " ▏▎▍▌▋▊▉█"
 _HEAT = tuple(f"color({number})" for number in (33, 39, 44, 43, 78, 113, 149, 185, 220, 214, 208, 203))
 _NO_VALUE = "·"
 _STRIP_GROUP = 8
-_LABEL_WIDTH = 11
+_GUTTER = 7
 
-ASCII = str.maketrans(dict(zip("▁▂▃▄▅▆▇█▏▎▍▌▋▊▉·…─▼▲▶●↑↓└", "__.-=+*#||||###.>-v^>*^v|", strict=True)))
+ASCII = str.maketrans("▁▂▃▄▅▆▇█━╸·…─┬▼▲▶●↑↓", "__.-=+*#=-.>-+v^>*^v")
 """For a terminal that cannot show them."""
 
 Axis = tuple[int, int]
@@ -35,8 +34,8 @@ def latency_style(index: int) -> str:
 def bar(fraction: float | None, width: int, style: str) -> Line:
     if not fraction:
         return []
-    whole, part = divmod(max(round(min(fraction, 1) * width * 8), 1), 8)
-    return [(_LENGTHS[8] * whole + _LENGTHS[part].strip(), style)]
+    whole, half = divmod(max(round(min(fraction, 1) * width * 2), 1), 2)
+    return [("━" * whole + "╸" * half, style)]
 
 
 def axis_of(histograms: Iterable[Buckets]) -> Axis | None:
@@ -66,40 +65,42 @@ def sparkline(buckets: Buckets, axis: Axis | None, width: int) -> Line:
     ]
 
 
-def histogram(
-    buckets: Buckets, scheme: Scheme, unit: Callable[[int | None], str], width: int, height: int
-) -> list[Line]:
-    """Upright bars over an axis, in exactly `height` lines."""
-    gutter = 7
-    if not buckets or height < 3 or width <= gutter + 1:
-        return [[] for _ in range(height)]
-    room = width - gutter
+def latency_chart(buckets: Buckets, width: int, height: int) -> list[Line]:
+    """Upright bars over a logarithmic axis, in `height` lines."""
+    room, rows = width - _GUTTER, height - 2
+    if not buckets or rows < 1 or room < 1:
+        return []
     # A narrow distribution is given some empty buckets around it, or it would fill the chart.
-    margin = max(((4 << scheme.sub_bits) - (buckets[-1][0] - buckets[0][0])) // 2, 0)
-    axis = (max(buckets[0][0] - margin, 0), min(buckets[-1][0] + margin, scheme.overflow))
-    counts, step = _bins(buckets, axis, room)
-    thickness = min(room // len(counts), _LABEL_WIDTH)
-    ink = thickness - (thickness > 2)
-    most, rows = max(counts) or 1, height - 2
-    styles = [latency_style(axis[0] + place * step) if scheme is LATENCY else "cyan" for place in range(len(counts))]
-    eighths = [ceil(8 * rows * number / most) for number in counts]
+    margin = max(((4 << LATENCY.sub_bits) - (buckets[-1][0] - buckets[0][0])) // 2, 0)
+    first, last = max(buckets[0][0] - margin, 0), min(buckets[-1][0] + margin, LATENCY.overflow)
+    counts, step = _bins(buckets, (first, last), room)
+    thickness, most = room // len(counts), max(counts) or 1
     lines: list[Line] = []
     for row in reversed(range(rows)):
-        label = units.compact(most) if row == rows - 1 else ""
-        bars = (_HEIGHTS[min(max(eighth - 8 * row, 0), 8)] * ink for eighth in eighths)
-        lines.append([(f"{label:>{gutter - 1}} ", "dim")])
-        lines[-1] += [
-            (text.ljust(thickness), style * (text[0] != " ")) for text, style in zip(bars, styles, strict=True)
-        ]
-    every = ceil(_LABEL_WIDTH / thickness)
+        line = [(f"{units.compact(most) if row == rows - 1 else '':>{_GUTTER - 1}} ", "dim")]
+        for place, number in enumerate(counts):
+            eighths = min(max(ceil(8 * rows * number / most) - 8 * row, 0), 8)
+            line.append((_HEIGHTS[eighths] * thickness, latency_style(first + place * step) if eighths else ""))
+        lines.append(line)
+
     rule = labels = ""
-    for place in range(0, len(counts), every):
-        bound = scheme.upper(min(axis[0] + (place + 1) * step - 1, scheme.overflow))
-        label = "more" if bound is None else unit(bound)
-        rule += "└".ljust(every * thickness, "─")
-        labels += label.ljust(every * thickness) if len(labels) + len(label) <= room else ""
-    indent = " " * gutter
-    return [*lines, [(indent + rule[: len(counts) * thickness], "dim")], [(indent + labels.rstrip(), "dim")]]
+    for label, ns in _ticks(cells_per_doubling=(thickness << LATENCY.sub_bits) / step):
+        index = LATENCY.index(ns)
+        column = (index - first) // step * thickness
+        if first <= index <= last and column >= len(labels) and column + len(label) <= room:
+            rule, labels = rule.ljust(column, "─") + "┬", labels.ljust(column) + label + " "
+    indent = " " * _GUTTER
+    return [*lines, [(indent + rule.ljust(len(counts) * thickness, "─"), "dim")], [(indent + labels.rstrip(), "dim")]]
+
+
+def _ticks(cells_per_doubling: float) -> list[tuple[str, int]]:
+    leads = (1, 2, 5) if cells_per_doubling >= 8 else (1, 3) if cells_per_doubling >= 5 else (1,)
+    return [
+        (f"{lead * tens} {unit}", lead * tens * 1000**power)
+        for power, unit in enumerate(("ns", "us", "ms", "s"))
+        for tens in (1, 10, 100)
+        for lead in leads
+    ]
 
 
 def histogram_rows(

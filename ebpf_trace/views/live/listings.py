@@ -25,9 +25,9 @@ KEYS = (
 )
 _COLUMNS = (
     ("calls/s, share", "Since the last refresh; the rest cover the whole run"),
-    ("share", "Of the processes' time, with calls in flight; threads add up"),
-    ("latency", "The histogram, on a logarithmic axis that all rows share"),
-    ("waiting", "A rank's time in MPI and SHMEM; a late rank waits least"),
+    ("share", "Of the time, calls in flight included; threads add up"),
+    ("latency", "The histogram, on one logarithmic axis for all rows"),
+    ("waiting", "Time in MPI and SHMEM; a late rank waits least"),
     (units.UNKNOWN, "Unknown"),
 )
 _SPARKLINE_MOST = 40
@@ -199,7 +199,7 @@ def _findings(frame: Frame, width: int) -> Table:
 
 
 def _help() -> Table:
-    meanings = ((mark, text[0].upper() + text[1:]) for mark, text in marks.MEANINGS.items())
+    meanings = ((mark, text[0].upper() + text[1:]) for mark, text in marks.SHORT_MEANINGS.items())
     entries = enumerate((*KEYS, ("", ""), *_COLUMNS, *meanings))
     rows = tuple(Row((str(number),), (Cell(term, "bold cyan"), Cell(text))) for number, (term, text) in entries)
     return Table((Column("", left=True), Column("", left=True)), rows)

@@ -64,7 +64,7 @@ def _scrolled(table: Table, place: Place, width: int, height: int) -> list[Line]
     for number, line in enumerate(lines, first):
         chosen = number == at and (headed or len(table.rows) > room)
         shown.append(
-            [("▶", "bold"), *((text, f"{style} bold") for text, style in line)] if chosen else [(" ", ""), *line]
+            [("▶", "cyan"), *((text, f"{style} bold") for text, style in line)] if chosen else [(" ", ""), *line]
         )
     if more:
         shown.append([(f" {first + 1:,}-{first + len(rows):,} of {len(table.rows):,}", "dim")])
@@ -96,7 +96,11 @@ def _overview(frame: Frame, state: State, table: Table, width: int, height: int)
     rows = [panels[start : start + across] for start in range(0, min(len(panels), room), across)]
     each_width = (width - 1 - _GUTTER * (across - 1)) // across
     for number, side_by_side in enumerate(rows):
-        each_height = min((height - len(lines)) // (len(rows) - number) - 1, _PANEL_HEIGHT_MOST)
+        left, later = height - len(lines), len(rows) - number - 1
+        # The first row has the charts, which gain most from height.
+        each_height = (
+            left // (later + 1) - 1 if number else min(left - 1 - later * (_PANEL_HEIGHT + 1), _PANEL_HEIGHT_MOST)
+        )
         lines += [[], *_beside([panel(each_width, each_height) for panel in side_by_side], each_width)]
     return lines
 
@@ -121,7 +125,7 @@ def _table_panel(pane: Pane, table: Table, width: int, height: int) -> list[Line
 def _latency_panel(row: FunctionRow, width: int, height: int) -> list[Line]:
     title = [("latency of ", "bold"), (printable(row.name), f"bold {tables.library_style(row.lib)}")]
     aside = f"{units.plural(histogram.count(row.latency), 'call')}{', sampled' * row.sampled}"
-    return [_rule(title, width, aside), *charts.histogram(row.latency, LATENCY, units.duration, width, height - 1)]
+    return [_rule(title, width, aside), *charts.latency_chart(row.latency, width, height - 1)]
 
 
 def _ranks_panel(frame: Frame, state: State, width: int, height: int) -> list[Line]:

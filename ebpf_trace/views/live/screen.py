@@ -46,7 +46,7 @@ def screen(feed: Feed, state: State, width: int, height: int, keyboard: bool = T
         top += _sentence(feed.error, "bold red", width, 2)
     if frame and height >= _CHROME_FROM_HEIGHT:
         top += _facts(frame, width)
-        if state.pane is not Pane.FINDINGS:
+        if state.pane not in (Pane.FINDINGS, Pane.HELP):
             top += _findings(frame, width, max(height // 6, 1))
         top += [[]] * (height >= 30) + [_tabs(state, width)] * keyboard
         bottom = [*_caveats(frame, width), _hints(state, width, keyboard)]
