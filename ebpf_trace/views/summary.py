@@ -4,9 +4,10 @@ import errno
 import os
 import stat
 from collections.abc import Iterator, Mapping
+from statistics import fmean
 from typing import TextIO
 
-from ebpf_trace.analysis import stuck
+from ebpf_trace.analysis import openmp
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
@@ -54,18 +55,11 @@ def summary_lines(profile: Profile, width: int | None) -> Iterator[Line]:
     if profile.findings:
         yield []
         yield from ([(printable(finding.text), "bold yellow")] for finding in profile.findings)
-    if profile.efficiency:
+    if efficiency := [*map(marks.efficiency, profile.efficiency), *_openmp(profile)]:
         yield []
-        yield from ([(marks.efficiency(pop), "")] for pop in profile.efficiency)
+        yield from ([(sentence, "")] for sentence in efficiency)
     yield []
-    if profile.processes and all(process.state and not process.functions for process in profile.processes):
-        # From `stuck`, which sees where processes are and counts nothing.
-        for job in jobs_of(profile):
-            yield from (
-                [(printable(f"{job.name}: {group}" if job.name else str(group)), "")]
-                for group in stuck.groups(job.processes)
-            )
-    elif functions:
+    if functions:
         table = _functions(profile, functions)
         yield from lay_out(table.columns, table.rows, width)
     else:
@@ -104,11 +98,31 @@ def _header(profile: Profile) -> Iterator[Line]:
     overhead = f"estimated overhead {units.percent(marks.overhead(profile))}"
     budget = "" if profile.max_overhead is None else f" (budget {profile.max_overhead * 100:g}%)"
     lost = sum(profile.lost.values())
-    if not any(process.state for process in profile.processes):
-        facts.append([(overhead + budget, "")])
-        facts.append([(f"lost {units.count(lost if profile.lost else None)}", "bold red" if lost else "")])
+    facts.append([(overhead + budget, "")])
+    facts.append([(f"lost {units.count(lost if profile.lost else None)}", "bold red" if lost else "")])
     yield [("ebpf-trace summary", "bold cyan"), (f": {printable(profile.target)}" if profile.target else "", "bold")]
     yield joined(facts, (", ", ""))
+
+
+def _openmp(profile: Profile) -> Iterator[str]:
+    """For each job that uses OpenMP, the means over its processes."""
+    for job in jobs_of(profile):
+        usages = [use for process in job.processes if process.pid is not None and (use := openmp.usage(process))]
+        if not usages:
+            continue
+        sampled = any(row.sampled for use in usages for row in use.rows)
+        figures = {
+            "serial fraction": [use.serial_fraction for use in usages],
+            "at barriers": [use.waiting_share("barrier") for use in usages if use.of("barrier")],
+            "at locks": [use.waiting_share("lock") for use in usages if use.of("lock")],
+        }
+        known = {title: [share for share in shares if share is not None] for title, shares in figures.items()}
+        parts = (
+            f"{title} {marks.estimate(units.percent(fmean(shares), 0), sampled)}"
+            for title, shares in known.items()
+            if shares
+        )
+        yield f"OpenMP{f' in {printable(job.name)}' if job.name else ''}: {', '.join(parts)}"
 
 
 def _functions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:

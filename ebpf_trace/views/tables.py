@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Container, Hashable, Mapping
 from heapq import nlargest
-from statistics import fmean
 
 from ebpf_trace.analysis import stuck, words
+from ebpf_trace.analysis.openmp import imbalance
 from ebpf_trace.analysis.regions import attribution
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.jobs import jobs_of
@@ -161,7 +161,7 @@ def parallel_regions(profile: Profile) -> Table:
     whole_ns = observed_ns(profile.processes)
     rows = []
     for region in sums.parallel_regions(profile.processes):
-        balance = fmean(region.thread_ns) / max(region.thread_ns) if any(region.thread_ns) else None
+        balance = None if (uneven := imbalance(region)) is None else 1 - uneven
         cells = (
             name(str(region.site), library_style("omp")),
             marks.cell("" if region.exact else marks.INEXACT),

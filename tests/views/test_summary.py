@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.profile.model import Finding, FunctionRow, InFlight, Kernel, Location, Peer, Region
+from ebpf_trace.profile.model import Finding, FunctionRow, InFlight, Kernel, Location, ParallelRegion, Peer, Region
 from ebpf_trace.views.grid import plain, width_of
 from ebpf_trace.views.summary import print_summary, summary_lines
 from tests.views.jobs import SECOND, process, profile, row, solver
@@ -81,11 +81,13 @@ def test_a_call_that_never_returned_has_its_share_and_no_latency():
     assert re.search(r"MPI_Recv +9.00 s +rank 0 +1 +from rank 1, tag 7 +halo.c:17 +never returned", text)
 
 
-def test_a_look_by_stuck_shows_places_and_no_counts():
-    barrier = (InFlight("mpi", "MPI_Barrier", SECOND),)
-    text = summary(profile(*(process(pid=rank + 1, rank=rank, state="hung", in_flight=barrier) for rank in range(3))))
-    assert "\nranks 0-2: MPI_Barrier\n" in text
-    assert "p50" not in text
+def test_how_well_openmp_is_used():
+    region = row("GOMP_parallel", [SECOND], 8, lib="omp", category="parallel")
+    barrier = row("GOMP_barrier", [SECOND], 4, lib="omp", category="barrier")
+    bodies = (ParallelRegion(Location(function="main"), 8, 8 * SECOND, (8 * SECOND, 4 * SECOND)),)
+    text = summary(profile(process(region, barrier, parallel_regions=bodies)))
+    assert "\nOpenMP: serial fraction 20%, at barriers 25%\n" in text
+    assert re.search(r"\nmain +8 +8.00 s +80.0% +2 +75%", text)
 
 
 def test_long_sections_say_how_much_they_show():
