@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.patterns import Patterns
+from ebpf_trace.catalog.readers import reading
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,10 @@ class Rule:
     names: Patterns
     fields: Mapping[str, Any]
     forms: frozenset[str] = frozenset()
+    reader: str | None = None
+    settings: Mapping[str, int] = field(default_factory=dict)
+    refines: bool = False
+    """The settings amend those of an earlier rule for the same reader, and do nothing where there is none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,10 +106,20 @@ class LibrarySpec:
     def describe(self, name: str, form: str = "plain", binding: bool = False) -> Api:
         """What the rules say of a function, by its reported name."""
         fields: dict[str, Any] = {}
+        reader: str | None = None
+        settings: dict[str, int] = {}
         for rule in self.rules:
             if (not rule.forms or form in rule.forms) and name in rule.names:
                 fields |= rule.fields
-        return replace(Api(self.name, name, binding=binding), **fields)
+                if rule.reader and not rule.refines:
+                    reader, settings = rule.reader, dict(rule.settings)
+                elif rule.reader == reader:
+                    settings |= rule.settings
+        if binding and not settings.get("by_reference"):
+            fields["support"] = False
+        elif reader:
+            fields["reading"] = reading(reader, settings)
+        return Api(self.name, name, binding=binding, **fields)
 
     def _is_in(self, defined: Collection[str], imports: Collection[str], file_name: str) -> bool:
         if self.files and file_name.rpartition("/")[2] not in self.files:

@@ -4,12 +4,14 @@ import difflib
 import re
 import tomllib
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from ebpf_trace.catalog import patterns
 from ebpf_trace.catalog.library import AS_WRITTEN, LibrarySpec, Rule, Spelling
 from ebpf_trace.catalog.patterns import Patterns
+from ebpf_trace.catalog.readers import MAX_ARGUMENT, MAX_TYPES, MAX_WORD, READERS, Reader
 from ebpf_trace.errors import UsageError
 from ebpf_trace.text import printable
 
@@ -17,7 +19,7 @@ T = TypeVar("T")
 
 _KINDS = {str: "a string", bool: "true or false", int: "an integer", list: "a list", dict: "a table"}
 _FLAGS = ("essential", "returns", "runs_user_code", "inner", "sized", "support")
-_RULE_KEYS = ("names", "forms", "category", "errors", "benign", "worth", *_FLAGS)
+_RULE_KEYS = ("names", "forms", "category", "errors", "benign", "worth", "read", "refine", *_FLAGS)
 _SPELLING_KEYS = ("symbol", "name", "case", "binding", "form")
 _LIBRARY_KEYS = (
     *("name", "title", "aliases", "default", "system", "hides", "defines", "imports", "files", "profiled"),
@@ -46,6 +48,12 @@ class _Table:
 
     def required(self, key: str) -> str:
         return self.get(key, "") or self.fail(f"{key} is missing")
+
+    def number(self, key: str, lowest: int, highest: int) -> int:
+        value = self.get(key, 0)
+        if not lowest <= value <= highest:
+            self.fail(f"{key} must be from {lowest} to {highest}, not {value}")
+        return value
 
     def choice(self, key: str, choices: Collection[T]) -> T:
         value: T = self.values[key]
@@ -149,12 +157,38 @@ def _rule(table: _Table, forms: Collection[str]) -> Rule:
         errors = table.choice("errors", ("nonzero", "negative", "null", "none"))
         fields["errors"] = None if errors == "none" else errors
     if "benign" in given:
-        fields["benign"] = table.get("benign", 0)
-        if not -(2**31) <= fields["benign"] < 2**31:
-            table.fail("benign must fit in a C int")
+        fields["benign"] = table.number("benign", -(2**31), 2**31 - 1)
     if "worth" in given:
         fields["worth"] = table.choice("worth", (0, 1, 2))
-    return Rule(names, fields, frozenset(table.strings("forms")))
+    rule = Rule(names, fields, frozenset(table.strings("forms")))
+    for key in ("read", "refine"):
+        readers = _Table(table.get(key, {}), f"{table.where}, {key}", READERS)
+        for name in readers.values:
+            if rule.reader:
+                table.fail("a rule can have only one read or refine")
+            values = _Table(readers.get(name, {}), f"{readers.where}.{name}", READERS[name].keys)
+            rule = replace(rule, reader=name, settings=_settings(values, READERS[name]), refines=key == "refine")
+    return rule
+
+
+def _settings(table: _Table, reader: Reader) -> dict[str, int]:
+    settings = {}
+    for key in table.values:
+        if key in reader.flags:
+            settings[key] = int(table.get(key, False))
+        elif key in reader.choices:
+            settings[key] = reader.choices[key].index(table.choice(key, reader.choices[key]))
+        elif key in reader.tables:
+            sizes: list[Any] = table.get(key, [])
+            if len(sizes) > MAX_TYPES or not all(type(size) is int and 0 <= size < 16 for size in sizes):
+                table.fail(f"{key} must be up to {MAX_TYPES} numbers from 0 to 15")
+            settings[key] = sum(size << 4 * place for place, size in enumerate(sizes))
+        elif key in reader.numbers:
+            settings[key] = table.number(key, 0, reader.numbers[key])
+        else:
+            in_record = "record" in table.values and key != "record"
+            settings[key] = table.number(key, 1, MAX_WORD if in_record else MAX_ARGUMENT)
+    return settings
 
 
 def _error_names(table: _Table) -> dict[int, str]:

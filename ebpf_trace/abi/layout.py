@@ -1,0 +1,38 @@
+"""What the readers must know of one file, and putting it into the record of a process that maps the file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ebpf_trace.abi import mpi
+from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.kernel.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    mpi: mpi.MpiLayout | None
+    shmem_without_teams: bool
+
+    def install(self, words: Any, load_bias: int, rank: int | None = None, world_size: int | None = None) -> None:
+        """`words` is a live process record's `abi`, and `load_bias` turns the file's addresses into the process's."""
+        abi = Record.abi.from_buffer(words)
+        if self.shmem_without_teams:
+            abi.contexts_use_world_ranks = True
+        if self.mpi is None:
+            return
+        known = Record.mpi_abi(world_rank=-1 if rank is None else rank, world_size=world_size or -1)
+        addresses = {name: address + load_bias for name, address in self.mpi.addresses.items()}
+        for name, value in (self.mpi.values | addresses).items():
+            pool, _, field = name.rpartition(".")
+            setattr(getattr(known, pool) if pool else known, field, value)
+        if abi.mpi.family:  # its probes may be live, and must not see the family go
+            known.family = self.mpi.family
+        abi.mpi = known
+        abi.mpi.family = self.mpi.family
+
+
+def discover(elf: ElfFile) -> Layout | None:
+    """None if the file has nothing to tell. Only the file is read, as a process may not even be relocated yet."""
+    found = mpi.discover(elf)
+    without_teams = "shmem_ctx_create" in elf.c_functions and "shmem_team_create_ctx" not in elf.c_functions
+    return Layout(found, without_teams) if found or without_teams else None

@@ -1,0 +1,88 @@
+"""What a catalog file may tell each BPF reader, and how that becomes the reader's record in probes/readers/."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ebpf_trace.catalog.model import Reading
+
+MAX_ARGUMENT = 14
+MAX_WORD = 31
+MAX_TYPES = 16
+
+_SHAPES = ("count", "single", "own", "sum", "local_sum", "typed_sum", "neighbours")
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    arguments: tuple[str, ...]
+    """Settings that name an argument, counted from 1."""
+    flags: tuple[str, ...] = ()
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    """Each with its highest value."""
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each with its words, in the order of the header's enum."""
+    tables: tuple[str, ...] = ()
+    """Lists of numbers below 16, packed four bits each."""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (*self.arguments, *self.flags, *self.numbers, *self.choices, *self.tables)
+
+
+READERS = {
+    "size": Reader(
+        arguments=(
+            *("record", "count", "rows", "layers", "type", "peer", "kind"),
+            *("source_memory", "destination_memory", "source_array", "destination_array"),
+        ),
+        flags=("by_reference", "narrow", "inbound"),
+        numbers={"unit": 2**32 - 1, "shift": 1},
+        choices={"direction": ("none", "HtoH", "HtoD", "DtoH", "DtoD", "unified")},
+        tables=("type_bytes",),
+    ),
+    "mpi": Reader(
+        arguments=(
+            *("count", "type", "parts", "receive_count", "receive_type", "comm", "root", "target"),
+            *("destination", "tag", "source", "source_tag", "requests"),
+        ),
+        flags=("large",),
+        numbers={"persistent": 2},
+        choices={
+            "action": ("transfer", "free", "start"),
+            "receives": ("never", "in_place", "gather", "scatter"),
+            "shape": _SHAPES,
+            "receive_shape": _SHAPES,
+        },
+    ),
+    "launch": Reader(arguments=("kernel", "name", "yields"), flags=("indirect",)),
+}
+
+
+def reading(reader: str, given: Mapping[str, int]) -> Reading:
+    settings = dict(given)
+    numbers = {given[key] + given.get("shift", 0) for key in READERS[reader].arguments if given.get(key)}
+    if reader == "size":
+        settings.setdefault("unit", 1)
+        if given.get("record"):
+            settings["words"] = max(numbers)
+            numbers = {given["record"]}
+    elif reader == "mpi":
+        # The communicator is often on the stack, where it costs a read, and few collectives need it.
+        settings["reads_comm"] = _needs_comm(given)
+        if not settings["reads_comm"]:
+            numbers.discard(given.get("comm", 0))
+        if given.get("receives"):
+            numbers.add(1)
+        if given.get("persistent"):
+            numbers.add(given.get("comm", 0) + given["persistent"])
+    settings["last"] = max(numbers, default=0)
+    at_return = bool(given.get("persistent") or given.get("yields"))
+    return Reading(reader, settings, frozenset(number - 1 for number in numbers), at_return)
+
+
+def _needs_comm(given: Mapping[str, int]) -> bool:
+    return (
+        any(given.get(key) for key in ("destination", "source", "receive_shape"))
+        or given.get("shape", 0) >= _SHAPES.index("own")
+        or given.get("receives") == READERS["mpi"].choices["receives"].index("scatter")
+    )

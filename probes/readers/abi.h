@@ -1,0 +1,72 @@
+/* What the readers know of a process's libraries, and what they remember between calls. */
+#pragma once
+
+enum mpi_family {
+	FAMILY_UNKNOWN,
+	FAMILY_OPEN_MPI, /* a handle is a pointer */
+	FAMILY_MPICH,    /* a handle is an int that names a place in a pool */
+};
+
+/* Where MPICH keeps one kind of object. Any address may be 0, for unknown. */
+struct mpich_pool {
+	u64 builtin;
+	u64 direct;
+	u64 blocks; /* holds the address of the table of further blocks */
+	u32 stride;
+	u16 builtin_in_got; /* `builtin` holds the array's address */
+	u16 direct_in_got;
+};
+
+struct mpi_abi {
+	u32 family; /* written last */
+	s32 proc_null;
+	s32 root;
+	s32 world_rank; /* from the environment, for a library whose communicators cannot be read; -1 if unknown */
+	s32 world_size;
+	u32 inter_kind; /* MPICH: the value at `kind_at` in an intercommunicator */
+	u64 in_place;
+	u64 world_at; /* Open MPI: holds MPI_COMM_WORLD */
+	/* Offsets of fields, or 0 for unknown. In Open MPI, `size_at` and `remote_at` hold groups. */
+	u16 type_size_at;
+	u16 rank_at;
+	u16 size_at;
+	u16 remote_at;
+	u16 kind_at;
+	u16 group_size_at;
+	u16 group_members_at;
+	u16 member_name_at;
+	struct mpich_pool comms;
+	struct mpich_pool types;
+};
+
+/* A process record's `abi`. ebpf_trace/abi/ fills it. */
+struct abi {
+	u64 comms_freed; /* the kernel's: a freed communicator's handle can come back as another's */
+	u64 contexts_use_world_ranks; /* this OpenSHMEM has no teams, which would renumber the PEs */
+	struct mpi_abi mpi;
+};
+
+struct handle_key {
+	u64 serial; /* the process's */
+	u64 handle;
+};
+
+/* MAP_REQUESTS, by struct handle_key: what each start of a persistent MPI request carries. */
+#define MAX_REQUESTS 16384
+
+struct request {
+	u64 bytes;
+	u64 detail_id;
+	s32 peer;
+	s32 tag;
+	u32 flags;
+	u32 detail_kind;
+};
+
+/* MAP_KERNEL_OF, by struct handle_key: a GPU kernel's ID, which is its name's hash or its host stub's address. */
+#define MAX_KERNEL_HANDLES 32768
+#define KERNEL_IS_NAMED 0x8000000000000000
+
+/* MAP_KERNEL_NAMES, by that hash, so that a job's ranks share one copy. */
+#define MAX_KERNEL_NAMES 8192
+#define KERNEL_NAME_BYTES 1024

@@ -1,0 +1,86 @@
+/* Which GPU kernel a launch is of. A launch has only a handle, so the calls that yield handles are read too. */
+#include "readers/common.h"
+#include "readers/launch.h"
+
+#define NAME_WORDS (KERNEL_NAME_BYTES / 8)
+#define HASHED_PIECES 3 /* a name is kept to its first piece, but templates often differ only later */
+
+struct launch_work {
+	u64 arguments[16];
+	struct handle_key key;
+	u64 id;
+	u64 name[NAME_WORDS];
+};
+
+_Static_assert(sizeof(struct launch_work) <= sizeof(((struct thread *)0)->scratch), "the scratch space is too small");
+
+/* Keeps the name at this address, and leaves its ID in work->id. False if it cannot be read. */
+INLINE bool launch_keep_name(struct launch_work *work, u64 address)
+{
+	work->id = 0;
+#pragma nounroll
+	for (int piece = 0; piece < HASHED_PIECES; piece++) {
+		__builtin_memset(work->name, 0, sizeof(work->name));
+		long length = read_user_string(work->name, KERNEL_NAME_BYTES, address + piece * (KERNEL_NAME_BYTES - 1));
+		if (length < 0)
+			return false;
+		u64 hash = work->id;
+#pragma nounroll
+		for (int i = 0; i < NAME_WORDS; i++) {
+			hash = (hash ^ work->name[i]) * 0x9e3779b97f4a7c15;
+			hash ^= hash >> 32;
+		}
+		work->id = hash | KERNEL_IS_NAMED;
+		if (length < KERNEL_NAME_BYTES)
+			break;
+	}
+	read_user_string(work->name, KERNEL_NAME_BYTES, address);
+	map_update(MAP(KERNEL_NAMES), &work->id, work->name, 0);
+	return true;
+}
+
+/* A handle that we did not see being made stands for itself, as does a host stub. */
+INLINE u64 launch_kernel_id(struct launch_work *work, u64 handle)
+{
+	work->key.handle = handle;
+	u64 *id = map_lookup(MAP(KERNEL_OF), &work->key);
+
+	return id ? *id : work->key.handle & ~KERNEL_IS_NAMED;
+}
+
+int read_launch(struct pt_regs *regs)
+{
+	struct thread *thread = known_thread();
+	struct site *site = thread ? site_of(thread->cookie) : NULL;
+	if (!site)
+		return 0;
+	struct launch_settings *settings = (void *)site->settings;
+	struct launch_work *work = (void *)thread->scratch;
+	struct frame *frame = current_frame(thread);
+
+	work->key.serial = thread->serial;
+	if (!thread->returning) {
+		save_arguments(regs, thread);
+		u64 subject = nth(thread, settings->name ?: settings->kernel);
+
+		if (settings->yields) {
+			frame->kept[0] = nth(thread, settings->yields);
+			frame->kept[1] = subject;
+			return 0;
+		}
+		frame->detail_id = launch_kernel_id(work, settings->indirect ? user_word(thread, subject) : subject);
+		frame->detail_kind = DETAIL_KERNEL;
+		return 0;
+	}
+
+	if (frame->flags & FRAME_FAILED)
+		return 0;
+	if (!settings->name)
+		work->id = launch_kernel_id(work, frame->kept[1]);
+	else if (!launch_keep_name(work, frame->kept[1]))
+		work->id = user_word(thread, frame->kept[0]) & ~KERNEL_IS_NAMED; /* not the name that it had before */
+	work->key.handle = user_word(thread, frame->kept[0]);
+	if (work->key.handle)
+		map_update(MAP(KERNEL_OF), &work->key, &work->id, 0);
+	return 0;
+}

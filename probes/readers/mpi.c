@@ -1,0 +1,246 @@
+/* Bytes, peer and tag of an MPI call. Only the C functions are read: a Fortran binding takes these from them. */
+#include "readers/mpi/requests.h"
+
+#define CHUNKS_AT_ONCE 8
+#define TYPES_AT_ONCE 32
+
+INLINE s32 int_argument(struct thread *thread, u8 number)
+{
+	return nth(FRESH(thread), number);
+}
+
+INLINE void give_up(struct thread *thread)
+{
+	CALL->flags &= ~FRAME_SIZED;
+	WORK->left = 0;
+}
+
+/* The call's peer is whom it may wait for, and its detail is whom it sends to. */
+INLINE void find_peers(struct thread *thread)
+{
+	WORK->ranks[DESTINATION] = SETTINGS->destination ? int_argument(thread, SETTINGS->destination) : ABI->proc_null;
+	WORK->ranks[SOURCE] = SETTINGS->source ? int_argument(thread, SETTINGS->source) : ABI->proc_null;
+	resolve_comm(thread, nth(FRESH(thread), SETTINGS->comm));
+
+	u8 tag = 0;
+	if (SETTINGS->destination && int_argument(thread, SETTINGS->destination) != ABI->proc_null) {
+		CALL->peer = WORK->ranks[DESTINATION];
+		CALL->detail_id = CALL->peer < 0 ? UNKNOWN_PEER : CALL->peer;
+		CALL->detail_kind = DETAIL_PEER_OUT;
+		tag = SETTINGS->tag;
+	}
+	if (SETTINGS->source && int_argument(thread, SETTINGS->source) != ABI->proc_null) {
+		CALL->peer = WORK->ranks[SOURCE];
+		tag = SETTINGS->source_tag;
+	}
+	if (!tag)
+		return;
+	CALL->tag = int_argument(thread, tag);
+	CALL->flags |= (CALL->peer >= 0 ? FRAME_PEER : 0) | (CALL->tag >= 0 ? FRAME_TAG : 0);
+}
+
+INLINE bool moves_nothing(struct thread *thread)
+{
+	u8 other = SETTINGS->destination ?: SETTINGS->source ?: SETTINGS->target ?: SETTINGS->root;
+
+	return !SETTINGS->type || (other && int_argument(thread, other) == ABI->proc_null);
+}
+
+/* Picks the counts and types that the standard does not ignore in this call. False if that cannot be told. */
+INLINE bool choose_side(struct thread *thread)
+{
+	bool receives = false;
+
+	if (SETTINGS->receives == RECEIVES_SCATTER) {
+		if (COMM->rank < 0)
+			return false;
+		receives = int_argument(thread, SETTINGS->root) != (COMM->inter ? ABI->root : COMM->rank);
+	} else if (SETTINGS->receives) {
+		receives = WORK->arguments[0] == ABI->in_place ||
+			   (SETTINGS->receives == RECEIVES_GATHER && int_argument(thread, SETTINGS->root) == ABI->root);
+	}
+	WORK->counts = nth(FRESH(thread), receives ? SETTINGS->receive_count : SETTINGS->count);
+	WORK->types = nth(FRESH(thread), receives ? SETTINGS->receive_type : SETTINGS->type);
+	WORK->shape = receives ? SETTINGS->receive_shape : SETTINGS->shape;
+	/* MPI_Gatherv's root on an intercommunicator has no block of its own. */
+	if (WORK->shape == SHAPE_OWN && COMM->inter)
+		WORK->shape = SHAPE_SUM;
+	return true;
+}
+
+INLINE u64 count_bytes(struct thread *thread)
+{
+	return SETTINGS->large ? 8 : 4;
+}
+
+/* Says in which phase the size is found, and how much is left to do there. */
+INLINE void begin_transfer(struct thread *thread)
+{
+	if (SETTINGS->reads_comm)
+		find_peers(thread);
+	CACHE->phase = PHASE_ELEMENTS;
+	WORK->elements = WORK->left = 0;
+	if (moves_nothing(thread))
+		return;
+	if (!choose_side(thread) || WORK->shape == SHAPE_NEIGHBOURS || (WORK->shape >= SHAPE_OWN && COMM->rank < 0))
+		return give_up(thread);
+
+	WORK->left = 1;
+	if (WORK->shape == SHAPE_COUNT) {
+		WORK->elements = SETTINGS->large ? WORK->counts : (s32)WORK->counts;
+		if (SETTINGS->parts)
+			WORK->elements *= int_argument(thread, SETTINGS->parts);
+	} else if (WORK->shape == SHAPE_SINGLE) {
+		WORK->elements = 1;
+	} else if (WORK->shape == SHAPE_OWN) {
+		WORK->counts += COMM->rank * count_bytes(thread);
+		CACHE->phase = PHASE_SUM;
+	} else {
+		WORK->left = WORK->shape == SHAPE_LOCAL_SUM ? COMM->size : COMM->remote_size;
+		if (WORK->shape != SHAPE_TYPED_SUM)
+			CACHE->phase = PHASE_SUM;
+	}
+}
+
+INLINE void begin_start(struct thread *thread)
+{
+	CACHE->phase = PHASE_START;
+	WORK->counts = nth(FRESH(thread), SETTINGS->requests);
+	WORK->left = SETTINGS->count ? int_argument(thread, SETTINGS->count) : 1;
+	if (WORK->left == 1)
+		CALL->flags |= FRAME_PEER | FRAME_TAG;
+}
+
+/* Adds the next counts of an array to the elements. */
+INLINE void add_counts(struct thread *thread)
+{
+#pragma nounroll
+	for (int chunk = 0; chunk < CHUNKS_AT_ONCE && WORK->left > 0; chunk++) {
+		__builtin_memset(WORK->chunk, 0, sizeof(WORK->chunk));
+		u64 bytes = WORK->left * count_bytes(thread);
+
+		OPAQUE(bytes);
+		if (bytes > sizeof(WORK->chunk))
+			bytes = sizeof(WORK->chunk);
+		if (read_user(WORK->chunk, bytes, WORK->counts))
+			return give_up(thread);
+		WORK->counts += sizeof(WORK->chunk);
+		WORK->left -= SETTINGS->large ? CHUNK_WORDS : 2 * CHUNK_WORDS;
+
+		/* A word is two ints, or the halves of one large count. A negative count shows in `signs`. */
+		u64 low = 0, high = 0, signs = 0, *words = WORK->chunk;
+#pragma nounroll
+		for (int i = 0; i < CHUNK_WORDS; i++) {
+			low += (u32)words[i];
+			high += words[i] >> 32;
+			signs |= words[i];
+			OPAQUE(signs); /* or LLVM vectorises the loop, and spills the lanes */
+		}
+		if (signs & (SETTINGS->large ? 1ULL << 63 : 1ULL << 63 | 1ULL << 31))
+			return give_up(thread);
+		WORK->elements += low + (SETTINGS->large ? high << 32 : high);
+	}
+	if (WORK->left <= 0) {
+		CACHE->phase = PHASE_ELEMENTS;
+		WORK->left = 1;
+	}
+}
+
+/* Adds the elements to the bytes: those that were counted, or the next of two arrays of counts and types. */
+INLINE void add_elements(struct thread *thread)
+{
+#pragma nounroll
+	for (int i = 0; i < TYPES_AT_ONCE && WORK->left > 0; i++) {
+		WORK->left--;
+		WORK->object = WORK->types;
+		if (WORK->shape == SHAPE_TYPED_SUM) {
+			if (read_user(&WORK->elements, count_bytes(thread), WORK->counts))
+				return give_up(thread);
+			if (!SETTINGS->large)
+				WORK->elements = (s32)WORK->elements;
+			read_user(&WORK->object, handle_bytes(thread), WORK->types);
+			WORK->counts += count_bytes(thread);
+			WORK->types += handle_bytes(thread);
+		}
+		if (!WORK->elements)
+			continue;
+		s64 size = type_size(thread, WORK->object);
+
+		if (size < 0 || WORK->elements < 0)
+			return give_up(thread);
+		CALL->bytes += WORK->elements * size;
+	}
+}
+
+/* False if there is nothing more to do. */
+INLINE bool begin(struct pt_regs *regs, struct thread *thread)
+{
+	struct abi *abi = abi_of(thread);
+	if (!abi || !abi->mpi.family)
+		return false;
+	*ABI = abi->mpi;
+	if (thread->returning) {
+		remember_request(thread, current_frame(thread));
+		return false;
+	}
+	struct site *site = site_of(thread->cookie);
+	if (!site)
+		return false;
+	*SETTINGS = *(struct mpi_settings *)site->settings;
+	WORK->reader = site->reader;
+	WORK->valid_while = abi->comms_freed + 1;
+	if (SETTINGS->action == ACTION_FREE) {
+		ADD(abi->comms_freed, 1);
+		return false;
+	}
+	*CALL = (struct request){.flags = FRAME_SIZED};
+	struct frame *frame = current_frame(thread);
+
+	frame->kept[0] = 0;
+	return !save_arguments_to(regs, FRESH(thread), frame, SETTINGS->last);
+}
+
+INLINE void finish(struct thread *thread, struct frame *frame)
+{
+	frame->bytes = CALL->bytes;
+	frame->peer = CALL->peer;
+	frame->tag = CALL->tag;
+	frame->detail_id = CALL->detail_id;
+	if (SETTINGS->persistent) {
+		frame->kept[0] = nth(FRESH(thread), SETTINGS->comm + SETTINGS->persistent);
+		frame->kept[1] = CALL->detail_kind << 8 | CALL->flags;
+	} else {
+		frame->detail_kind = CALL->detail_kind;
+		frame->flags |= CALL->flags;
+	}
+}
+
+int read_mpi(struct pt_regs *regs)
+{
+	struct thread *thread = known_thread();
+	if (!thread)
+		return 0;
+
+	if (CACHE->phase == PHASE_ENTRY) {
+		if (!begin(regs, thread))
+			return 0;
+		if (SETTINGS->action == ACTION_START)
+			begin_start(thread);
+		else
+			begin_transfer(thread);
+	}
+	if (CACHE->phase == PHASE_START)
+		start_requests(thread);
+	if (CACHE->phase == PHASE_SUM)
+		add_counts(thread);
+	if (CACHE->phase == PHASE_ELEMENTS)
+		add_elements(thread);
+	if (WORK->left > 0) {
+		/* This comes back only at the kernel's limit on tail calls. */
+		tail_call(regs, MAP(READERS), WORK->reader);
+		give_up(thread);
+	}
+	CACHE->phase = PHASE_ENTRY;
+	finish(thread, current_frame(FRESH(thread)));
+	return 0;
+}

@@ -1,0 +1,50 @@
+/* Where an MPI function has its arguments. They count from 1, and 0 means that it has no such argument. */
+#pragma once
+
+enum mpi_shape {
+	SHAPE_COUNT,      /* one count */
+	SHAPE_SINGLE,     /* one element */
+	SHAPE_OWN,        /* an array of counts, of which this rank's */
+	SHAPE_SUM,        /* an array of counts, one for each peer */
+	SHAPE_LOCAL_SUM,  /* the same, for each rank of the local group */
+	SHAPE_TYPED_SUM,  /* an array of counts and one of types */
+	SHAPE_NEIGHBOURS, /* an array whose length only the topology knows */
+};
+
+/* When a collective's send arguments are ignored, so that its receive arguments tell the size. */
+enum mpi_receives {
+	RECEIVES_NEVER,
+	RECEIVES_IN_PLACE,
+	RECEIVES_GATHER,  /* in place, or as the root of an intercommunicator */
+	RECEIVES_SCATTER, /* off the root */
+};
+
+enum mpi_action {
+	ACTION_TRANSFER,
+	ACTION_FREE,  /* frees a communicator */
+	ACTION_START, /* starts the `count` persistent requests, or the one, at `requests` */
+};
+
+struct mpi_settings {
+	u8 last; /* the highest argument that is read */
+	u8 action;
+	u8 large; /* counts have 64 bits */
+	u8 count;
+	u8 type;
+	u8 shape;
+	u8 parts;
+	u8 receives;
+	u8 receive_count;
+	u8 receive_type;
+	u8 receive_shape;
+	u8 comm;
+	u8 reads_comm; /* a peer, a size or our rank in it is needed */
+	u8 root;
+	u8 target; /* a rank in a window */
+	u8 destination;
+	u8 tag;
+	u8 source;
+	u8 source_tag;
+	u8 persistent; /* it makes a persistent request, whose place is this many arguments after `comm` */
+	u8 requests;
+};

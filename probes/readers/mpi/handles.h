@@ -1,0 +1,128 @@
+/* What a datatype or a communicator stands for, in either family of MPI. */
+#pragma once
+
+#include "readers/mpi/mpich.h"
+#include "readers/mpi/open_mpi.h"
+
+#define RANK_BITS 28
+
+/* Negative for unknown. */
+INLINE s64 type_size(struct thread *thread, u64 handle)
+{
+	if (ABI->family == FAMILY_MPICH)
+		return mpich_type_size(thread, handle);
+	return open_mpi_type_size(thread, handle);
+}
+
+INLINE u32 handle_bytes(struct thread *thread)
+{
+	return ABI->family == FAMILY_MPICH ? 4 : 8;
+}
+
+/* The world rank of a peer in the communicator. Negative for a wildcard, or where it is unknown. */
+INLINE s32 world_rank_of(struct thread *thread, u32 rank)
+{
+	if ((s32)rank < 0 || (s32)rank >= COMM->remote_size || COMM->numbering == NUMBERING_UNKNOWN)
+		return -1;
+	if (COMM->numbering == NUMBERING_STRIDED)
+		return COMM->offset + rank / COMM->block * COMM->stride + rank % COMM->block;
+
+	u64 index = (rank + 5 * COMM->index) * 0x9e3779b1U >> 28;
+	OPAQUE(index);
+	u64 *cached = &CACHE->peers[index % CACHED_PEERS];
+
+	WORK->object = (COMM->index + 1ULL) << RANK_BITS | rank;
+	if (*cached >> RANK_BITS == WORK->object)
+		return *cached % (1 << RANK_BITS);
+	u64 bytes = COMM->numbering == NUMBERING_INTS ? 4 : 8;
+
+	FRESH(thread)->word = 0;
+	if (read_user(&FRESH(thread)->word, bytes, COMM->table + bytes * rank))
+		return -1;
+	u64 found = FRESH(thread)->word;
+	if (COMM->numbering == NUMBERING_MEMBERS) {
+		found = open_mpi_member_name(thread, found);
+		if ((s32)found != COMM->offset)
+			return -1;
+		found >>= 32;
+	}
+	if (found >> RANK_BITS)
+		return -1;
+	*cached = WORK->object << RANK_BITS | found;
+	return found;
+}
+
+INLINE void read_comm(struct thread *thread)
+{
+	COMM->rank = COMM->size = COMM->remote_size = WORK->world_rank = -1;
+	COMM->numbering = NUMBERING_UNKNOWN;
+	COMM->inter = false;
+	COMM->block = 1;
+	__builtin_memset(CACHE->peers, 0, sizeof(CACHE->peers));
+
+	WORK->world = ABI->family == FAMILY_MPICH ? MPICH_WORLD : user_word(thread, ABI->world_at);
+	WORK->is_world = COMM->handle && COMM->handle == WORK->world;
+	if (ABI->rank_at && ABI->family == FAMILY_MPICH) {
+		mpich_read_comm(thread);
+	} else if (ABI->rank_at) {
+		open_mpi_read_comm(thread);
+	} else if (WORK->is_world) {
+		COMM->rank = ABI->world_rank;
+		COMM->size = COMM->remote_size = ABI->world_size;
+	}
+
+	if (COMM->rank < 0 || COMM->rank >= COMM->size || COMM->remote_size <= 0) {
+		COMM->rank = COMM->size = COMM->remote_size = -1;
+		COMM->valid_while = 0;
+	} else if (WORK->is_world) {
+		COMM->numbering = NUMBERING_STRIDED;
+		COMM->offset = 0;
+		COMM->stride = 1;
+	} else if (!COMM->inter) {
+		WORK->ranks[OWN_RANK] = COMM->rank;
+	}
+}
+
+INLINE struct comm *cached_comm(struct thread *thread, u64 index)
+{
+	OPAQUE(index);
+	return &CACHE->comms[index < CACHED_COMMS ? index : 0];
+}
+
+/* Fills in the communicator, and turns WORK->ranks into world ranks. */
+INLINE void resolve_comm(struct thread *thread, u64 handle)
+{
+	if (ABI->family == FAMILY_MPICH)
+		handle = (u32)handle;
+	COMM->index = CACHED_COMMS;
+#pragma nounroll
+	for (u32 i = 0; i < CACHED_COMMS; i++) {
+		if (CACHE->comms[i].handle == handle && CACHE->comms[i].valid_while == WORK->valid_while) {
+			COMM->index = i;
+			break;
+		}
+	}
+	WORK->ranks[OWN_RANK] = -1;
+	WORK->is_new = COMM->index == CACHED_COMMS;
+	if (WORK->is_new) {
+		COMM->handle = handle;
+		COMM->index = CACHE->comms_read++ % CACHED_COMMS;
+		COMM->valid_while = WORK->valid_while;
+		read_comm(thread);
+	} else {
+		*COMM = *cached_comm(thread, COMM->index);
+	}
+
+#pragma nounroll
+	for (u64 i = 0; i < RANKS; i++) {
+		s32 rank = WORK->ranks[i];
+		if (rank < 0)
+			continue;
+		WORK->ranks[i] = rank = world_rank_of(thread, rank);
+		/* A numbering is trusted only if it gives this process its own world rank. */
+		if (i == OWN_RANK && rank != WORK->world_rank)
+			COMM->numbering = NUMBERING_UNKNOWN;
+	}
+	if (WORK->is_new)
+		*cached_comm(thread, COMM->index) = *COMM;
+}

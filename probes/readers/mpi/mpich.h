@@ -1,0 +1,142 @@
+/* The datatypes and communicators of MPICH and of what derives from it, such as Intel MPI. */
+#pragma once
+
+#include "readers/mpi/state.h"
+
+/* A handle has its pool in bits 30 and 31, its kind in bits 26 to 29, and its place below. */
+enum { MPICH_BUILTIN = 1, MPICH_DIRECT, MPICH_INDIRECT };
+enum { MPICH_COMM = 1, MPICH_GROUP, MPICH_DATATYPE };
+
+#define MPICH_KIND(handle) ((u32)(handle) >> 26 & 15)
+#define MPICH_WORLD 0x44000000
+#define MPICH_WORLD_GROUP 0x48000001
+
+/* MPIDI_rank_map_t of the ch4 device, from MPICH 3.3 to 4.3. Of each pair of modes, the odd is within our world. */
+enum { MAP_MODE_DIRECT = 1, MAP_MODE_OFFSET = 3, MAP_MODE_STRIDE = 5, MAP_MODE_BLOCKS = 7, MAP_MODE_TABLE = 9 };
+
+struct mpich_rank_map {
+	s32 mode, world, size, offset, stride, block;
+	u64 shared, table;
+};
+
+/* MPIR_Group of MPICH 5. */
+struct mpich_group {
+	s32 handle, references, size, rank;
+	u8 has_table;
+	u64 table_or_offset;
+	s64 stride;
+};
+
+/* The object's address, or 0. Its first three words, of which the first must repeat the handle, are in the chunk. */
+INLINE u64 mpich_object(struct thread *thread, struct mpich_pool *pool, u32 handle)
+{
+	u64 base, index = handle & 0x3ffffff;
+
+	if (handle >> 30 == MPICH_INDIRECT) {
+		base = user_word(thread, user_word(thread, pool->blocks) + (index >> 12) * 8);
+		index = handle & 0xfff;
+	} else {
+		base = handle >> 30 == MPICH_DIRECT ? pool->direct : pool->builtin;
+		if (handle >> 30 == MPICH_DIRECT ? pool->direct_in_got : pool->builtin_in_got)
+			base = user_word(thread, base);
+	}
+	WORK->object = base + index * pool->stride;
+	read_user(WORK->chunk, 24, WORK->object);
+	return (u32)WORK->chunk[0] == handle ? WORK->object : 0;
+}
+
+/* Negative for unknown. */
+INLINE s64 mpich_type_size(struct thread *thread, u32 handle)
+{
+	if (MPICH_KIND(handle) != MPICH_DATATYPE)
+		return -1;
+	if (handle >> 30 == MPICH_BUILTIN)
+		return handle >> 8 & 0xff;
+	if (!ABI->type_size_at || !mpich_object(thread, &ABI->types, handle))
+		return -1;
+	return ABI->type_size_at == 8 ? WORK->chunk[1] : WORK->chunk[2];
+}
+
+/*
+ * No getter shows how ranks map to the world's, so look for what two communicators must hold: MPICH 5's world points
+ * to the world group near its start, and earlier versions end with a map, which in MPI_COMM_SELF is "our rank onwards".
+ */
+INLINE void mpich_find_numbering(struct thread *thread)
+{
+#pragma nounroll
+	for (u32 at = 8; at < 128; at += 8) {
+		if (user_int(thread, user_word(thread, WORK->world + at)) == MPICH_WORLD_GROUP) {
+			CACHE->group_at = at;
+			return;
+		}
+	}
+	WORK->object = ABI->comms.stride;
+#pragma nounroll
+	for (int i = 0; i < 48; i++) {
+		WORK->object -= 8;
+		read_user(WORK->chunk, 16, WORK->world + ABI->comms.stride + WORK->object);
+		if (WORK->chunk[0] == MAP_MODE_OFFSET && WORK->chunk[1] == ((u64)WORK->world_rank << 32 | 1))
+			break;
+	}
+	if (WORK->chunk[0] == MAP_MODE_OFFSET && user_word(thread, WORK->world + WORK->object) == MAP_MODE_DIRECT)
+		CACHE->rank_map_at = WORK->object;
+}
+
+INLINE void mpich_read_rank_map(struct thread *thread)
+{
+	struct mpich_rank_map *map = (void *)WORK->chunk;
+
+	if (read_user(map, sizeof(*map), COMM->table + CACHE->rank_map_at) || map->world || map->size != COMM->remote_size)
+		return;
+	/* With world 0, the even modes mean the same as the odd. */
+	s32 mode = map->mode | 1;
+
+	COMM->table = map->table;
+	COMM->offset = mode == MAP_MODE_DIRECT ? 0 : map->offset;
+	COMM->stride = mode >= MAP_MODE_STRIDE ? map->stride : 1;
+	COMM->block = mode == MAP_MODE_BLOCKS ? map->block : 1;
+	if ((u32)mode <= MAP_MODE_TABLE)
+		COMM->numbering = mode == MAP_MODE_TABLE ? NUMBERING_INTS : NUMBERING_STRIDED;
+}
+
+INLINE void mpich_read_group(struct thread *thread)
+{
+	struct mpich_group *group = (void *)WORK->chunk;
+	/* The remote group follows the remote size. */
+	u64 at = COMM->inter ? (ABI->remote_at + 11) & ~7 : CACHE->group_at;
+
+	read_user(group, sizeof(*group), user_word(thread, COMM->table + at));
+	if (MPICH_KIND(group->handle) != MPICH_GROUP || group->size != COMM->remote_size)
+		return;
+	COMM->offset = group->table_or_offset;
+	COMM->stride = group->stride;
+	/* The upper half of a process's number names its world, and ours is 0. */
+	if (group->has_table) {
+		COMM->table = group->table_or_offset;
+		COMM->numbering = NUMBERING_WORDS;
+	} else if (!(group->table_or_offset >> 31) && COMM->stride == group->stride) {
+		COMM->numbering = NUMBERING_STRIDED;
+	}
+}
+
+INLINE void mpich_read_comm(struct thread *thread)
+{
+	/* Until the numbering is known, `table` holds the object's address. */
+	if (MPICH_KIND(COMM->handle) != MPICH_COMM || !(COMM->table = mpich_object(thread, &ABI->comms, COMM->handle)))
+		return;
+	COMM->rank = user_int(thread, COMM->table + ABI->rank_at);
+	COMM->size = user_int(thread, COMM->table + ABI->size_at);
+	COMM->inter = user_int(thread, COMM->table + ABI->kind_at) == ABI->inter_kind;
+	COMM->remote_size = COMM->inter ? user_int(thread, COMM->table + ABI->remote_at) : COMM->size;
+	if (COMM->handle == MPICH_WORLD)
+		return;
+
+	WORK->world = ABI->comms.builtin_in_got ? user_word(thread, ABI->comms.builtin) : ABI->comms.builtin;
+	WORK->world_rank = user_int(thread, WORK->world + ABI->rank_at);
+	if (!CACHE->group_at && !CACHE->rank_map_at)
+		mpich_find_numbering(thread);
+	if (CACHE->group_at)
+		mpich_read_group(thread);
+	else if (CACHE->rank_map_at)
+		mpich_read_rank_map(thread);
+}

@@ -1,0 +1,83 @@
+/* The MPI reader's working values. They live in the thread's record, to keep the BPF stack small. */
+#pragma once
+
+#include "readers/common.h"
+#include "readers/mpi.h"
+
+#define CACHED_COMMS 6
+#define CACHED_TYPES 8
+#define CACHED_PEERS 16
+#define CHUNK_WORDS 64
+
+/* How a communicator's ranks become world ranks. */
+enum numbering {
+	NUMBERING_UNKNOWN,
+	NUMBERING_STRIDED, /* offset + rank / block * stride + rank % block */
+	NUMBERING_INTS,    /* a table of world ranks */
+	NUMBERING_WORDS,   /* the same, in 64 bits */
+	NUMBERING_MEMBERS, /* a table of Open MPI's processes, whose job should be `offset` */
+};
+
+struct comm {
+	u64 handle;
+	u64 table;
+	u32 valid_while; /* 1 + abi->comms_freed; 0 if it could not be read */
+	s32 rank;        /* this and the sizes are -1 where unknown */
+	s32 size;
+	s32 remote_size;
+	s32 offset;
+	s32 stride;
+	u32 block;
+	u8 numbering;
+	u8 inter;
+	u8 index;
+};
+
+/* A long loop is a chain of tail calls, so that the verifier walks its body only once. */
+enum phase { PHASE_ENTRY, PHASE_SUM, PHASE_ELEMENTS, PHASE_START };
+
+struct mpi_cache {
+	struct comm comms[CACHED_COMMS];
+	u64 types[CACHED_TYPES]; /* Open MPI's predefined ones: handle << 16 | size */
+	u64 peers[CACHED_PEERS]; /* (1 + index of the communicator) << 56 | rank << 28 | world rank */
+	u32 comms_read;
+	u32 phase;
+	u32 rank_map_at; /* MPICH 4: where a communicator has its MPIDI_rank_map_t */
+	u32 group_at;    /* MPICH 5: where it has its group */
+};
+
+enum { OWN_RANK, DESTINATION, SOURCE, RANKS };
+
+/* It has copies of all that a call needs, so that the code holds one pointer and spills nothing. */
+struct mpi_work {
+	u64 arguments[16];
+	struct mpi_abi abi;
+	struct comm comm;
+	struct request result;
+	struct handle_key key;
+	u64 counts; /* one count, or the rest of an array of counts or of requests */
+	u64 types;  /* one type, or the rest of an array of them */
+	s64 left;   /* of those arrays */
+	s64 elements;
+	u64 object;
+	u64 world;
+	s32 ranks[RANKS];
+	s32 world_rank;
+	u32 valid_while;
+	u32 reader;
+	struct mpi_settings settings;
+	u8 is_world;
+	u8 is_new;
+	u8 shape;
+	u64 chunk[CHUNK_WORDS];
+};
+
+_Static_assert(sizeof(struct mpi_cache) <= sizeof(((struct thread *)0)->cache), "the thread's cache is too small");
+_Static_assert(sizeof(struct mpi_work) <= sizeof(((struct thread *)0)->scratch), "the scratch space is too small");
+
+#define CACHE ((struct mpi_cache *)FRESH(thread)->cache)
+#define WORK ((struct mpi_work *)FRESH(thread)->scratch)
+#define SETTINGS (&WORK->settings)
+#define ABI (&WORK->abi)
+#define COMM (&WORK->comm)
+#define CALL (&WORK->result)
