@@ -1,6 +1,6 @@
 """How long each process waits in MPI and SHMEM, and the POP metrics that follow from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from ebpf_trace.profile.jobs import Job
@@ -41,6 +41,8 @@ class Waiting:
 
 def waiting(process: Process) -> Waiting | None:
     """None for a process whose waiting is not known: it was seen in no MPI or SHMEM call, or none was timed."""
+    if process.state and not process.functions:
+        return None  # A look by `stuck` is a moment, not a measure of time.
     by_function: dict[str, int] = {}
     polls_ns = sampled_ns = 0
     for row in process.functions:
@@ -61,10 +63,16 @@ def waiting(process: Process) -> Waiting | None:
     return Waiting(process, window_ns, min(sum(by_function.values()), window_ns), by_function, sampled_ns > 0)
 
 
+def in_flight(process: Process) -> list[InFlight]:
+    """Outer calls first. One of unknown age began before tracing did, so it is at least that old."""
+    calls = (replace(call, age_ns=process.observed_ns) if call.age_ns is None else call for call in process.in_flight)
+    return sorted(calls, key=lambda call: call.depth)
+
+
 def _outermost_waits(process: Process) -> list[InFlight]:
     by_thread: dict[int | None, InFlight] = {}
-    for call in sorted(process.in_flight, key=lambda call: call.depth):
-        if call.lib in COMMUNICATION and call.age_ns is not None:
+    for call in in_flight(process):
+        if call.lib in COMMUNICATION:
             by_thread.setdefault(call.thread, call)
     return list(by_thread.values())
 

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from ebpf_trace.analysis import words
-from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END
+from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END, in_flight
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, InFlight, Location, Process
 
@@ -19,7 +20,10 @@ STUCK_SURELY_NS = 600_000_000_000
 
 _GPU = frozenset({"cuda", "cudart", "nccl"})
 _GROUPS_IN_A_SENTENCE = 5
-_PEERS_TOLD_APART = 4
+_TOLD_APART = 4
+
+_Member = tuple[Process, str, InFlight | None]
+"""A process, its state and its call."""
 
 _BLOCKED = frozenset({"hung", "uninterruptible", "stopped"})
 _STATES = {
@@ -36,7 +40,7 @@ class Group:
 
     processes: tuple[Process, ...]
     state: str
-    """Their `Process.state`, in which polling counts as hung. For traced processes: hung, ended or running."""
+    """Their `Process.state`. For traced processes: hung, ended or running."""
     call: InFlight | None
     """Its peer and tag are those that all share, and its age is the greatest."""
     site: Location | None = None
@@ -46,6 +50,8 @@ class Group:
     def place(self) -> str:
         """Such as "MPI_Recv from rank 0, tag 7 (halo.c:17)" or "dead"."""
         state = _STATES.get(self.state, self.state)
+        if self.state == "outside" and self.processes[0].rank is None:
+            state = "in its own code"
         if self.call is None:
             return f"{state} ({self.site})" if self.site else state
         return describe(self.call) if self.state == "hung" else f"{describe(self.call)}, {state}"
@@ -72,7 +78,7 @@ def direction(call: InFlight) -> str:
 def waits_of(process: Process) -> list[InFlight]:
     """Each thread's innermost call, if that can be a wait: MPI and SHMEM first, then the oldest first."""
     innermost: dict[int | None, InFlight] = {}
-    for call in sorted(process.in_flight, key=lambda call: call.depth):
+    for call in in_flight(process):
         known = innermost.get(call.thread)
         # What MPI calls on its own behalf, such as CUDA or a lock, is still a wait in MPI.
         if known is None or known.lib not in COMMUNICATION or known.runs_user_code:
@@ -110,7 +116,7 @@ def _old_waits(process: Process) -> list[InFlight]:
 def place_of(process: Process) -> tuple[str, InFlight | None]:
     """A process's state, and the call that says most about it."""
     if process.state:
-        return "hung" if process.state == "polling" else process.state, next(iter(waits_of(process)), None)
+        return process.state, next(iter(waits_of(process)), None)
     if waits := _old_waits(process):
         return "hung", waits[0]
     return "ended" if process.ended else "running", None
@@ -118,21 +124,36 @@ def place_of(process: Process) -> tuple[str, InFlight | None]:
 
 def groups(processes: Iterable[Process]) -> list[Group]:
     """The processes of one job by where they are, the largest group first."""
-    places: dict[Hashable, list[tuple[Process, str, InFlight | None]]] = defaultdict(list)
+    places: dict[Hashable, list[_Member]] = defaultdict(list)
     for process in processes:
         state, call = place_of(process)
         places[state, call and (call.name, call.polling, str(call.site))].append((process, state, call))
-    found = []
+    found: list[Group] = []
     for members in places.values():
-        by_peer = defaultdict(list)
-        for member in members:
-            by_peer[member[2] and (member[2].peer, member[2].tag)].append(member)
+        alike = defaultdict(list)
+        for process, state, call in members:
+            alike[(call.peer, call.tag) if call else str(process.site)].append((process, state, call))
         # In a halo exchange every rank has its own peer, and a line for each would bury the odd one.
-        found += [_group(part) for part in (by_peer.values() if len(by_peer) <= _PEERS_TOLD_APART else [members])]
+        found += map(_group, alike.values() if len(alike) <= _TOLD_APART else [members])
     return sorted(found, key=lambda group: (-len(group.processes), group.processes[0].rank or 0))
 
 
-def _group(members: Sequence[tuple[Process, str, InFlight | None]]) -> Group:
+def missing(job: Job) -> str | None:
+    """Such as "ranks 64-127: not seen (dead, or on another node)"."""
+    bounds = [-1, *(rank for rank in job.ranks if rank < (job.world_size or 0)), job.world_size or 0]
+    gaps = [range(below + 1, above) for below, above in pairwise(bounds) if above > below + 1]
+    if not gaps:
+        return None
+    noun = "rank" if gaps[0].stop - gaps[0].start == len(gaps) == 1 else "ranks"
+    return f"{noun} {words.stretches(gaps)}: not seen (dead, or on another node)"
+
+
+def lines(job: Job) -> list[str]:
+    """Where every rank is: a line for each group, and one for those that were not seen."""
+    return [*map(str, groups(job.processes)), *filter(None, [missing(job)])]
+
+
+def _group(members: Sequence[_Member]) -> Group:
     processes = tuple(process for process, _, _ in members)
     calls = [call for _, _, call in members if call]
     if not calls:
@@ -156,18 +177,17 @@ def stuck(job: Job) -> Finding | None:
     found = groups(job.processes if job.ranks else stuck_processes)
     hung = [group for group in found if group.state in _BLOCKED]
     calls = [group.call for group in hung if group.call]
-    lines = list(map(str, found))
-    if len(lines) > _GROUPS_IN_A_SENTENCE:
-        left_out = len(lines) - _GROUPS_IN_A_SENTENCE + 1
-        lines[1 : 1 + left_out] = [f"{left_out:,} other groups"]
-    ages_known = not any(process.state for process in stuck_processes)
-    oldest_ns = max((call.age_ns or 0 for call in calls), default=0) if ages_known else 0
-    text = "stuck" + (f" for {words.seconds(oldest_ns)}" if oldest_ns else "")
+    places = list(map(str, found))
+    if len(places) > _GROUPS_IN_A_SENTENCE:
+        left_out = len(places) - _GROUPS_IN_A_SENTENCE + 1
+        places[1 : 1 + left_out] = [f"{left_out:,} other groups"]
+    places += filter(None, [missing(job)])
+    oldest_ns = max((call.age_ns or 0 for call in calls), default=0)
+    bound = any(process.state or None in (call.age_ns for call in process.in_flight) for process in stuck_processes)
+    text = "stuck" + (f" for {'at least ' * bound}{words.seconds(oldest_ns)}" if oldest_ns else "")
     if all(process.ended for process in stuck_processes):
         text += ", until the end"
-    if job.world_size and len(job.ranks) < job.world_size:
-        text += f" ({len(job.ranks):,} of {job.world_size:,} ranks seen)"
     waiting = [process for group in hung for process in group.processes]
     evidence = {"processes": len(waiting)} | ({"oldest_ns": oldest_ns} if oldest_ns else {})
     sampled = any(call.sampled for call in calls)
-    return words.finding("stuck", f"{text}: {'; '.join(lines)}", waiting, sampled, **evidence)
+    return words.finding("stuck", f"{text}: {'; '.join(places)}", waiting, sampled, **evidence)

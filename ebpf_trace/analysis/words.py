@@ -7,12 +7,16 @@ from ebpf_trace.profile.model import Finding, Process
 from ebpf_trace.profile.sums import counts
 
 
-def ranges(numbers: Iterable[int], limit: int | None = 8) -> str:
+def stretches(runs: Sequence[range], limit: int | None = 8) -> str:
     """Such as "0, 2-63". Past `limit` stretches, the rest are only counted."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])]
-    shown = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs[:limit])
-    rest = 0 if limit is None else sum(map(len, runs[limit:]))
+    shown = ", ".join(str(run[0]) if run[0] == run[-1] else f"{run[0]}-{run[-1]}" for run in runs[:limit])
+    rest = 0 if limit is None else sum(run.stop - run.start for run in runs[limit:])
     return f"{shown} and {rest:,} more" if rest else shown
+
+
+def ranges(numbers: Iterable[int], limit: int | None = 8) -> str:
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])]
+    return stretches([range(run[0], run[-1] + 1) for run in runs], limit)
 
 
 def ranks_of(processes: Iterable[Process]) -> tuple[int, ...]:

@@ -16,9 +16,15 @@ from ebpf_trace.text import printable
 from ebpf_trace.views import tau
 from ebpf_trace.views.csv import to_csv
 from ebpf_trace.views.html.page import to_html
+from ebpf_trace.views.look import is_look, look_text
 from ebpf_trace.views.summary import print_summary, summary_text
 
-_WRITERS = {"json": to_json, "csv": to_csv, "html": to_html}
+
+def _to_text(profile: Profile) -> str:
+    return look_text(profile) if is_look(profile) else summary_text(profile)
+
+
+_WRITERS = {"text": _to_text, "json": to_json, "csv": to_csv, "html": to_html}
 
 
 @click.command("report")
@@ -28,7 +34,7 @@ _WRITERS = {"json": to_json, "csv": to_csv, "html": to_html}
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["text", *_WRITERS, "tau"], case_sensitive=False),
+    type=click.Choice([*_WRITERS, "tau"], case_sensitive=False),
     help="By default what the suffix of --output says, or else text.",
 )
 @click.option("-o", "--output", metavar="PATH", help="A file instead of stdout. For tau, a folder.")
@@ -53,8 +59,8 @@ def command(paths: Sequence[Path], form: str | None, output: str | None) -> None
     if output and form == "tau":
         _write_tau(profile, Path(output))
     elif destination:
-        destination.write(_WRITERS.get(form, summary_text)(profile))
-    elif form == "text":
+        destination.write(_WRITERS[form](profile))
+    elif form == "text" and not is_look(profile):
         print_summary(profile, sys.stdout)
     else:
         click.echo(_WRITERS[form](profile).encode(), nl=False)

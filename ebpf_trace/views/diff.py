@@ -6,7 +6,7 @@ from ebpf_trace.analysis.compare import COMMUNICATION, WHOLE, Change, Comparison
 from ebpf_trace.profile.model import FunctionRow
 from ebpf_trace.profile.sums import best_calls
 from ebpf_trace.text import printable
-from ebpf_trace.views import units
+from ebpf_trace.views import marks, units
 
 _ROWS = 20
 
@@ -92,13 +92,12 @@ def _functions(comparison: Comparison) -> list[str]:
         return units.duration(row.p50_ns if row else None)
 
     def mark(change: Change) -> str:
-        exact = all(row.exact for row in (change.before, change.after) if row)
-        return " ~" if change.sampled else "" if exact else " *"
+        return marks.completeness(row for row in (change.before, change.after) if row)
 
     shown = comparison.functions[:_ROWS]
     rows = [
         [
-            change.name + mark(change),
+            f"{change.name} {mark(change)}",
             *_times(comparison, change),
             growth(change),
             f"{rate(comparison.before, change.before)} > {rate(comparison.after, change.after)}",
@@ -110,8 +109,7 @@ def _functions(comparison: Comparison) -> list[str]:
         ["Function", "Before", "After", "Change", "Calls/s" if _scaled(comparison) else "Calls", "p50"], rows
     )
     lines += _more(len(comparison.functions) - _ROWS, "function")
-    legend = {" ~": "~ estimated from sampled calls", " *": "* some calls may have been missed"}
-    return lines + [text for sign, text in legend.items() if sign in map(mark, shown)]
+    return lines + [f"{sign} {text}" for sign, text in marks.SHORT_MEANINGS.items() if sign in map(mark, shown)]
 
 
 def _hosts(comparison: Comparison) -> list[str]:

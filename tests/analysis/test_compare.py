@@ -45,7 +45,7 @@ def test_the_text_goes_from_the_answer_to_functions_hosts_and_libraries():
         "The same work takes 30% more time. Communication was 30.0% and is 46.2% of the time. "
         "MPI_Allreduce changed most (+100.0%).\n"
     )
-    parts = ["compute", "MPI_Test ~", "~ estimated", "not used", "before: 4.1 (/a/libmpi.so)", "after:  5.0"]
+    parts = ["compute", "MPI_Test ~", "~ sampled", "not used", "before: 4.1 (/a/libmpi.so)", "after:  5.0"]
     assert sorted(parts, key=text.index) == parts
 
 

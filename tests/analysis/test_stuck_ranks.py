@@ -69,7 +69,6 @@ def test_without_a_certain_cycle_it_is_only_stuck(calls, world):
     "contents",
     [
         pytest.param([call("MPI_Recv", 8)], id="not long"),
-        pytest.param([call("MPI_Recv", None)], id="of unknown age"),
         pytest.param([call("MPI_Recv", 25), row("MPI_Recv", 60, 3)], id="as long as usual"),
         pytest.param([call("GOMP_parallel", 99, "parallel", "omp", runs_user_code=True)], id="user code"),
         pytest.param([call("cuCtxSynchronize", 30, "sync", "cuda")], id="a long kernel"),
@@ -94,6 +93,10 @@ def test_a_sampled_polling_hang_says_both():
     )
 
 
+def test_a_call_from_before_tracing_is_at_least_as_old_as_the_window():
+    assert findings(call("MPI_Recv", None))["stuck"].text == "Stuck for at least 100 s: rank 0: MPI_Recv."
+
+
 def test_a_short_look_needs_a_shorter_wait():
     (stuck,) = with_findings(profile(process(None, call("MPI_Recv", 3.5), seconds=4, ended=True))).findings
     assert stuck.text == "Stuck for 3.5 s, until the end: PID 100: MPI_Recv."
@@ -104,6 +107,7 @@ def test_looks_at_many_nodes_make_one_answer():
     first = profile(process(0, barrier, state="hung"), process(1, state="outside", site=at(9)), world=5)
     second = profile(process(2, barrier, state="hung"), process(3, state="dead"), world=5, host="node2")
     assert [finding.text for finding in with_findings(merge([first, second])).findings] == [
-        "Stuck (4 of 5 ranks seen): ranks 0, 2: MPI_Barrier; rank 1: outside MPI (solver.c:9); rank 3: dead."
+        "Stuck for at least 1.0 s: ranks 0, 2: MPI_Barrier; rank 1: outside MPI (solver.c:9); rank 3: dead; "
+        "rank 4: not seen (dead, or on another node)."
     ]
     assert with_findings(profile(process(0, barrier, state="slow"), process(1, state="outside"))).findings == ()

@@ -62,6 +62,20 @@ def test_a_json_report_is_a_profile_that_holds_its_parts(nodes, tmp_path):
     )
 
 
+def test_looks_by_stuck_at_many_nodes_give_a_line_for_each_group(tmp_path):
+    for rank, name in enumerate(("MPI_Barrier", "MPI_Recv", "MPI_Barrier")):
+        look = profile(process(rank, call(name, 2), state="hung"), world=5, host=f"node{rank}")
+        (tmp_path / f"{rank}.json").write_text(to_json(look))
+    assert report(tmp_path).splitlines() == [
+        "ebpf-trace stuck: app",
+        "3 of 5 ranks on 3 hosts, 3 stuck",
+        "",
+        "ranks 0, 2: MPI_Barrier",
+        "rank 1: MPI_Recv",
+        "ranks 3-4: not seen (dead, or on another node)",
+    ]
+
+
 def test_csv_has_unknowns_empty_and_no_formulas(tmp_path):
     names = ["=1+1", "+a", "-a", " @a", "a;=1", 'a,"b"\n']
     path = tmp_path / "p.json"
@@ -72,6 +86,7 @@ def test_csv_has_unknowns_empty_and_no_formulas(tmp_path):
     assert (lines[-1]["calls"], lines[-1]["in_flight_ns"]) == ("0", "2000000000")
 
 
+@pytest.mark.filterwarnings("ignore:::hatchet.*")
 def test_hatchet_reads_the_tau_files(nodes, tmp_path):
     report(nodes, "--format", "tau", "--output", tmp_path / "tau")
     frame = hatchet.GraphFrame.from_tau(str(tmp_path / "tau")).dataframe.reset_index()
@@ -83,6 +98,7 @@ def test_hatchet_reads_the_tau_files(nodes, tmp_path):
     assert len(found) == 8
 
 
+@pytest.mark.filterwarnings("ignore:::hatchet.*")
 def test_hatchet_takes_odd_names_for_names(tmp_path):
     odd = process(None, row('a" => b [{x}]', 1), comm="a # <b>", regions=(Region("part C of [@] a/b", 1, 5),))
     (tmp_path / "p.json").write_text(to_json(profile(odd)))

@@ -26,9 +26,9 @@ def test_the_page_has_the_answer_the_plots_and_every_caveat():
     stored = read(STORED)
     texts = Page(to_html(stored)).texts
     assert texts.index(stored.findings[0].text) < texts.index("Time by rank") < texts.index("Functions")
-    assert {"Only 4 of 6 ranks were seen.", "Lost: 3 (too_deep).", "MPI_Test ~", "Latency", "solver.c:88"} <= set(texts)
+    assert {"Only 4 of 6 ranks were seen.", "Lost: too_deep 3.", "MPI_Test ~", "Latency", "solver.c:88"} <= set(texts)
     assert "rank 1 to rank 2: 156 KiB in 100 calls" in texts
-    assert "rank 2 to rank 0: over 234 KiB in 105 calls" in texts
+    assert "rank 2 to rank 0: ≥234 KiB in 105 calls" in texts
     assert "Not shown: 3 calls with 96 B, whose peer is not known." in texts
 
 

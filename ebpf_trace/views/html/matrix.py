@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil, log
 
+from ebpf_trace.analysis.efficiency import COMMUNICATION
 from ebpf_trace.analysis.traffic import Pair, Traffic, traffic
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.views import units
@@ -51,6 +52,12 @@ def matrix(job: Job) -> Markup | None:
     bounds = (least * (most / least) ** (step / len(_SCALE)) for step in range(1, len(_SCALE) + 1))
     keys = [(colour, f"up to {units.size(bound)}") for colour, bound in zip(_SCALE, bounds, strict=True)]
     drawing = plot("Bytes from each rank to each rank", _TOP + side + 8, shapes, _LEFT + side + 16)
+    partial = any(
+        not row.exact and row.sized_bytes
+        for process in job.processes
+        for row in process.functions
+        if row.lib in COMMUNICATION
+    )
     busiest = [
         (*pair, _size(flows, pair), units.count(flows.calls[pair])) for pair, _ in Counter(flows.bytes).most_common(10)
     ]
@@ -60,6 +67,7 @@ def matrix(job: Job) -> Markup | None:
             tag("div", drawing, table(("From", "To", "Bytes", "Calls"), busiest, 0), class_="beside"),
             note(f"Each cell sums {per_cell} by {per_cell} ranks.") if per_cell > 1 else None,
             unmapped,
+            note("Some calls were sampled or missed, so there was more traffic than this.") if partial else None,
         ]
     )
 
@@ -72,7 +80,7 @@ def _colour(size_bytes: int, least: int, most: int) -> str:
 def _size(flows: Traffic, pair: Pair) -> str:
     if pair not in flows.unsized:
         return units.size(flows.bytes[pair])
-    return f"over {units.size(flows.bytes[pair])}" if flows.bytes[pair] else "unknown"
+    return f"≥{units.size(flows.bytes[pair])}" if flows.bytes[pair] else "unknown"
 
 
 def _cells(flows: Traffic, colours: Mapping[Pair, str], ranks: int, side: int) -> Iterator[Markup]:

@@ -7,25 +7,31 @@ from ebpf_trace.analysis import openmp, stuck, words
 from ebpf_trace.analysis.regions import attribution
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import FunctionRow, Process, Region
-from ebpf_trace.views import units
+from ebpf_trace.views import marks, units
 from ebpf_trace.views.html.markup import MOST_ROWS, Markup, join, note, table
+from ebpf_trace.views.times import Usage
 
 _BY_TIME = attrgetter("total_ns")
 
 
-def functions(totals: Sequence[FunctionRow], observed_ns: int) -> Markup | None:
-    sampled = any(row.sampled for row in totals)
+def _marked(name: str, mark: str) -> str:
+    return f"{name} {mark}" if mark else name
 
-    def cells(row: FunctionRow) -> list[str]:
-        share = sums.best_ns(row) / observed_ns if observed_ns and row.total_ns is not None else None
+
+def functions(usages: Sequence[Usage], observed_ns: int) -> Markup | None:
+    sampled = any(used.row.sampled for used in usages)
+
+    def cells(used: Usage) -> list[str]:
+        row = used.row
+        share = used.busy_ns / observed_ns if observed_ns and used.busy_ns is not None else None
         estimates = [units.compact(row.estimated_calls), units.duration(row.estimated_ns)] if row.sampled else ["", ""]
         return [
-            row.name + (" ~" if row.sampled else "" if row.exact else " *"),
+            _marked(row.name, marks.of(row)),
             f"{row.lib} {row.category}",
             units.count(row.calls),
             units.duration(row.total_ns),
             *(estimates if sampled else []),
-            ("~" if row.sampled else "") + units.percent(share),
+            marks.estimate(units.percent(share), row.sampled),
             *map(units.duration, (row.p50_ns, row.p99_ns, row.max_ns)),
             units.size(row.bytes),
             units.count(row.errors),
@@ -33,12 +39,12 @@ def functions(totals: Sequence[FunctionRow], observed_ns: int) -> Markup | None:
 
     estimated = ["Est. calls", "Est. time"] if sampled else []
     header = ["Function", "Category", "Calls", "Time", *estimated, "Share", "p50", "p99", "Max", "Bytes", "Errors"]
-    missed = any(not row.exact and not row.sampled for row in totals)
+    used_marks = {mark for used in usages for mark in marks.of(used.row)}
     return join(
         [
-            table(header, list(map(cells, totals)), 2),
-            note("~ Sampled: calls and time are what was counted, and the share is an estimate.") if sampled else None,
-            note("* Some calls may have been missed.") if missed else None,
+            table(header, list(map(cells, usages)), 2),
+            *(note(f"{mark} {meaning}") for mark, meaning in marks.MEANINGS.items() if mark in used_marks),
+            note("Shares include calls in flight.") if any(used.in_flight for used in usages) else None,
         ]
     )
 
@@ -56,10 +62,10 @@ def places(processes: Sequence[Process]) -> Markup | None:
 
 
 def call_sites(processes: Sequence[Process], totals: Sequence[FunctionRow]) -> Markup | None:
-    marks = {(row.lib, row.name): " ~" if row.sampled else " *" for row in totals if not row.exact}
+    signs = {(row.lib, row.name): marks.completeness([row]) for row in totals}
     rows = [
         (
-            row.name + marks.get((row.lib, row.name), ""),
+            _marked(row.name, signs.get((row.lib, row.name), "")),
             str(row.site),
             row.site.function or "",
             units.count(row.calls),
@@ -79,7 +85,7 @@ def regions(processes: Sequence[Process]) -> Markup | None:
 
     rows = [
         (
-            " / ".join((*region.parents, region.name)) + ("" if region.exact else " *"),
+            _marked(" / ".join((*region.parents, region.name)), "" if region.exact else marks.INEXACT),
             spent_in(region) if index < MOST_ROWS else "",
             units.count(region.calls),
             units.duration(region.total_ns),
@@ -92,7 +98,7 @@ def regions(processes: Sequence[Process]) -> Markup | None:
 def openmp_regions(processes: Sequence[Process]) -> Markup | None:
     rows = [
         (
-            str(region.site) + ("" if region.exact else " ~"),
+            _marked(str(region.site), "" if region.exact else marks.INEXACT),
             units.count(region.calls),
             units.duration(region.total_ns),
             units.count(len(region.thread_ns) or None),
@@ -106,9 +112,12 @@ def openmp_regions(processes: Sequence[Process]) -> Markup | None:
     return join([summary, table(("Region", "Calls", "Time", "Threads", "Imbalance"), rows)])
 
 
-def kernels(processes: Sequence[Process]) -> Markup | None:
+def kernels(processes: Sequence[Process], totals: Sequence[FunctionRow]) -> Markup | None:
     summed = sorted(sums.kernels(processes), key=attrgetter("calls"), reverse=True)
-    rows = [(kernel.name, units.count(kernel.calls), units.duration(kernel.total_ns)) for kernel in summed]
+    mark = marks.completeness(row for row in totals if row.category == "launch")
+    rows = [
+        (_marked(kernel.name, mark), units.count(kernel.calls), units.duration(kernel.total_ns)) for kernel in summed
+    ]
     return table(("Kernel", "Launches", "Time to enqueue"), rows)
 
 
