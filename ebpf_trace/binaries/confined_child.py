@@ -38,7 +38,7 @@ def _limit(kind: int, most: int) -> None:
 
 
 def _become(uid: int, gid: int) -> None:
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 and uid != 0:
         os.setgroups([])
         os.setresgid(gid, gid, gid)
         os.setresuid(uid, uid, uid)

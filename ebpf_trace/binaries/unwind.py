@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ebpf_trace.binaries import confined
 
@@ -72,14 +72,14 @@ def unwind(starts: Sequence[Start], uid: int, gid: int, root: str, limit_s: floa
     return [*map(_stack, answers), *[None] * len(starts)][: len(starts)]
 
 
-def _stack(answer: object) -> Stack | None:
+def _stack(answer: Any) -> Stack | None:
     match answer:
         case [[_, *_] as frames, bool(complete)] if all(map(_is_frame, frames)):
             return Stack(tuple(Frame(*frame) for frame in frames), complete)
     return None
 
 
-def _is_frame(answer: object) -> bool:
+def _is_frame(answer: Any) -> bool:
     match answer:
         case [{"rip": _, "rsp": _} as registers, bool()]:
             return all(type(value) is int and 0 <= value < 1 << 64 for value in registers.values())

@@ -4,6 +4,7 @@ import os
 import resource
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 import click
 
@@ -24,7 +25,7 @@ _MAX_WAIT_S = 3600
 @click.option("-p", "--pid", "pids", metavar="PID[,PID...]", multiple=True, help="These processes and all below them.")
 @click.option("--job", metavar="ID", help="A Slurm job's processes on this node.")
 @click.option("--cgroup", metavar="PATH", help="A cgroup's processes.")
-@click.option("--wait", metavar="SECONDS", default=2.0, show_default=True, help="A call that lasts this long is hung.")
+@click.option("--wait", metavar="SECONDS", default=1.5, show_default=True, help="A call that lasts this long is hung.")
 @click.option("-o", "--output", metavar="FILE", help="Save the answer for `report`. %h is the host, %j the job.")
 def command(pids: Sequence[str], job: str | None, cgroup: str | None, wait: float, output: str | None) -> None:
     """Show where each rank of a hung job is.
@@ -69,9 +70,11 @@ def _answer(profile: Profile, wait_s: float) -> Iterator[str]:
     waited = words.seconds(wait_s * 1e9)
     count = sum(map(stuck.is_stuck, profile.processes))
     total = len(profile.processes)
-    noun = "ranks" if all(process.rank is not None for process in profile.processes) else "processes"
+    one, many = (
+        ("rank", "ranks") if all(each.rank is not None for each in profile.processes) else ("process", "processes")
+    )
     if count:
-        yield f"Stuck: {count:,} of {total:,} {noun} here did not move in {waited}."
+        yield f"Stuck: {count:,} of {total:,} {one if total == 1 else many} here did not move in {waited}."
     else:
         yield f"No call waited for all of {waited}."
     yield from (finding.text for finding in profile.findings if finding.kind == "deadlock")
@@ -79,7 +82,18 @@ def _answer(profile: Profile, wait_s: float) -> Iterator[str]:
         yield ""
         if job.name:
             yield f"{job.name}:"
-        yield from map(str, stuck.groups(job.processes))
+        yield from (f"{words.who(group.processes, None)}: {group.place}" for group in stuck.groups(job.processes))
+        if missing := _missing(job.ranks, job.world_size or 0):
+            yield f"{missing}: not seen (dead, on another node, or not selected)"
     if profile.notes:
         yield ""
         yield from profile.notes
+
+
+def _missing(ranks: Sequence[int], world_size: int) -> str | None:
+    """Such as "ranks 2, 64-8191". The world's size is the job's own claim, so it is never counted through."""
+    gaps = [(low + 1, high - 1) for low, high in pairwise([-1, *ranks, world_size]) if high - low > 1]
+    if not gaps:
+        return None
+    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in gaps)
+    return f"rank {text}" if text.isdigit() else f"ranks {text}"

@@ -71,7 +71,9 @@ def _open_mpi_worlds(space: Space) -> set[int]:
     worlds = set()
     for module, bias in space.loaded:
         with suppress(BadElf):
-            if (module.apis or module.elf.is_executable) and (symbol := module.elf.objects.get(_OPEN_MPI_WORLD)):
+            if ("mpi" in module.path or module.elf.is_executable) and (
+                symbol := module.elf.objects.get(_OPEN_MPI_WORLD)
+            ):
                 worlds.add(symbol.address + bias)
     return worlds
 

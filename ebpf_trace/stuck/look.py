@@ -1,12 +1,11 @@
 """One look at many threads, each by the gentlest means that works.
 
 A thread that is off the CPU is read from /proc, and a running one is sampled by perf. A thread is paused only where
-perf is refused, or where /proc gave too few registers to unwind it.
+perf gives no sample, or where /proc gave too few registers to unwind it.
 """
 
-import select
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,9 +14,8 @@ from ebpf_trace.stuck.space import Space
 from ebpf_trace.targets import procfs
 
 _SYSCALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
-_IN_USER_MODE_S = 0.2
-_LIMIT_S = 0.6
-_RECHECK_MS = 10
+_LIMIT_S = 0.5
+_FIRST_NAP_S, _LONGEST_NAP_S = 0.001, 0.05
 
 
 class Thread(NamedTuple):
@@ -38,21 +36,22 @@ class Snapshot(NamedTuple):
 def look(threads: Iterable[Thread], pausing: Collection[Thread] = ()) -> dict[Thread, Snapshot]:
     """A snapshot of each thread that still exists. Those in `pausing` are paused if they sleep, and it is safe."""
     found = {thread: snapshot for thread in threads if (snapshot := _from_proc(thread))}
-    running = [thread for thread, snapshot in found.items() if snapshot.state == "R"]
-    refused = _sample(running, found)
-    wanted = {thread.id: thread for thread in (*refused, *pausing) if thread in found}
+    _sample([thread for thread, snapshot in found.items() if snapshot.state == "R"], found)
 
-    def still_safe(id: int) -> bool:
-        snapshot = found[wanted[id]] = _from_proc(wanted[id]) or found[wanted[id]]
-        return snapshot.may_pause or (snapshot.state == "R" and not snapshot.registers)
+    def needs_pause(thread: Thread) -> bool:
+        snapshot = found[thread]
+        return snapshot.may_pause and thread in pausing if snapshot.state != "R" else not snapshot.registers
+
+    def still_needs_pause(id: int) -> bool:
+        found[wanted[id]] = _from_proc(wanted[id]) or found[wanted[id]]
+        return needs_pause(wanted[id])
 
     def copy(id: int, registers: dict[str, int]) -> None:
         thread = wanted[id]
         found[thread] = Snapshot(found[thread].state, registers, thread.space.stack(registers["rsp"]))
 
-    wanted = {id: thread for id, thread in wanted.items() if found[thread].may_pause or thread in refused}
-    if wanted:
-        pause.pause(filter(still_safe, wanted), copy, _LIMIT_S)
+    if wanted := {thread.id: thread for thread in found if needs_pause(thread)}:
+        pause.pause(filter(still_needs_pause, wanted), copy, _LIMIT_S)
     return found
 
 
@@ -79,52 +78,36 @@ def _from_proc(thread: Thread) -> Snapshot | None:
     return Snapshot(stat.state, registers, stack, stat.state == "S" and number in pause.HARMLESS)
 
 
-def _sample(threads: Iterable[Thread], found: dict[Thread, Snapshot]) -> set[Thread]:
-    """Put samples of running threads in `found`, and give those threads for which perf is refused."""
+def _sample(threads: Sequence[Thread], found: dict[Thread, Snapshot]) -> None:
+    """Put samples of running threads in `found`, as far as perf allows them and they come in time."""
     samplers: dict[Thread, perf.Sampler] = {}
-    refused = set()
-    began = time.monotonic()
-    in_kernel = False
 
-    def restart(thread: Thread) -> None:
-        sampler = perf.Sampler(thread.id, in_kernel)
-        if thread in samplers:
-            samplers[thread].close()
-        samplers[thread] = sampler
+    def start(thread: Thread) -> None:
+        # Sampled in the kernel, a thread may be halfway through a uprobe. Only the privileged may sample there.
+        for in_kernel in (False,) if thread.space.probe_area else (True, False):
+            with suppress(OSError):
+                samplers[thread] = perf.Sampler(thread.id, in_kernel)
+                return
 
     try:
         for thread in threads:
-            try:
-                restart(thread)
-            except OSError:
-                refused.add(thread)
-        while samplers and time.monotonic() < began + _LIMIT_S:
-            # A sample in the kernel may catch a thread halfway through a uprobe, so that is the second choice.
-            if not in_kernel and time.monotonic() > began + _IN_USER_MODE_S:
-                in_kernel = True
-                for thread in [thread for thread, sampler in samplers.items() if not sampler.read()]:
-                    with suppress(OSError):
-                        restart(thread)
-            ready = select.poll()
-            for sampler in samplers.values():
-                ready.register(sampler.fd, select.POLLIN)
-            ready.poll(_RECHECK_MS)
+            start(thread)
+        deadline, nap_s = time.monotonic() + _LIMIT_S, _FIRST_NAP_S
+        while samplers and time.monotonic() < deadline:
+            time.sleep(nap_s)
+            nap_s = min(2 * nap_s, _LONGEST_NAP_S)
             for thread, sampler in list(samplers.items()):
-                sample = sampler.read()
-                if sample and sample[0]["rip"] in thread.space.probe_area:
-                    with suppress(OSError):
-                        restart(thread)
-                    continue
-                if sample:
-                    found[thread] = Snapshot("R", sample[0], thread.space.stack(sample[0]["rsp"], sample[1]))
-                elif (snapshot := _from_proc(thread)) is None:
-                    del found[thread]
-                elif snapshot.state == "R":
-                    continue
-                else:
-                    found[thread] = snapshot
-                samplers.pop(thread).close()
+                if sample := sampler.read():
+                    samplers.pop(thread).close()
+                    registers, stack = sample
+                    if registers["rip"] in thread.space.probe_area:
+                        start(thread)
+                        nap_s = _FIRST_NAP_S
+                    else:
+                        found[thread] = Snapshot("R", registers, thread.space.stack(registers["rsp"], stack))
+                elif (snapshot := _from_proc(thread)) is None or snapshot.state != "R":
+                    samplers.pop(thread).close()
+                    found[thread] = snapshot or found[thread]
     finally:
         for sampler in samplers.values():
             sampler.close()
-    return refused

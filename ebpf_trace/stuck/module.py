@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ebpf_trace.binaries import x86
+from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf import BadElf, ElfFile
 from ebpf_trace.binaries.frames import Frames
 from ebpf_trace.binaries.jumps import Jumps
@@ -26,7 +27,6 @@ _IDLE = (
 class Listing(NamedTuple):
     """One function, disassembled."""
 
-    start: int
     instructions: dict[int, x86.Instruction]
     joins: frozenset[int]
     """Where a jump may land."""
@@ -41,6 +41,7 @@ class Module:
         self.elf = ElfFile(fd)
         self.is_system = bool(_SYSTEM.fullmatch(path.rpartition("/")[2]))
         self._catalog = catalog
+        self._effort = Effort()
         self._listings: dict[int, Listing] = {}
 
     @cached_property
@@ -88,13 +89,15 @@ class Module:
             if piece is None or piece.end - piece.start > _MAX_FUNCTION_BYTES:
                 return None
             if piece.start not in self._listings:
-                instructions, joins = {}, set()
+                instructions: dict[int, x86.Instruction] = {}
+                joins: set[int] = set()
                 for part in filter(None, (piece, self._frames.cold_part(piece))):
                     code = self.elf.read(part.start, min(part.end - part.start, _MAX_FUNCTION_BYTES))
+                    self._effort.spend(len(code))
                     instructions |= {each.address: each for each in x86.disassemble(code, part.start)}
-                    joins |= set(Jumps(self.elf).through_tables(code, part.start))
+                    joins |= set(Jumps(self.elf, self._effort).through_tables(code, part.start))
                 joins |= {each.target for each in instructions.values() if each.is_jump and each.target is not None}
-                self._listings[piece.start] = Listing(piece.start, instructions, frozenset(joins))
+                self._listings[piece.start] = Listing(instructions, frozenset(joins))
             return self._listings[piece.start]
         return None
 
@@ -104,4 +107,4 @@ class Module:
 
     @cached_property
     def _frames(self) -> Frames:
-        return Frames(self.elf)
+        return Frames(self.elf, self._effort)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 from ebpf_trace.binaries.unwind import Frame, Stack, Start, unwind
 from ebpf_trace.errors import TraceError
-from ebpf_trace.stuck import perf
+from ebpf_trace.stuck import perf, probed
 from ebpf_trace.stuck.look import Snapshot, Thread, look
 from ebpf_trace.stuck.place import Place, place_of
 from ebpf_trace.stuck.polling import Loop, is_poll, loop_around
@@ -61,7 +61,7 @@ def observe(spaces: Iterable[Space], wait_s: float) -> dict[Thread, Evidence]:
     return found
 
 
-def stacks_of(starts: Sequence[tuple[Space, Frame, bytes]]) -> list[Stack | None]:
+def _stacks(starts: Sequence[tuple[Space, Frame, bytes]]) -> list[Stack | None]:
     """Unwinds each user's threads with that user's rights."""
     owners = {space: (space.target.uid, space.target.gid) for space in {space for space, _, _ in starts}}
     by_owner = defaultdict(list)
@@ -76,17 +76,33 @@ def stacks_of(starts: Sequence[tuple[Space, Frame, bytes]]) -> list[Stack | None
 
 def _places(snapshots: Sequence[tuple[Thread, Snapshot]]) -> list[tuple[Thread, Place]]:
     snapshots = [(thread, snapshot) for thread, snapshot in snapshots if snapshot.registers]
-    stacks = stacks_of([(thread.space, Frame(each.registers), each.stack) for thread, each in snapshots])
+    stacks = _stacks([(thread.space, Frame(each.registers), each.stack) for thread, each in snapshots])
     if stacks and not any(stacks):
         raise TraceError(
             "The unwinder gave no answer.",
             "Install elfutils 0.188 or later: `apt install libdw1` or `dnf install elfutils-libs`.",
         )
-    return [
+    places = [
         (thread, place_of(thread.space, snapshot, stack))
         for (thread, snapshot), stack in zip(snapshots, stacks, strict=True)
         if stack
     ]
+    return _past_probes(places)
+
+
+def _past_probes(places: Sequence[tuple[Thread, Place]]) -> list[tuple[Thread, Place]]:
+    guesses = [probed.guesses(thread.space, place) for thread, place in places]
+    starts = [
+        (thread.space, guess.frame, place.snapshot.stack[guess.frame.sp - place.stack.frames[0].sp :])
+        for (thread, place), theirs in zip(places, guesses, strict=True)
+        for guess in theirs
+    ]
+    stacks = iter(_stacks(starts))
+    found = []
+    for (thread, place), theirs in zip(places, guesses, strict=True):
+        stack = probed.mended(place, [(guess, next(stacks)) for guess in theirs])
+        found.append((thread, place_of(thread.space, place.snapshot, stack) if stack else place))
+    return found
 
 
 def _is_helper(space: Space, place: Place) -> bool:

@@ -30,7 +30,7 @@ _REGISTER_MASK = 0xFF01FF
 _SAMPLE = struct.Struct(f"=8xQ{len(_REGISTERS)}QQ")  # after the header: the ABI, the registers, the stack's size
 _RING_BYTES = 64 << 10
 _STACK_BYTES = 60 << 10
-_PERIOD_NS = 100_000
+_PERIOD_NS = 20_000
 
 MAX_WATCHED = 4
 """The debug registers of x86."""
@@ -43,12 +43,12 @@ class Sampler:
         bits = _DISABLED | _EXCLUDE_HYPERVISOR | (0 if in_kernel else _EXCLUDE_KERNEL)
         what = _SAMPLE_REGS_USER | _SAMPLE_STACK_USER
         head = _TYPE_SOFTWARE, _ATTR.size, _TASK_CLOCK, _PERIOD_NS, what, bits
-        self.fd = _open(_ATTR.pack(*head, 1, 0, 0, 0, _REGISTER_MASK, _STACK_BYTES), thread)
+        self._fd = _open(_ATTR.pack(*head, 0, 0, 0, 0, _REGISTER_MASK, _STACK_BYTES), thread)
         try:
-            self._ring = mmap.mmap(self.fd, mmap.PAGESIZE + _RING_BYTES)
-            fcntl.ioctl(self.fd, _IOC_REFRESH, 1)
+            self._ring = mmap.mmap(self._fd, mmap.PAGESIZE + _RING_BYTES)
+            fcntl.ioctl(self._fd, _IOC_REFRESH, 1)
         except OSError:
-            os.close(self.fd)
+            os.close(self._fd)
             raise
 
     def read(self) -> tuple[dict[str, int], bytes] | None:
@@ -69,7 +69,7 @@ class Sampler:
 
     def close(self) -> None:
         self._ring.close()
-        os.close(self.fd)
+        os.close(self._fd)
 
 
 class Watch:

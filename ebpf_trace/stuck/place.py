@@ -65,7 +65,7 @@ def place_of(space: Space, snapshot: Snapshot, stack: Stack) -> Place:
             call = Call(api, caller)
             if not api.runs_user_code:
                 break
-        elif not api and _is_users(space, frame, call):
+        elif not api and (loaded := space.at(frame.inside)) and loaded.module.is_users:
             call = None
             own.append(frame)
         caller = frame
@@ -78,13 +78,9 @@ def _entered(space: Space, caller: Frame, frame: Frame) -> Api | None:
     api = None if caller.exact else space.api_called(caller.pc)
     if api is None and loaded:
         api = loaded.module.api_around(frame.inside - loaded.bias)
+    if api is None and loaded and loaded.module.apis and caller.pc in space.probe_area and not loaded.module.is_users:
+        # The probe shows that a call was made, and hides which. An OpenMP one may be a parallel region.
+        lib = next(iter(loaded.module.apis.values()))[0].lib
+        return Api(lib, f"a call to {loaded.module.path.rpartition('/')[2]}", runs_user_code=lib == "omp")
     # A library's own threads call its functions too.
     return None if api and api.inner and calling and calling == loaded and not calling.module.is_users else api
-
-
-def _is_users(space: Space, frame: Frame, inside: Call | None) -> bool:
-    loaded = space.at(frame.inside)
-    if not loaded or not loaded.module.is_users:
-        return False
-    # In a program that has the library linked in, its inner functions cannot be told from the user's.
-    return inside is None or all(api.lib != inside.api.lib for api, _ in loaded.module.apis.values())

@@ -24,6 +24,9 @@ def is_poll(api: Api) -> bool:
 
 
 def loop_around(space: Space, frame: Frame) -> Loop | None:
+    called = None if frame.exact else space.api_called(frame.pc)
+    if not (frame.exact or (called and is_poll(called)) or is_idle(space, frame.pc)):
+        return None
     loaded = space.at(frame.inside)
     listing = loaded.module.listing(frame.inside - loaded.bias) if loaded else None
     if not loaded or not listing:

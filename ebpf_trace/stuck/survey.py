@@ -115,8 +115,10 @@ def _process(
     process, space = replace(member.process, observed_ns=wait_ns), member.space
     if space is None:
         return process
-    if space not in verdicts or not space.target.alive():
+    if not space.target.alive():
         return replace(process, state="dead")
+    if space not in verdicts:  # Its main thread has exited, and the others rest.
+        return replace(process, state="outside")
     calls = []
     for verdict in verdicts[space]:
         if api := verdict.api:

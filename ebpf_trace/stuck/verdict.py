@@ -48,7 +48,8 @@ def _judge_places(evidence: Evidence) -> Verdict:
     if calls:
         place, call = calls[-1]
         hung = not evidence.loop and not evidence.moved and _stays(evidence, clear, calls)
-        return Verdict(evidence.thread, "hung" if hung else "slow", place, call.api, call.caller.pc)
+        state = "unreadable" if len(clear) < 2 and not evidence.moved else "hung" if hung else "slow"
+        return Verdict(evidence.thread, state, place, call.api, call.caller.pc)
     if evidence.loop:
         return Verdict(evidence.thread, "slow", None, evidence.loop.poll, evidence.loop.return_address)
     if evidence.moved:
@@ -103,7 +104,9 @@ def judge_process(verdicts: Sequence[Verdict]) -> Verdict:
     for verdict in verdicts:
         if verdict.state == "slow" or (verdict.state == "outside" and _runs_own_code(verdict)):
             return verdict
-    return next((verdict for verdict in verdicts if verdict.state == "hung"), main)
+    # The team's barrier waits for whoever waits for a lock.
+    hung = [verdict for verdict in verdicts if verdict.state == "hung"]
+    return min(hung, key=lambda verdict: bool(verdict.api and verdict.api.runs_user_code), default=main)
 
 
 def _rests(verdict: Verdict) -> bool:
