@@ -100,8 +100,8 @@ def _functions(comparison: Comparison) -> list[str]:
             f"{change.name} {mark(change)}",
             *_times(comparison, change),
             growth(change),
-            f"{rate(comparison.before, change.before)} > {rate(comparison.after, change.after)}",
-            f"{median(change.before)} > {median(change.after)}",
+            f"{rate(comparison.before, change.before)} -> {rate(comparison.after, change.after)}",
+            f"{median(change.before)} -> {median(change.after)}",
         ]
         for change in shown
     ]
