@@ -1,0 +1,85 @@
+"""What a probe costs on this machine, measured on two tiny functions in a private file of our own."""
+
+import ctypes
+import mmap
+import os
+import platform
+import time
+from dataclasses import dataclass
+
+from ebpf_trace.kernel.links import Linker, Probe
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import C
+
+SITES = 2
+"""Calibration uses the first site indices."""
+
+_CODE = {
+    # push rbp; pop rbp; ret            mov rax, rdi; ret
+    "x86_64": (bytes.fromhex("555dc3"), bytes.fromhex("4889f8c3")),
+    # nop; ret                          mov x1, x0; ret
+    "aarch64": (bytes.fromhex("1f2003d5c0035fd6"), bytes.fromhex("e10300aac0035fd6")),
+}
+_SPACING = 64
+_CALLS, _ROUNDS = 100, 5
+_RECORDING_FACTOR = 1.25
+"""The calibration's calls have no row, reader or call site to fill in."""
+_OTHER_LINK_FACTOR = 0.07
+"""Each other process's link on the same instruction is looked at on every hit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Costs:
+    """The defaults are a slow machine's, for one that does not let us measure."""
+
+    emulated_ns: int = 2000
+    """An entry and a return, on an instruction that the kernel emulates."""
+    step_ns: int = 9000
+    """The extra for an instruction that it single-steps."""
+
+    def of_call(self, stepped_instructions: int, links: int) -> int:
+        crowding = 1 + _OTHER_LINK_FACTOR * max(links - 1, 0)
+        return round(self.emulated_ns * crowding + stepped_instructions * self.step_ns)
+
+
+def calibrate(maps: Maps, linker: Linker) -> Costs:
+    """Call it with the probes running. Our own process borrows the first overflow slot."""
+    try:
+        with open(os.memfd_create("ebpf-trace-calibration"), "wb", buffering=0) as file:
+            file.write(b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
+            return _measure(maps, linker, file.fileno())
+    except OSError:  # Executable memory files can be forbidden.
+        return Costs()
+
+
+def _measure(maps: Maps, linker: Linker, file: int) -> Costs:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.mmap.restype = ctypes.c_long
+    start = libc.mmap(None, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC, mmap.MAP_PRIVATE, file, ctypes.c_long(0))
+    if start == -1:
+        raise OSError(ctypes.get_errno(), "mmap")
+
+    def best_ns(site: int) -> float:
+        function = ctypes.PYFUNCTYPE(None)(start + site * _SPACING)
+        rounds = []
+        for _ in range(_ROUNDS):
+            began = time.perf_counter_ns()
+            for _ in range(_CALLS):
+                function()
+            rounds.append(time.perf_counter_ns() - began)
+        return min(rounds) / _CALLS
+
+    bare_ns = best_ns(0)
+    for site in range(SITES):
+        maps.sites[site].flags = C.SITE_SILENT
+    ourselves = os.pidfd_open(os.getpid())
+    links = []
+    try:
+        maps.set_member(ourselves, 0)
+        links = linker.attach(file, os.getpid(), [Probe(site, site * _SPACING, True) for site in range(SITES)])
+        emulated_ns, stepped_ns = (best_ns(site) - bare_ns for site in range(SITES))
+    finally:
+        linker.close(links)
+        maps.set_member(ourselves, None)
+        os.close(ourselves)
+    return Costs(max(round(emulated_ns * _RECORDING_FACTOR), 1), max(round(stepped_ns - emulated_ns), 0))

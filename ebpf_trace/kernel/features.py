@@ -1,0 +1,74 @@
+"""What this kernel can do. Distributions backport features, so they are tried, never inferred from a version."""
+
+import errno
+import os
+import platform
+from enum import StrEnum
+from pathlib import Path
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel import bpf
+from ebpf_trace.kernel.bpf import AttachType, ProgramType
+from ebpf_trace.kernel.bytecode import empty_program
+
+_GET_ATTACH_COOKIE = 174
+_CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 21, 38, 39
+
+
+class LinkKind(StrEnum):
+    SESSION = "session"
+    """Entry and return of many functions in one link (Linux 6.13)."""
+    MULTI = "multi"
+    """One link for the entries of many functions, and one for their returns (Linux 6.6)."""
+    PERF = "perf"
+    """A perf event for each entry and each return (Linux 5.15). Each takes about 0.1 s to close."""
+
+
+def require_privileges() -> None:
+    status = Path("/proc/self/status").read_bytes()
+    held = int(status.partition(b"\nCapEff:")[2].split()[0], 16)
+    if not (held >> _CAP_SYS_ADMIN & 1 or (held >> _CAP_PERFMON & 1 and held >> _CAP_BPF & 1)):
+        raise TraceError("tracing needs root", "Run it with sudo.")
+
+
+def require_kernel() -> None:
+    newer = "ebpf-trace needs Linux 5.15, or a kernel with its BPF features such as RHEL 9's."
+    kernel = f"this kernel ({platform.release()})"
+    if platform.machine() not in ("x86_64", "aarch64"):
+        raise TraceError(f"{platform.machine()} is not supported", "ebpf-trace runs on x86_64 and aarch64.")
+    if not Path("/sys/bus/event_source/devices/uprobe").exists():
+        raise TraceError(f"{kernel} has no uprobes", "Boot one built with CONFIG_UPROBE_EVENTS, with /sys mounted.")
+    try:
+        os.close(bpf.load_program("cookie", empty_program(_GET_ATTACH_COOKIE), ProgramType.PROBE)[0])
+    except PermissionError as error:
+        raise TraceError(
+            f"{kernel} does not let this process use BPF",
+            "Run as root on the host, or in a privileged container, with kernel lockdown off.",
+        ) from error
+    except OSError as error:
+        raise TraceError(f"{kernel} is too old: it has no BPF cookies", newer) from error
+    if not Path("/sys/kernel/btf/vmlinux").exists():
+        raise TraceError(f"{kernel} has no BTF", "Boot one built with CONFIG_DEBUG_INFO_BTF, as distributions' are.")
+
+
+def _refusal(attach: AttachType, pid: int) -> int | None:
+    """Why the kernel refuses a link on a directory. EBADF means that it knew the kind of link, and got that far."""
+    program, _ = bpf.load_program("feature", empty_program(), ProgramType.PROBE, attach)
+    directory = os.open("/", os.O_PATH)
+    try:
+        os.close(bpf.attach_uprobes(program, attach, directory, [(0, 0)], pid))
+    except OSError as error:
+        return error.errno
+    finally:
+        os.close(directory)
+        os.close(program)
+    return None
+
+
+def link_kinds() -> list[LinkKind]:
+    """The kinds that work here, best first."""
+    # Until "bpf: fix multi-uprobe PID filtering logic", a multi link saw only a process's first thread. The same
+    # series made a negative PID invalid, which tells the two apart.
+    multi = _refusal(AttachType.UPROBE_MULTI, 0) == errno.EBADF and _refusal(AttachType.UPROBE_MULTI, -1) == errno.EINVAL
+    session = multi and _refusal(AttachType.UPROBE_SESSION, 0) == errno.EBADF
+    return [kind for kind, works in zip(LinkKind, (session, multi, True), strict=True) if works]

@@ -1,0 +1,173 @@
+"""Links, which put the programs on a file's instructions. A link cannot be changed, only closed."""
+
+import errno
+import itertools
+import os
+import resource
+import subprocess
+import threading
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel import bpf
+from ebpf_trace.kernel.bpf import AttachType
+from ebpf_trace.kernel.features import LinkKind
+from ebpf_trace.kernel.programs import Programs
+from ebpf_trace.kernel.records import C
+
+EVERY_PROCESS = 0
+_CLOSERS = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Where one function is probed, as offsets in its file."""
+
+    site: int
+    entry: int
+    at_return: bool
+    """Replace the return address. Otherwise it is timed at `exits`, if it has any."""
+    exits: tuple[int, ...] = ()
+    tail_calls: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Link:
+    """The kernel links that were made together, and go together."""
+
+    generation: int
+    sites: frozenset[int]
+    fds: tuple[int, ...]
+
+
+class Linker:
+    def __init__(self, programs: Programs, kind: LinkKind) -> None:
+        self.kind = kind
+        self._programs = programs
+        self._generations = itertools.count(1)
+        self._plain = AttachType.NONE if kind is LinkKind.PERF else AttachType.UPROBE_MULTI
+        # A close waits for the kernel's grace periods, which closes made at the same time share.
+        self._closers = ThreadPoolExecutor(2 if kind is LinkKind.PERF else _CLOSERS, "close")
+        self._closing: dict[int, Future[None]] = {}
+        self._closing_lock = threading.Lock()
+
+    def descriptors_for(self, probes: Iterable[Probe]) -> int:
+        if self.kind is not LinkKind.PERF:
+            return 3
+        return sum(1 + probe.at_return + len(probe.exits) + len(probe.tail_calls) for probe in probes)
+
+    def attach(self, file: int, pid: int, probes: Sequence[Probe]) -> list[Link]:
+        """Probes a process, or EVERY_PROCESS: all of the probes or, with an OSError, none."""
+        links: list[Link] = []
+        try:
+            for batch in ([probe] for probe in probes) if self.kind is LinkKind.PERF else [probes]:
+                links.append(self._attach(file, pid, batch))
+        except OSError as error:
+            self.close(links)
+            if error.errno == errno.EMFILE:
+                raise out_of_descriptors(self.descriptors_for(probes)) from error
+            raise
+        return links
+
+    def _attach(self, file: int, pid: int, probes: Sequence[Probe]) -> Link:
+        generation = next(self._generations)
+
+        def places(role: int, pairs: Iterable[tuple[Probe, int]]) -> list[tuple[int, int]]:
+            return [(offset, generation << 32 | role << 24 | probe.site) for probe, offset in pairs]
+
+        timed = [(probe, probe.entry) for probe in probes if probe.at_return]
+        entries = [(probe, probe.entry) for probe in probes if not probe.at_return]
+        exits = places(C.ROLE_EXIT, ((probe, at) for probe in probes for at in probe.exits))
+        exits += places(C.ROLE_TAIL_CALL, ((probe, at) for probe in probes for at in probe.tail_calls))
+        # The ways out come first, so that every entry that is seen has its return seen too.
+        if self.kind is LinkKind.SESSION:
+            # A session link replaces the return address of any other process that traps on the same instruction, so
+            # probes that must not do that take a plain link.
+            steps = [
+                (self._plain, exits + places(C.ROLE_ENTRY, entries), False),
+                (AttachType.UPROBE_SESSION, places(C.ROLE_SESSION, timed), False),
+            ]
+        else:
+            steps = [
+                (self._plain, places(C.ROLE_RETURN, timed), True),
+                (self._plain, exits + places(C.ROLE_ENTRY, entries + timed), False),
+            ]
+        return Link(generation, frozenset(probe.site for probe in probes), self._link("probe", file, pid, steps))
+
+    def attach_returns(self, file: int, pid: int, probes: Sequence[Probe]) -> Link:
+        """A session hears only the returns of calls that it saw enter. This hears those of a session that closes."""
+        places = [(probe.entry, C.ROLE_RETURN << 24 | probe.site) for probe in probes]
+        sites = frozenset(probe.site for probe in probes)
+        return Link(0, sites, self._link("probe", file, pid, [(self._plain, places, True)]))
+
+    def attach_loader(self, file: int, pid: int, offset: int) -> Link:
+        assert pid != EVERY_PROCESS
+        return Link(0, frozenset(), self._link("libraries_change", file, pid, [(self._plain, [(offset, 0)], False)]))
+
+    def _link(
+        self, name: str, file: int, pid: int, steps: Iterable[tuple[AttachType, list[tuple[int, int]], bool]]
+    ) -> tuple[int, ...]:
+        fds: list[int] = []
+        try:
+            for attach, places, at_return in steps:
+                if not places:
+                    continue
+                program = self._programs.get(name, attach)
+                if self.kind is LinkKind.PERF:
+                    for offset, cookie in places:
+                        fds.append(bpf.attach_uprobe_event(program, file, offset, cookie, pid, at_return))
+                else:
+                    fds.append(bpf.attach_uprobes(program, attach, file, places, pid, at_return))
+        except OSError:
+            self.close([Link(0, frozenset(), tuple(fds))])
+            raise
+        return tuple(fds)
+
+    def close(self, links: Iterable[Link], now: bool = False) -> None:
+        """Closes in the background, or waits for it if `now`."""
+        with self._closing_lock:
+            closing = {fd: self._closers.submit(self._close, fd) for link in links for fd in reversed(link.fds)}
+            self._closing |= closing
+        if now:
+            wait(closing.values())
+
+    def _close(self, fd: int) -> None:
+        with self._closing_lock:
+            del self._closing[fd]
+        os.close(fd)
+
+    def shut_down(self, links: Iterable[Link]) -> None:
+        """Closes these, and waits for all closes. Perf links take too long: a child that exits takes them along."""
+        if self.kind is not LinkKind.PERF:
+            self.close(links)
+            self._closers.shutdown()
+            return
+        self._closers.shutdown(cancel_futures=True)
+        fds = [*self._closing, *(fd for link in links for fd in link.fds)]
+        if fds:
+            quiet = subprocess.DEVNULL
+            heir = subprocess.Popen(
+                ["/bin/cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, pass_fds=fds, start_new_session=True
+            )
+            for fd in fds:
+                os.close(fd)
+            threading.Thread(target=heir.communicate, daemon=True).start()
+
+
+def raise_descriptor_limit() -> None:
+    """As far as we may: past the hard limit, with the privilege for that."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(hard, 1 << 18),) * 2)
+    except (OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def out_of_descriptors(more: int) -> TraceError:
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return TraceError(
+        f"the limit of {limit:,} open files is too low for this job",
+        f"Raise it with `ulimit -n {2 * limit + more}`, or trace fewer functions with --func or --exclude.",
+    )

@@ -1,0 +1,62 @@
+"""The compiled programs, loaded into the kernel as each kind of link needs them."""
+
+import os
+import re
+import struct
+from collections.abc import Mapping, Sequence
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel import bpf, bytecode
+from ebpf_trace.kernel.bpf import AttachType, MapType, ProgramType
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import C
+
+
+class Programs:
+    """A program and the readers that it tail-calls serve one attach type, so each type gets copies of its own."""
+
+    def __init__(self, code: Mapping[str, bytes], maps: Maps) -> None:
+        self._code = code
+        self._maps = maps
+        self._readers: Sequence[str] = [name for name in code if name.startswith("read_")]
+        self._wanted_readers: set[str] = set()
+        self._loaded: dict[tuple[str, AttachType], int] = {}
+        self._reader_tables: dict[AttachType, int] = {}
+        self.stack_bytes: dict[str, int] = {}
+        """Each loaded program's stack frame, as the verifier measured it."""
+        thread_ends = self.get("thread_ends", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
+        self._tracepoint = bpf.attach_tracepoint(thread_ends, "sched_process_exit")
+
+    def get(self, name: str, attach: AttachType, kind: ProgramType = ProgramType.PROBE) -> int:
+        if (name, attach) not in self._loaded:
+            if attach not in self._reader_tables:
+                self._reader_tables[attach] = bpf.create_map("readers", MapType.PROG_ARRAY, 4, 4, 256)
+            code = bytecode.link(self._code[name], {**self._maps.fds, C.MAP_READERS: self._reader_tables[attach]})
+            try:
+                self._loaded[name, attach], statistics = bpf.load_program(name, code, kind, attach)
+            except OSError as error:
+                reason = " ".join(str(error.strerror).splitlines()[-4:])
+                raise TraceError(f"the kernel refused the program {name}: {reason}", "Run `ebpf-trace doctor`.") from error
+            if depth := re.search(r"stack depth (?:max )?(\d+)", statistics):
+                self.stack_bytes[name] = int(depth[1])
+            if name == "probe":
+                for reader in self._wanted_readers:
+                    self._install(reader, attach)
+        return self._loaded[name, attach]
+
+    def reader(self, name: str) -> int:
+        """A reader's number, for a site. Verifying takes time, so a reader is loaded only once it is asked for."""
+        program = f"read_{name}"
+        if program not in self._wanted_readers:
+            self._wanted_readers.add(program)
+            for attach in [attach for loaded, attach in self._loaded if loaded == "probe"]:
+                self._install(program, attach)
+        return self._readers.index(program) + 1
+
+    def _install(self, reader: str, attach: AttachType) -> None:
+        number = struct.pack("=I", self._readers.index(reader) + 1)
+        bpf.update(self._reader_tables[attach], number, struct.pack("=I", self.get(reader, attach)))
+
+    def close(self) -> None:
+        for fd in (self._tracepoint, *self._loaded.values(), *self._reader_tables.values()):
+            os.close(fd)

@@ -1,0 +1,36 @@
+"""A BPF ring buffer of records of one kind."""
+
+import ctypes
+import mmap
+from typing import Any
+
+from ebpf_trace.kernel import bpf
+
+_HEADER_BYTES = 8
+_BUSY, _DISCARDED = 1 << 31, 1 << 30
+
+
+class Ring:
+    def __init__(self, name: str, record: Any, size: int) -> None:
+        self.record = record
+        self._size = size
+        self._step = _HEADER_BYTES + ctypes.sizeof(record)
+        self.fd = bpf.create_map(name, bpf.MapType.RINGBUF, 0, 0, size)
+        self._consumer = ctypes.c_uint64.from_buffer(mmap.mmap(self.fd, mmap.PAGESIZE))
+        # The kernel maps the data twice over, so a record never wraps.
+        self._data = mmap.mmap(self.fd, mmap.PAGESIZE + 2 * size, prot=mmap.PROT_READ, offset=mmap.PAGESIZE)
+
+    def read(self) -> list[Any]:
+        records = []
+        position, end = self._consumer.value, memoryview(self._data).cast("Q")[0]
+        headers = memoryview(self._data).cast("I")
+        while position < end:
+            at = mmap.PAGESIZE + position % self._size
+            header = headers[at // 4]
+            if header & _BUSY:
+                break
+            if not header & _DISCARDED:
+                records.append(self.record.from_buffer_copy(self._data, at + _HEADER_BYTES))
+            position += self._step
+        self._consumer.value = position
+        return records

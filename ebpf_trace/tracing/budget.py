@@ -1,0 +1,68 @@
+"""The slowdown budget's decisions, as pure functions. A load is the fraction of a thread's time that probes take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+BURST_NS = 60_000_000
+"""Probe time that a thread may use beyond its budget, so that small runs stay exact."""
+STEP_NS = 1_000_000
+WINDOW_NS = 2_000_000
+_SHORTEST_PAUSE_NS = 250_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """Part goes to the functions that stay exact, part to sampling, and the rest to cache misses that no one prices."""
+
+    max_overhead: float
+
+    @property
+    def steady(self) -> float:
+        return self.max_overhead * 0.6
+
+    @property
+    def sampling(self) -> float:
+        return self.max_overhead * 0.2
+
+    def shed(self, loads: Mapping[int, float], worth: Mapping[int, int]) -> set[int]:
+        """The functions to take off a thread. Only those in `worth` can be."""
+        dropped = {function for function in worth if loads[function] > self.steady}
+        rest = sum(loads.values()) - sum(loads[function] for function in dropped)
+
+        def dispensability(function: int) -> tuple[bool, int, float]:
+            return loads[function] < self.steady / 10, worth[function], -loads[function]
+
+        for function in sorted(worth.keys() - dropped, key=dispensability):
+            if rest <= self.steady:
+                break
+            dropped.add(function)
+            rest -= loads[function]
+        return dropped
+
+    def is_calm(self, load: float) -> bool:
+        return load < self.steady / 4
+
+    def pause_ns(self, spent_ns: float) -> int:
+        """How long after a sampling window the next may come, when the last cost a thread this much."""
+        return max(round(spent_ns / self.sampling), _SHORTEST_PAUSE_NS)
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """What the sampling windows saw of a function in one process."""
+
+    calls: int
+    busy_ns: int
+    window_ns: int
+    unprobed_ns: int
+
+    def unseen(self, cost_ns: int, threads: int, polls: bool) -> tuple[int, int]:
+        """The calls and the time between the windows, allowing for how much the probes slowed the windows down."""
+        probed = min(self.calls * cost_ns / (self.window_ns * max(threads, 1)), 0.98)
+        scale = self.unprobed_ns / self.window_ns
+        calls = self.calls * scale / (1 - probed)
+        if polls:  # A polling thread waits for as long, however slowly it polls.
+            return round(calls), round(self.busy_ns * scale)
+        # About half of a probe's cost falls inside the time that it measures.
+        busy_ns = max(self.busy_ns - self.calls * cost_ns / 2, 0) * scale / (1 - probed)
+        return round(calls), round(min(busy_ns, self.unprobed_ns * max(threads, 1)))

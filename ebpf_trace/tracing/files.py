@@ -1,0 +1,123 @@
+"""The files that processes map, each opened and understood once."""
+
+import os
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from ebpf_trace.binaries.elf import BadElf, ElfFile, Symbol
+from ebpf_trace.binaries.risk import risk
+from ebpf_trace.binaries.sites import Chooser, Sites
+from ebpf_trace.binaries.version import version
+from ebpf_trace.catalog.load import Catalog
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.profile.model import Library, Location
+from ebpf_trace.targets.maps import Mapping
+from ebpf_trace.targets.process import Target
+
+LOADER_HOOK = "_dl_debug_state"
+_KEEP_S = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """One address that the catalog knows, under the best of its names."""
+
+    api: Api
+    symbol: Symbol
+
+
+class File:
+    """Open for as long as anything refers to it. One that cannot be parsed has a `problem`, and no functions."""
+
+    def __init__(self, fd: int, mapping: Mapping, catalog: Catalog) -> None:
+        self.fd = fd
+        weakref.finalize(self, os.close, fd)
+        self.id = mapping.file
+        self.path = mapping.path
+        self.name = mapping.path.rpartition("/")[2]
+        self.locations: dict[tuple[int, int, bool], Location] = {}
+        """What is known of its offsets, by (user, offset, exact)."""
+        self.functions: tuple[Function, ...] = ()
+        self.libraries: tuple[Library, ...] = ()
+        self.risk: str | None = None
+        self.problem: str | None = None
+        self.loader_offset: int | None = None
+        self.is_executable = False
+        try:
+            self._understand(catalog)
+        except BadElf as error:
+            self.functions, self.libraries = (), ()
+            self.problem = f"it cannot be read as a library ({error.cause})"
+
+    def _understand(self, catalog: Catalog) -> None:
+        elf = ElfFile(self.fd)
+        self.is_executable = elf.is_executable
+        by_address: dict[int, Function] = {}
+        for name, api in catalog.recognise(elf.c_functions, elf.imports, self.path).items():
+            for symbol in elf.versions(name):
+                if not symbol.ifunc:
+                    by_address.setdefault(symbol.address, Function(api, symbol))
+        self.functions = tuple(by_address.values())
+        libs = dict.fromkeys(function.api.lib for function in self.functions)
+        self.libraries = tuple(Library(lib, self.path, version(elf, self.path)) for lib in libs)
+        if reason := risk(elf, is_runtime=bool(libs)):
+            self.risk = f"{self.name} {reason}"
+        if hook := elf.c_functions.get(LOADER_HOOK):
+            self.loader_offset = elf.offset(hook.address)
+        if elf.is_executable and not elf.needed and not elf.has_symtab and not elf.c_functions:
+            self.problem = "it is statically linked and stripped, so its functions have no names"
+
+    @cached_property
+    def elf(self) -> ElfFile:
+        """Parsed anew, so that the symbols of the many files that are only looked at once are not kept."""
+        return ElfFile(self.fd)
+
+    @cached_property
+    def chooser(self) -> Chooser:
+        return Chooser(self.elf)
+
+    def sites(self, function: Function) -> Sites | None:
+        reading = function.api.reading
+        symbol = function.symbol
+        return self.chooser.choose(symbol.address, symbol.size, reading.arguments if reading else frozenset())
+
+
+class Mapped(NamedTuple):
+    mapping: Mapping
+    file: File
+
+
+class Files:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._open: weakref.WeakValueDictionary[tuple[int, ...], File] = weakref.WeakValueDictionary()
+        self._recent: deque[tuple[float, File]] = deque(maxlen=1024)
+
+    def open(self, target: Target, mapping: Mapping) -> File:
+        """Raises what Target.open does."""
+        fd = target.open(mapping)
+        found = os.fstat(fd)
+        key = (found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns)
+        if file := self._open.get(key):
+            os.close(fd)
+        else:
+            self._open[key] = file = File(fd, mapping, self._catalog)
+            self._recent.append((time.monotonic(), file))
+        return file
+
+    def expire(self) -> bool:
+        """New files are kept a little, as short processes come in crowds, but an open file pins its mount.
+
+        Returns whether any are still kept.
+        """
+        while self._recent and self._recent[0][0] < time.monotonic() - _KEEP_S:
+            self._recent.popleft()
+        return bool(self._recent)
+
+    def __iter__(self) -> Iterator[File]:
+        return iter(list(self._open.values()))

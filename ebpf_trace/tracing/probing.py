@@ -1,0 +1,189 @@
+"""Which links exist: a group for each traced file, shared among its processes where no bystander would be trapped."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from ebpf_trace.binaries.elf import BadElf, Symbol
+from ebpf_trace.kernel.features import LinkKind
+from ebpf_trace.kernel.links import Link, Linker
+from ebpf_trace.kernel.maps import in_first_pid_namespace
+from ebpf_trace.kernel.records import C
+from ebpf_trace.targets import maps, procfs
+from ebpf_trace.tracing.files import File, Function
+from ebpf_trace.tracing.groups import SHARE_ABOVE, Group, InFlight
+from ebpf_trace.tracing.member import Member
+from ebpf_trace.tracing.sites import BODY, SiteTable
+
+_LINGER_S = 2.0
+_OVERLAP_UP_TO = 16
+"""Links for more processes than this take too long to make while a bystander waits to be rid of the shared one."""
+_MAX_BODIES = 256
+
+
+class Probing:
+    def __init__(
+        self,
+        table: SiteTable,
+        linker: Linker,
+        system_libs: set[str],
+        in_flight: InFlight,
+        is_harmless: Callable[[int], bool],
+        note: Callable[[str], None],
+    ) -> None:
+        self._table = table
+        self._linker = linker
+        self._system_libs = system_libs
+        self._in_flight = in_flight
+        self._is_harmless = is_harmless
+        self._note = note
+        self._groups: dict[tuple[File, bool], Group] = {}
+        self._changed: set[Group] = set()
+        self._unprobed: frozenset[int] = frozenset()
+        self._sees_everyone = in_first_pid_namespace()
+
+    def _group(self, file: File, at_exits: bool) -> Group:
+        if (file, at_exits) not in self._groups:
+            try:
+                sites = self._table.add_file(file, at_exits, self._note)
+            except BadElf as error:
+                self._note(f"{file.path} cannot be traced: {error.cause}")
+                sites = []
+            self._groups[file, at_exits] = Group(file, sites, self._linker, self._in_flight)
+        return self._groups[file, at_exits]
+
+    def join(self, member: Member, file: File) -> None:
+        group = self._group(file, member.at_exits)
+        if member.pid not in group.members:
+            group.join(member)
+            self._changed.add(group)
+        if group.bystanders:
+            group.bystanders.discard(member.pid)
+        # Another mount can show the same file under another name. Its shared link would count these calls again.
+        for other in self._kin(file.id.kin):
+            if other is not group:
+                self._add_bystander(other, member.pid)
+
+    def leave(self, member: Member, now: bool = False) -> None:
+        for group in self._groups.values():
+            if group.members.get(member.pid) is member:
+                group.leave(member, now)
+                self._table.price(group.sites.values() if not group.shared else (), group.scopes)
+
+    def add_body(self, member: Member, file: File, address: int) -> None:
+        """Times an OpenMP region's body, in each process that is probed in its file."""
+        group = self._group(file, member.at_exits)
+        bodies = [site.offset for site in group.sites.values() if site.api is BODY]
+        if len(bodies) < _MAX_BODIES and file.elf.offset(address) not in bodies:
+            name = file.elf.function_at(address)
+            symbol = Symbol(address, file.elf.functions[name].size if name else 0, False)
+            if site := self._table.add(file, Function(BODY, symbol), member.at_exits, C.SITE_SILENT | C.SITE_BODY):
+                group.sites[site.index] = site
+                self._changed.add(group)
+        self.join(member, file)
+
+    def _kin(self, kin: int) -> list[Group]:
+        return [group for group in self._groups.values() if group.file.id.kin == kin]
+
+    def mapped_by_other(self, pid: int, kin: int) -> None:
+        """A process that is not selected has mapped a file."""
+        for group in self._kin(kin):
+            self._add_bystander(group, pid)
+
+    def trapped_other(self, pid: int, site: int) -> None:
+        """A process that is not selected has run into a probe."""
+        for group in self._groups.values():
+            if group.shared and site in group.sites:
+                self._add_bystander(group, pid)
+
+    def forked_other(self, pid: int, parent: int) -> None:
+        for group in self._groups.values():
+            if parent in group.members or parent in (group.bystanders or ()):
+                self._add_bystander(group, pid)
+
+    def _add_bystander(self, group: Group, pid: int) -> None:
+        if group.bystanders is not None:
+            group.bystanders.add(pid)
+            if group.shared:
+                self._changed.add(group)
+
+    def forget_bystanders(self) -> None:
+        """After events were lost: look again."""
+        for group in self._groups.values():
+            group.bystanders = None
+            self._changed.add(group)
+
+    def set_unprobed(self, functions: Iterable[int]) -> None:
+        now = frozenset(functions)
+        differing = now ^ self._unprobed
+        self._unprobed = now
+        for group in self._groups.values():
+            if any(site.function in differing for site in group.sites.values()):
+                self._changed.add(group)
+                group.end_drains(now)
+
+    def _may_share(self, group: Group, is_selected: Callable[[int], bool]) -> bool:
+        libs = {library.lib for library in group.file.libraries}
+        if group.joined <= SHARE_ABOVE or not self._sees_everyone or libs & self._system_libs:
+            return False
+        if any(other is not group and other.members for other in self._kin(group.file.id.kin)):
+            return False
+        if group.bystanders is None:
+            # A process that hides its maps even from root is noticed by its first hit.
+            others = maps.mappers(group.file.id) - maps.hidden() - group.members.keys()
+            group.bystanders = {pid for pid in others if not is_selected(pid)}
+        return not group.bystanders
+
+    def arrange(self, is_selected: Callable[[int], bool]) -> None:
+        """Carries out every change since the last call."""
+        # Shared links that must go, go first.
+        for group in sorted(self._changed, key=lambda group: not group.shared):
+            self._changed.discard(group)
+            share = self._may_share(group, is_selected)
+            if group.shared and not share:
+                self._unshare(group)
+            self._table.price(group.sites.values(), 1 if share else len(group.members))
+            group.arrange(share, self._unprobed, lambda member, error, file=group.file: self._fail(member, file, error))  # type: ignore[misc]
+
+    def _unshare(self, group: Group) -> None:
+        """While both kinds of link are on, a bystander's return addresses are replaced, like a member's."""
+        if (
+            len(group.members) <= _OVERLAP_UP_TO
+            and self._linker.kind is not LinkKind.PERF
+            and all(map(self._is_harmless, group.bystanders or ()))
+        ):
+            return
+        group.close()
+        for member in group.members.values():
+            member.inexact.update(library.lib for library in group.file.libraries)
+        if group.members:
+            self._note(f"Another process mapped {group.file.name}. Calls were missed while the probes were moved off it.")
+
+    def _fail(self, member: Member, file: File, error: OSError) -> None:
+        member.inexact.update(library.lib for library in file.libraries)
+        if member.target.alive():
+            self._note(f"{file.path} cannot be traced: the kernel refused to probe it ({error.strerror}).")
+
+    def tidy(self) -> None:
+        """Closes what is no longer needed, and notices bystanders that have gone."""
+        for key, group in list(self._groups.items()):
+            group.end_drains(self._unprobed)
+            if not group.members and time.monotonic() - group.emptied > _LINGER_S:
+                group.close()
+                self._table.remove(group.sites.values())
+                self._changed.discard(group)
+                del self._groups[key]
+            elif group.bystanders:
+                group.bystanders = {pid for pid in group.bystanders if (found := procfs.stat(pid)) and found.has_memory}
+                if not group.bystanders:
+                    group.bystanders = None
+                    self._changed.add(group)
+
+    @property
+    def idle(self) -> bool:
+        return not self._groups
+
+    def file_of(self, site: int) -> File | None:
+        return next((group.file for group in list(self._groups.values()) if site in group.sites), None)
+
+    def links(self) -> list[Link]:
+        return [link for group in self._groups.values() for link in group.links()]

@@ -1,0 +1,35 @@
+"""What a run is asked to do."""
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from ebpf_trace.catalog.load import Catalog
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.kernel.features import LinkKind
+from ebpf_trace.kernel.maps import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    catalog: Catalog
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    max_overhead: float | None = 0.02
+    """A fraction. None records every call."""
+    return_probes: str = "auto"
+    """never, always, or auto: unless the process might be harmed."""
+    links: LinkKind | None = None
+    """None takes the best kind that the kernel has."""
+    limits: Limits = field(default_factory=Limits)
+    timeline: bool = False
+    slower_than_ns: int = 0
+
+    def shows(self, api: Api, slow_links: bool) -> bool:
+        """Whether a function is in the table. With slow links, the essential ones are, and `include` adds to them."""
+        if _matches(api.name, self.exclude):
+            return False
+        return _matches(api.name, self.include) or (api.essential if slow_links else not self.include)
+
+
+def _matches(name: str, globs: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name.lower(), glob.lower()) for glob in globs)

@@ -1,0 +1,163 @@
+"""The kernel's table of probe sites: what each one stands for, and what a hit costs."""
+
+import ctypes
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel import calibration
+from ebpf_trace.kernel.calibration import Costs
+from ebpf_trace.kernel.links import Probe
+from ebpf_trace.kernel.maps import MAX_SITES, Maps
+from ebpf_trace.kernel.programs import Programs
+from ebpf_trace.kernel.records import STRUCTURES, C
+from ebpf_trace.tracing.files import File, Function
+from ebpf_trace.tracing.settings import Settings
+
+_ERRORS = {None: C.ERRORS_NONE, "nonzero": C.ERRORS_NONZERO, "negative": C.ERRORS_NEGATIVE, "null": C.ERRORS_NULL}
+BODY = Api("omp", "parallel region body", runs_user_code=True)
+"""Stands for the body of every OpenMP region. It has no row."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    probe: Probe
+    function: int
+    api: Api
+    stepped: int
+    """How many single-stepped instructions a call meets."""
+    offset: int
+    """Of the function itself, in its file."""
+
+    @property
+    def index(self) -> int:
+        return self.probe.site
+
+
+class SiteTable:
+    def __init__(self, settings: Settings, maps: Maps, programs: Programs, costs: Costs, slow_links: bool) -> None:
+        self._settings = settings
+        self._maps = maps
+        self._programs = programs
+        self._slow_links = slow_links
+        self.costs = costs
+        libraries = settings.catalog.libraries
+        self._bits = {library.name: 1 << place for place, library in enumerate(libraries)}
+        self._hides = {
+            library.name: sum(self._bits.get(name, 0) for name in {library.name, *library.hides})
+            for library in libraries
+        }
+        self.functions: list[Api] = []
+        """By function number. The numbers last for the whole run."""
+        self._numbers: dict[tuple[str, str], int] = {}
+        self._gates: dict[int, int] = {}
+        self.sites: dict[int, Site] = {}
+        self._free: list[int] = []
+
+    def add_file(self, file: File, at_exits: bool, note: Callable[[str], None]) -> list[Site]:
+        """Sites for the functions of a file that the settings ask for. May raise BadElf."""
+        sites, refused = [], []
+        for function in file.functions:
+            api = function.api
+            shown = self._settings.shows(api, self._slow_links)
+            if shown or (api.support and (api.essential or not self._slow_links)):
+                if site := self.add(file, function, at_exits, 0 if shown else C.SITE_SILENT):
+                    sites.append(site)
+                elif shown:
+                    refused.append(api.name)
+        if refused:
+            names = sorted(set(refused))
+            listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            note(f"{listed} in {file.name} cannot be traced: no instruction there is safe and runs once a call.")
+        return sites
+
+    def add(self, file: File, function: Function, at_exits: bool, flags: int) -> Site | None:
+        api, symbol, elf = function.api, function.symbol, file.elf
+        choices = file.sites(function)
+        place = choices and choices.countable and (choices.spare if at_exits else choices.fast)
+        if not place:
+            return None
+        ways = file.chooser.ways_out(symbol.address, symbol.size) if at_exits and api.returns else None
+        if ways and place.address in (*ways.returns, *ways.tail_calls):
+            ways = None
+        timed = bool(ways) if at_exits else api.returns
+        returns, tail_calls = (ways.returns, ways.tail_calls) if ways else ((), ())
+        offsets = elf.offset(place.address), tuple(map(elf.offset, returns)), tuple(map(elf.offset, tail_calls))
+        text_start, text_end = elf.text_range
+
+        number, index = self._number(api), self._allocate()
+        self._maps.sites.clear(index)
+        record = self._maps.sites[index]
+        record.function = number
+        record.gate = self._gates.get(number, C.GATE_OPEN)
+        record.flags = flags | _flags(api, at_exits, timed)
+        record.errors, record.benign = _ERRORS[api.errors], api.benign
+        record.lib, record.hides = self._bits[api.lib], self._hides[api.lib]
+        record.sp_delta = place.sp_delta
+        record.text_start, record.text_end = text_start - place.address, text_end - place.address
+        if api.reading:
+            settings = STRUCTURES[f"{api.reading.reader}_settings"](**api.reading.settings)
+            assert ctypes.sizeof(settings) <= ctypes.sizeof(record.settings)
+            ctypes.memmove(record.settings, bytes(settings), ctypes.sizeof(settings))
+            record.reader = self._programs.reader(api.reading.reader)
+
+        probe = Probe(index, offsets[0], timed and not at_exits, *offsets[1:])
+        stepped = (not place.emulated) + bool(ways)
+        self.sites[index] = site = Site(probe, number, api, stepped, elf.offset(symbol.address))
+        self.price([site], links=1)
+        return site
+
+    def _number(self, api: Api) -> int:
+        number = self._numbers.setdefault((api.lib, api.name), len(self.functions))
+        if number >= C.MAX_FUNCTIONS:
+            del self._numbers[api.lib, api.name]
+            raise TraceError(f"more than {C.MAX_FUNCTIONS:,} functions match", "Trace fewer with --func or --lib.")
+        if number == len(self.functions):
+            self.functions.append(api)
+        elif self.functions[number].binding and not api.binding:
+            self.functions[number] = api
+        return number
+
+    def _allocate(self) -> int:
+        index = self._free.pop() if self._free else len(self.sites) + calibration.SITES
+        if index >= MAX_SITES:
+            raise TraceError(f"more than {MAX_SITES:,} places would be probed", "Trace fewer with --func or --lib.")
+        return index
+
+    def remove(self, sites: Iterable[Site]) -> None:
+        for site in sites:
+            del self.sites[site.index]
+            self._free.append(site.index)
+
+    def price(self, sites: Iterable[Site], links: int) -> None:
+        for site in sites:
+            self._maps.sites[site.index].cost_ns = self.costs.of_call(site.stepped, links)
+
+    def of_functions(self, functions: Iterable[int]) -> list[Site]:
+        wanted = set(functions)
+        return [site for site in self.sites.values() if site.function in wanted]
+
+    def set_gate(self, functions: Iterable[int], gate: int) -> None:
+        gates = dict.fromkeys(functions, gate)
+        self._gates |= gates
+        for site in self.of_functions(gates):
+            self._maps.sites[site.index].gate = gate
+
+
+def _flags(api: Api, at_exits: bool, timed: bool) -> int:
+    conditions = {
+        C.SITE_RUNS_USER_CODE: api.runs_user_code,
+        C.SITE_INNER: api.inner,
+        C.SITE_BINDING: api.binding,
+        C.SITE_SIZED: api.sized,
+        C.SITE_POLL: api.category == "poll",
+        C.SITE_CHEAP: api.worth == 0,
+        C.SITE_AT_EXITS: at_exits,
+        C.SITE_UNTIMED: not timed,
+        # A return probe learns the caller for nothing, but too late for a call that hangs.
+        C.SITE_CALLER: at_exits or not timed or api.inner or api.worth == 2,
+        C.SITE_READ_RETURN: api.reading and api.reading.at_return,
+        C.SITE_STATUS: api.errors == "nonzero",
+    }
+    return sum(flag for flag, holds in conditions.items() if holds)

@@ -1,0 +1,1 @@
+/* BCC includes this file. The probes need nothing from it. */

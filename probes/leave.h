@@ -1,0 +1,190 @@
+/* What happens when a probed function returns. */
+#pragma once
+
+#include "buckets.h"
+#include "stack.h"
+
+INLINE bool has_failed(struct site *site, u64 result)
+{
+	switch (site->errors) {
+	case ERRORS_NONZERO:
+		return (s32)result && (s32)result != site->benign;
+	case ERRORS_NEGATIVE:
+		return (s32)result < 0 && (s32)result != site->benign;
+	case ERRORS_NULL:
+		return !result;
+	}
+	return false;
+}
+
+/* Counts the call under the kind and ID in thread->key. Its duration is in thread->word. */
+INLINE void count_detail(struct thread *thread, struct frame *frame)
+{
+	struct detail *detail = detail_for(thread);
+
+	if (!detail)
+		return;
+	ADD(detail->calls, 1);
+	ADD(detail->total_ns, thread->word);
+	if (frame->flags & FRAME_SIZED)
+		ADD(detail->bytes, frame->bytes);
+	else if (frame->site_flags & SITE_SIZED)
+		ADD(detail->unsized, 1);
+}
+
+INLINE void count_row(struct thread *thread, struct frame *frame, struct row *row)
+{
+	/* The extremes come first: user space looks for buckets only between them. */
+	raise_to(&row->inverted_min_ns, ~thread->word);
+	raise_to(&row->max_ns, thread->word);
+	ADD(row->total_ns, thread->word);
+	if (frame->child_ns)
+		ADD(row->child_ns, frame->child_ns);
+	if (frame->flags & FRAME_IN_WINDOW) {
+		ADD(row->window_calls, 1);
+		ADD(row->window_ns, thread->word);
+	}
+	if (frame->flags & FRAME_FAILED)
+		ADD(row->errors, 1);
+	if (frame->flags & FRAME_SIZED) {
+		ADD(row->bytes, frame->bytes);
+		ADD(row->sizes[bucket_of(frame->bytes, 0, SIZE_BUCKETS)], 1);
+	} else if (frame->site_flags & SITE_SIZED) {
+		ADD(row->unsized, 1);
+	}
+	ADD(row->latency[bucket_of(thread->word, LATENCY_SUB_BITS, LATENCY_BUCKETS)], 1);
+}
+
+INLINE void log_call(struct thread *thread, struct frame *frame)
+{
+#ifdef TIMELINE
+	if (thread->word < CONTROL->slower_than_ns)
+		return;
+	struct call *call = ring_reserve(MAP(TIMELINE), sizeof(*call), 0);
+
+	if (!call) {
+		lose(LOST_TIMELINE_FULL);
+		return;
+	}
+	call->start_ns = frame->start_ns;
+	call->duration_ns = thread->word;
+	call->caller = frame->caller;
+	call->bytes = frame->bytes;
+	call->detail_id = frame->detail_id;
+	call->serial = thread->serial;
+	call->tid = thread->tid;
+	call->peer = frame->peer;
+	call->tag = frame->tag;
+	call->result = frame->result;
+	call->function = frame->function;
+	call->flags = frame->flags;
+	call->detail_kind = frame->detail_kind;
+	ring_submit(call, NO_WAKEUP);
+#endif
+}
+
+/* A binding's call is the call inside it, seen from the user's line. */
+INLINE void hand_to_binding(struct frame *binding, struct frame *frame)
+{
+	binding->flags = (binding->flags & (FRAME_DELEGATE | FRAME_IN_WINDOW)) | (frame->flags & ~FRAME_DELEGATE);
+	binding->site_flags |= frame->site_flags & (SITE_SIZED | SITE_STATUS);
+	binding->bytes = frame->bytes;
+	binding->detail_kind = frame->detail_kind;
+	binding->detail_id = frame->detail_id;
+	binding->peer = frame->peer;
+	binding->tag = frame->tag;
+	binding->result = frame->result;
+}
+
+/* `sp` is the stack pointer that the function was entered with. */
+INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
+{
+	struct thread *thread = known_thread();
+
+	if (!thread || !thread->depth)
+		return;
+	thread->now_ns = clock_ns();
+	thread->cookie = cookie;
+	thread->last_sp = sp;
+
+	/* A tail call shares its caller's stack pointer, so a return is matched by its site as well. */
+	struct frame *frame = frame_at(thread, thread->depth - 1);
+#pragma nounroll
+	for (int i = 0; frame->sp != thread->last_sp || frame->site != (thread->cookie & 0xffffff); i++) {
+		if (i == MAX_DEPTH || frame->sp > thread->last_sp)
+			return;
+		if (frame->sp == thread->last_sp && !(frame->site_flags & SITE_UNTIMED))
+			return;
+		abandon(thread);
+		if (!thread->depth)
+			return;
+		frame = frame_at(thread, thread->depth - 1);
+	}
+	OPAQUE(thread);
+	OPAQUE(frame);
+	if ((u8)(thread->cookie >> 24) == ROLE_TAIL_CALL) {
+		count_untimed(frame);
+		return;
+	}
+	struct site *site = site_of(thread->cookie);
+	if (!site)
+		return;
+	thread->depth--;
+	thread->word = thread->now_ns - frame->start_ns;
+	if (!(site->flags & SITE_AT_EXITS))
+		frame->caller = IP(regs);
+	if (!(site->flags & SITE_BINDING)) {
+		frame->result = RESULT(regs);
+		if (has_failed(site, RESULT(regs)))
+			frame->flags |= FRAME_FAILED;
+	}
+	if (site->flags & (SITE_POLL | SITE_CHEAP)) {
+		thread->poll_end_ns = thread->now_ns;
+		if (site->flags & SITE_POLL)
+			thread->poll_caller = frame->caller;
+	}
+	if (thread->depth) {
+		struct frame *parent = frame_at(thread, thread->depth - 1);
+
+		parent->child_ns += frame->row ? thread->word : frame->child_ns;
+		if (frame->flags & FRAME_DELEGATE)
+			hand_to_binding(parent, frame);
+	}
+
+	OPAQUE(thread);
+	OPAQUE(frame);
+	thread->key.slot = thread->slot;
+	thread->key.function = frame->function;
+	struct row *row = row_of(frame);
+	if (row) {
+		count_row(thread, frame, row);
+		OPAQUE(thread);
+		OPAQUE(frame);
+		thread->key.kind = DETAIL_CALLER;
+		thread->key.id = frame->caller;
+		count_detail(thread, frame);
+		if (frame->flags & FRAME_FAILED && frame->site_flags & SITE_STATUS) {
+			thread->key.kind = DETAIL_ERROR;
+			thread->key.id = (u32)frame->result;
+			count_detail(thread, frame);
+		}
+		log_call(thread, frame);
+	} else if (frame->site_flags & SITE_BODY) {
+		frame->detail_kind = DETAIL_BODY;
+		frame->detail_id = (u64)frame->site << 32 | thread->tid;
+		thread->word -= frame->child_ns;
+	} else {
+		frame->detail_kind = DETAIL_NONE;
+	}
+	OPAQUE(thread);
+	OPAQUE(frame);
+	if (frame->detail_kind) {
+		thread->key.kind = frame->detail_kind;
+		thread->key.id = frame->detail_id;
+		count_detail(thread, frame);
+	}
+	if (frame->site_flags & SITE_READ_RETURN && (site = site_of(thread->cookie))) {
+		thread->returning = true;
+		tail_call(regs, MAP(READERS), site->reader);
+	}
+}

@@ -1,0 +1,72 @@
+/* Keeping each thread's stack of calls true when returns go unseen, and telling whose call a call is. */
+#pragma once
+
+#include "tables.h"
+
+/* The return address of a call that is being entered. */
+INLINE u64 caller_at(struct pt_regs *regs, struct thread *thread, u64 sp)
+{
+#if defined(__TARGET_ARCH_arm64)
+	return regs->regs[30];
+#else
+	read_user(&thread->word, 8, sp);
+	return thread->word;
+#endif
+}
+
+/* A return probe swaps the return address for the kernel's trampoline, which starts a page. */
+INLINE bool is_trampoline(u64 address)
+{
+	return address && !(address & 0xfff);
+}
+
+/* Whether a frame's call is still running, when another is entered with this stack pointer. */
+INLINE bool is_live(struct pt_regs *regs, struct thread *thread, struct frame *frame, u64 sp)
+{
+	if (sp > frame->sp)
+		return false;
+	/* Such a frame hides nothing, so it is not worth a read on every call inside it. */
+	if (sp < frame->sp && (frame->site_flags & SITE_RUNS_USER_CODE || !RETURN_SLOT))
+		return true;
+	u64 caller = caller_at(regs, thread, frame->sp);
+
+	if (!(frame->site_flags & (SITE_AT_EXITS | SITE_UNTIMED)))
+		return is_trampoline(caller);
+	/* A tail call, unless it is the same call made again. */
+	return caller == frame->caller && (sp < frame->sp || frame->site != (thread->cookie & 0xffffff));
+}
+
+/* Counts a call whose return will not be seen. Its frame stays, with no row, to hide the calls that it makes. */
+INLINE void count_untimed(struct frame *frame)
+{
+	struct row *row = row_of(frame);
+
+	frame->row = 0;
+	frame->site_flags |= SITE_UNTIMED;
+	if (row) {
+		ADD(row->untimed, 1);
+		if (frame->site_flags & SITE_SIZED)
+			ADD(row->unsized, 1);
+	}
+}
+
+/* Drops the top frame, whose return went unseen: after a longjmp, or once its probe was taken off. */
+INLINE void abandon(struct thread *thread)
+{
+	count_untimed(frame_at(thread, --thread->depth));
+}
+
+/* Whether the site's own file made this call, by name. Through a pointer it calls user code, which may tail-call. */
+INLINE bool is_own_call(struct pt_regs *regs, struct thread *thread, struct site *site, u64 caller)
+{
+	s64 distance = caller - IP(regs);
+
+	if (distance < site->text_start || distance >= site->text_end)
+		return false;
+	read_user(&thread->word, 8, caller - 8);
+#if defined(__TARGET_ARCH_arm64)
+	return thread->word >> 58 == 0x25; /* bl */
+#else
+	return (u8)(thread->word >> 24) == 0xe8 || (u16)(thread->word >> 16) == 0x15ff; /* call rel32, call *rel32(%rip) */
+#endif
+}

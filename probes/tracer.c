@@ -1,0 +1,66 @@
+/*
+ * The programs. The files of readers/ that a run needs are compiled after this one.
+ *
+ * Every program's stack frame stays within 48 bytes. From Linux 6.13 a larger one moves to a per-CPU stack, which
+ * preemption can corrupt. That is why working values live in the thread's record.
+ */
+#include "enter.h"
+#include "leave.h"
+
+#define SIGURG 23
+
+int probe(struct pt_regs *regs)
+{
+	u64 cookie = link_cookie(regs);
+	u8 role = cookie >> 24;
+
+	if (!CONTROL->running)
+		return role == ROLE_SESSION;
+	/* In a session, the probed address is the instruction pointer only at entry. */
+	if (role == ROLE_ENTRY || (role == ROLE_SESSION && probed_address(regs) == IP(regs))) {
+		/* Only a session may answer 1. To the other links of older kernels it means "remove this probe". */
+		if (enter(regs, cookie) == AWAIT_RETURN)
+			return 0;
+		return (u8)(link_cookie(regs) >> 24) == ROLE_SESSION;
+	}
+	leave(regs, cookie, role >= ROLE_EXIT ? regs->sp : regs->sp - RETURN_SLOT);
+	return 0;
+}
+
+/* On the sched_process_exit tracepoint, which every thread passes. */
+int thread_ends(void *ctx)
+{
+	u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, 0);
+	if (!known || !*known)
+		return 0;
+	u32 index = *known - 1;
+	struct thread *thread = element(MAP(THREADS), index);
+	if (!thread)
+		return 0;
+	struct process *process = element(MAP(PROCESSES), thread->slot);
+
+	*known = 0;
+	if (process && process->serial == thread->serial) {
+		raise_to(&process->ended_cost_ns, thread->cost_ns);
+		if (thread->depth && !(thread->frames[0].site_flags & SITE_UNTIMED)) {
+			/* It ends inside a call. User space reports that, and then frees the record. */
+			thread->ended_ns = clock_ns();
+			return 0;
+		}
+	}
+	thread->serial = 0;
+	give_back(MAP(FREE_THREADS), index);
+	return 0;
+}
+
+/* On the dynamic loader of a command that we started. The signal stops the thread for the ptracer, which swallows it. */
+int libraries_change(struct pt_regs *regs)
+{
+	struct hold *hold = task_storage(MAP(HOLDS), current_leader(), NULL, 0);
+
+	if (hold && hold->held) {
+		ADD(hold->signalled, 1);
+		signal_thread(SIGURG);
+	}
+	return 0;
+}

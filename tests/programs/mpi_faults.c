@@ -1,0 +1,65 @@
+/* An MPI job with the fault that its argument names, or its healthy twin. Work is sleep, so load changes little. */
+#include <mpi.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { STEPS = 12, STEP_US = 120000, LATE_RANK = 1, TAG = 7 };
+
+static void poll_for(MPI_Request *request)
+{
+    for (int done = 0; !done;)
+        MPI_Test(request, &done, MPI_STATUS_IGNORE);
+}
+
+static void solve(int rank, int late, int polling)
+{
+    for (int step = 0; step < STEPS; step++) {
+        int one = 1, sum;
+        usleep(late && rank != LATE_RANK ? STEP_US / 20 : STEP_US);
+        if (polling) {
+            MPI_Request request;
+            MPI_Iallreduce(&one, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
+            poll_for(&request);
+        } else {
+            MPI_Allreduce(&one, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD); /* the wait */
+        }
+    }
+}
+
+/* Rank 0 waits for a message that rank 1 never sends. */
+static void hang(int rank, const char *fault)
+{
+    int message;
+    if (strstr(fault, "deadlock")) {
+        MPI_Recv(&message, 1, MPI_INT, 1 - rank, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* the deadlock */
+    } else if (rank == 1) {
+        sleep(100);
+    } else if (strstr(fault, "polling")) {
+        MPI_Request request;
+        MPI_Irecv(&message, 1, MPI_INT, 1, TAG, MPI_COMM_WORLD, &request);
+        poll_for(&request);
+    } else {
+        MPI_Recv(&message, 1, MPI_INT, 1, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* the hang */
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const char *fault = argv[1];
+    int rank;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (strstr(fault, "hang") || strstr(fault, "deadlock")) {
+        /* Ends the job if the test does not. */
+        alarm(60);
+        hang(rank, fault);
+    } else {
+        solve(rank, strstr(fault, "late") != NULL, strstr(fault, "polling") != NULL);
+    }
+    /* The others wait for this in MPI_Finalize, which makes no rank late. */
+    if (strstr(fault, "epilogue") && rank == 0)
+        sleep(1);
+    MPI_Finalize();
+    return 0;
+}
