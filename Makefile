@@ -15,7 +15,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 .NOTPARALLEL:
 
 setup: .venv/.dev
-	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt $(LISTS)/test.txt
+	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt $(LISTS)/test*.txt
 	@scripts/libcuda.sh
 
 demo: .venv/.run
