@@ -102,6 +102,20 @@ class InFlight:
 
 
 @dataclass(frozen=True, slots=True)
+class Call:
+    """One finished call, for the timeline. A profile holds none."""
+
+    pid: int
+    thread: int
+    lib: str
+    name: str
+    start_ns: int
+    duration_ns: int
+    site: Location | None = None
+    arguments: Mapping[str, int | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class CallSite:
     lib: str
     name: str

@@ -111,7 +111,7 @@ def _openmp(profile: Profile) -> Iterator[str]:
         if not usages:
             continue
         sampled = any(row.sampled for use in usages for row in use.rows)
-        figures = {
+        figures: dict[str, list[float | None]] = {
             "serial fraction": [use.serial_fraction for use in usages],
             "at barriers": [use.waiting_share("barrier") for use in usages if use.of("barrier")],
             "at locks": [use.waiting_share("lock") for use in usages if use.of("lock")],

@@ -1,0 +1,77 @@
+"""Single calls in Chrome's JSON trace format, which Perfetto opens.
+
+It is the format's array form, whose closing bracket is optional: a file that was cut short still opens.
+"""
+
+import json
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.profile.model import Call
+from ebpf_trace.text import printable
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Timeline:
+    """Writes an event a line, at once. The caller opens and closes the file."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._labels: dict[int, str] = {}
+        self._recorded = 0
+        self._end_ns = 0
+        self._separator = "\n"
+        self._write("[")
+
+    def add(self, calls: Iterable[Call]) -> None:
+        events = []
+        for call in calls:
+            events.append(_slice(call))
+            self._end_ns = max(self._end_ns, call.start_ns + call.duration_ns)
+        self._recorded += len(events)
+        self._append(events)
+
+    def name_process(self, pid: int, label: str) -> None:
+        """Naming it again, as when its rank becomes known, replaces the label."""
+        if self._labels.get(pid) != label:
+            self._labels[pid] = label
+            self._append([_encode({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": printable(label)}})])
+
+    def close(self, dropped: int) -> None:
+        """Ends with a mark that states the counts, as an event: viewers show no other part of the file."""
+        name = f"ebpf-trace: {self._recorded:,} calls recorded, {dropped:,} dropped"
+        counts = _encode({"recorded": self._recorded, "dropped": dropped})
+        self._append([f'{{"ph":"i","s":"g","name":"{name}","ts":{_microseconds(self._end_ns)},"args":{counts}}}'])
+        self._write("\n]\n")
+
+    def _append(self, events: list[str]) -> None:
+        if events:
+            self._write(self._separator + ",\n".join(events))
+            self._separator = ",\n"
+
+    def _write(self, text: str) -> None:
+        try:
+            self._file.write(text.encode("ascii"))
+            self._file.flush()
+        except OSError as error:
+            raise TraceError(f"cannot write the timeline: {error.strerror}") from None
+
+
+def _slice(call: Call) -> str:
+    arguments = {key: printable(value) if isinstance(value, str) else value for key, value in call.arguments.items()}
+    if call.site:
+        arguments["site"] = printable(str(call.site))
+        if call.site.function:
+            arguments["caller"] = printable(call.site.function)
+    return (
+        f'{{"ph":"X","cat":{_encode(printable(call.lib))},"name":{_encode(printable(call.name))},'
+        f'"pid":{call.pid},"tid":{call.thread},"ts":{_microseconds(call.start_ns)},'
+        f'"dur":{_microseconds(call.duration_ns)},"args":{_encode(arguments)}}}'
+    )
+
+
+def _microseconds(ns: int) -> str:
+    """Spelt exactly, as rounding could make a nested call overlap the end of its parent."""
+    return f"{ns // 1000}.{ns % 1000:03}"
