@@ -1,6 +1,7 @@
 """How long each process waits in MPI and SHMEM, and the POP metrics that follow from it."""
 
 from dataclasses import dataclass, replace
+from math import sqrt
 from statistics import fmean
 
 from ebpf_trace.profile.jobs import Job
@@ -17,6 +18,9 @@ START_AND_END = frozenset(
 )
 """Ranks start and end at different moments, and these calls absorb the difference. Their time is left out."""
 
+_WAITING = frozenset({"poll", "wait", "collective", "point-to-point"})
+"""The categories that can fill a whole sampling window."""
+
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
@@ -29,6 +33,8 @@ class Waiting:
     """At most the window, although several threads may wait at once."""
     by_function: dict[str, int]
     sampled: bool
+    doubt_ns: float = 0
+    """How far chance may have put a sampled `waiting_ns` off."""
 
     @property
     def useful_ns(self) -> int:
@@ -41,6 +47,10 @@ class Waiting:
 
 def waiting(process: Process) -> Waiting | None:
     """None for a process whose waiting is not known: it was seen in no MPI or SHMEM call, or none was timed."""
+    if process.stated_waiting_ns is not None and process.observed_ns:
+        time_ns = min(process.stated_waiting_ns, process.observed_ns)
+        by_kind = {"communication": time_ns}
+        return Waiting(process, process.observed_ns, time_ns, by_kind, process.stated_waiting_sampled)
     if process.state and not process.functions:
         return None  # A look by `stuck` is a moment, not a measure of time.
     by_function: dict[str, int] = {}
@@ -60,7 +70,18 @@ def waiting(process: Process) -> Waiting | None:
     window_ns = process.observed_ns - sum(by_function.pop(name) for name in START_AND_END.intersection(by_function))
     if window_ns <= 0:
         return None
-    return Waiting(process, window_ns, min(sum(by_function.values()), window_ns), by_function, sampled_ns > 0)
+    waiting_ns = min(sum(by_function.values()), window_ns)
+    return Waiting(process, window_ns, waiting_ns, by_function, sampled_ns > 0, _doubt_ns(process))
+
+
+def _doubt_ns(process: Process) -> float:
+    """A window mostly finds a rank either waiting or not. Two standard errors of n such draws are under 1/sqrt(n)."""
+    doubts = (
+        max(process.observed_ns - row.observed_ns, 0) / sqrt(row.windows or 1)
+        for row in process.functions
+        if row.lib in COMMUNICATION and row.sampled and row.windows is not None and row.category in _WAITING
+    )
+    return max(doubts, default=0)
 
 
 def in_flight(process: Process) -> list[InFlight]:

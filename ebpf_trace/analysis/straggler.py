@@ -29,7 +29,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
             (typical_share - wait.share) * window_ns,
         )
 
-    limit_ns = max(LATE_NS, LATE_SHARE * window_ns)
+    limit_ns = max(LATE_NS, LATE_SHARE * window_ns) + max(wait.doubt_ns for wait in waits)
     late = [wait for wait in waits if lateness_ns(wait) >= limit_ns]
     if not late:
         return None

@@ -32,7 +32,7 @@ def who(processes: Sequence[Process], limit: int | None = 8) -> str:
         for noun, numbers in (("rank", ranks), ("PID", pids))
         if numbers
     ]
-    return " and ".join(parts) or "ended processes"
+    return " and ".join(parts) or ("ended processes" if all(p.ended for p in processes) else "processes with no rank")
 
 
 def site(processes: Iterable[Process], function: str) -> str:

@@ -46,6 +46,8 @@ class FunctionRow:
     stated_p50_ns: int | None = None
     """This and the next stand in where a file gives percentiles but no histogram."""
     stated_p99_ns: int | None = None
+    windows: int | None = None
+    """For a sampled row, how many sampling windows the estimates rest on."""
 
     @property
     def bytes(self) -> int | None:
@@ -230,6 +232,9 @@ class Process:
     regions: tuple[Region, ...] = ()
     launch: str | None = None
     """What the ranks of one mpirun or srun share, and those of another do not: a PMIx namespace or a Slurm step."""
+    stated_waiting_ns: int | None = None
+    """Stands in for `functions` where only the sum of its time in MPI and SHMEM is known, as from Prometheus."""
+    stated_waiting_sampled: bool = False
 
 
 @dataclass(frozen=True, slots=True)

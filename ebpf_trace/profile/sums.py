@@ -83,6 +83,7 @@ def _add_functions(rows: list[FunctionRow]) -> FunctionRow:
         estimated_ns=sum(map(best_ns, rows)) if sampled and total_ns is not None else None,
         stated_p50_ns=None,
         stated_p99_ns=None,
+        windows=_known((row.windows for row in rows), max),
     )
 
 

@@ -69,6 +69,12 @@ def test_sampled_polls_use_the_estimate_and_say_so():
     assert late.text.endswith("waits 70% of its time in MPI_Test (estimated from sampled calls).")
 
 
+@pytest.mark.parametrize(("windows", "late"), [(0, False), (3, False), (20, True)])
+def test_a_few_windows_that_happened_to_meet_a_poll_prove_nothing(windows, late):
+    polls = row("MPI_Test", 0.01, category="poll", sampled=True, exact=False, estimated_ns=ns(7), windows=windows)
+    assert bool(findings(process(0, polls), process(1, row("MPI_Send", 0.1)))) == late
+
+
 def test_partial_coverage_and_the_late_host_are_said():
     first, second, third = ranks(6, 6, 1, host="node1")
     (late,) = findings(first, second, replace(third, host="node2"), world=8192)
