@@ -44,7 +44,7 @@ int thread_ends(void *ctx)
 		raise_to(&process->ended_cost_ns, thread->cost_ns);
 		if (thread->depth && !(thread->frames[0].site_flags & SITE_UNTIMED)) {
 			/* It ends inside a call. User space reports that, and then frees the record. */
-			thread->ended_ns = clock_ns();
+			thread->ended_ns = clock_ns() | 1;
 			return 0;
 		}
 	}

@@ -55,6 +55,7 @@ READERS = {
         },
     ),
     "launch": Reader(arguments=("kernel", "name", "yields"), flags=("indirect",)),
+    "parallel": Reader(arguments=("body",)),
 }
 
 

@@ -1,1 +1,10 @@
-"""A thin module per command."""
+"""A thin module for each command."""
+
+COMMANDS = {
+    "stuck": "Show where each rank of a hung job is.",
+    "report": "Merge saved profiles into text, JSON, CSV, HTML or TAU files.",
+    "diff": "Show what changed between two runs.",
+    "list": "Show what would be traced, and where.",
+    "doctor": "Check the kernel, privileges and BCC.",
+    "demo": "Trace a small job in which one rank is slow.",
+}

@@ -9,22 +9,19 @@ from itertools import pairwise
 import click
 
 from ebpf_trace.analysis import stuck, words
+from ebpf_trace.cli import options
 from ebpf_trace.errors import UsageError
 from ebpf_trace.launch.output import Output
 from ebpf_trace.profile.file import to_json
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.stuck.survey import survey
-from ebpf_trace.targets.selection import Cgroup, Job, Pids, Selection
-from ebpf_trace.text import printable
 
 _MAX_WAIT_S = 3600
 
 
 @click.command("stuck")
-@click.option("-p", "--pid", "pids", metavar="PID[,PID...]", multiple=True, help="These processes and all below them.")
-@click.option("--job", metavar="ID", help="A Slurm job's processes on this node.")
-@click.option("--cgroup", metavar="PATH", help="A cgroup's processes.")
+@options.targets
 @click.option("--wait", metavar="SECONDS", default=1.5, show_default=True, help="A call that lasts this long is hung.")
 @click.option("-o", "--output", metavar="FILE", help="Save the answer for `report`. %h is the host, %j the job.")
 def command(pids: Sequence[str], job: str | None, cgroup: str | None, wait: float, output: str | None) -> None:
@@ -36,7 +33,7 @@ def command(pids: Sequence[str], job: str | None, cgroup: str | None, wait: floa
     if not 0.1 <= wait <= _MAX_WAIT_S:
         raise UsageError(f"--wait cannot be {wait:g}.", f"Give from 0.1 to {_MAX_WAIT_S} seconds.")
     _make_room()
-    selection = _selection(pids, job, cgroup)
+    selection = options.selection_from(pids, job, cgroup)
     if output:
         Output(output, job)  # Fails now if it cannot be written. Without --job, %j is known only afterwards.
     profile = survey(selection, wait)
@@ -51,19 +48,6 @@ def _make_room() -> None:
         os.setpriority(os.PRIO_PROCESS, 0, -20)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-
-
-def _selection(pids: Sequence[str], job: str | None, cgroup: str | None) -> Selection:
-    if bool(pids) + (job is not None) + (cgroup is not None) != 1:
-        raise UsageError("Say which job to look at.", "Give one of -p PID, --job ID and --cgroup PATH.")
-    if job is not None:
-        return Job(job)
-    if cgroup is not None:
-        return Cgroup(cgroup)
-    numbers = " ".join(pids).replace(",", " ").split()
-    if not numbers or not all(number.isdecimal() and len(number) <= 10 for number in numbers):
-        raise UsageError(f"'{printable(','.join(pids))}' is not a list of PIDs.", "Give numbers, as in -p 4711,4712.")
-    return Pids(map(int, numbers))
 
 
 def _answer(profile: Profile, wait_s: float) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import platform
+import re
 from enum import StrEnum
 from pathlib import Path
 
@@ -51,6 +52,16 @@ def require_kernel() -> None:
         raise TraceError(f"{kernel} has no BTF", "Boot one built with CONFIG_DEBUG_INFO_BTF, as distributions' are.")
 
 
+def seccomp_stops_returns() -> bool:
+    """From 6.11 a probed function returns through a system call, for which a filter may kill the process.
+
+    "seccomp: passthrough uretprobe systemcall without filtering" came in 6.14. Trying it would take a fatal signal, and
+    the system call has been backported, so every earlier kernel is suspect.
+    """
+    release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    return platform.machine() == "x86_64" and release < (6, 14)
+
+
 def _refusal(attach: AttachType, pid: int) -> int | None:
     """Why the kernel refuses a link on a directory. EBADF means that it knew the kind of link, and got that far."""
     program, _ = bpf.load_program("feature", empty_program(), ProgramType.PROBE, attach)
@@ -69,6 +80,8 @@ def link_kinds() -> list[LinkKind]:
     """The kinds that work here, best first."""
     # Until "bpf: fix multi-uprobe PID filtering logic", a multi link saw only a process's first thread. The same
     # series made a negative PID invalid, which tells the two apart.
-    multi = _refusal(AttachType.UPROBE_MULTI, 0) == errno.EBADF and _refusal(AttachType.UPROBE_MULTI, -1) == errno.EINVAL
+    multi = (
+        _refusal(AttachType.UPROBE_MULTI, 0) == errno.EBADF and _refusal(AttachType.UPROBE_MULTI, -1) == errno.EINVAL
+    )
     session = multi and _refusal(AttachType.UPROBE_SESSION, 0) == errno.EBADF
     return [kind for kind, works in zip(LinkKind, (session, multi, True), strict=True) if works]

@@ -55,7 +55,7 @@ class SharedArray:
         self.memory(index + 1)[index * self.size : (index + 1) * self.size] = bytes(self.size)
 
     def column(self, field: str, count: int) -> list[int]:
-        """One 32-bit field of the first `count` records."""
+        """The low 32 bits of one field of the first `count` records."""
         words = memoryview(self.memory(count)).cast("I")
         return words[getattr(self.record, field).offset // 4 : count * self.size // 4 : self.size // 4].tolist()
 
@@ -63,11 +63,12 @@ class SharedArray:
 class Maps:
     def __init__(self, limits: Limits, timeline: bool = False) -> None:
         self.limits = limits
+        slots = C.OVERFLOW_SLOTS + limits.processes
         self._control = SharedArray("control", Record.control, 1)
         self.control = self._control[0]
         self.control.max_rows = limits.rows
         self.sites = SharedArray("sites", Record.site, MAX_SITES)
-        self.processes = SharedArray("processes", Record.process, limits.processes)
+        self.processes = SharedArray("processes", Record.process, slots)
         self.threads = SharedArray("threads", Record.thread, limits.threads)
         self.rows = SharedArray("rows", Record.row, limits.rows)
         self.alerts = Ring("alerts", Record.alert, 1 << 16)
@@ -79,7 +80,7 @@ class Maps:
             C.MAP_PROCESSES: self.processes.fd,
             C.MAP_THREADS: self.threads.fd,
             C.MAP_ROWS: self.rows.fd,
-            C.MAP_ROW_OF: bpf.create_map("row_of", MapType.ARRAY, 4, 8, limits.processes * C.MAX_FUNCTIONS // 4),
+            C.MAP_ROW_OF: bpf.create_map("row_of", MapType.ARRAY, 4, 8, slots * C.MAX_FUNCTIONS // 4),
             C.MAP_DETAILS: bpf.create_map("details", MapType.HASH, _DETAIL_KEY.size, _DETAIL.size, details),
             C.MAP_FREE_ROWS: bpf.create_map("free_rows", MapType.QUEUE, 0, 4, limits.rows),
             C.MAP_FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, limits.threads),
@@ -118,13 +119,19 @@ class Maps:
     def set_held(self, pidfd: int, held: bool) -> None:
         self._store(C.MAP_HOLDS, pidfd, bytes(Record.hold(held, self.signalled(pidfd))))
 
-    def signalled(self, pidfd: int) -> int:
-        """How often the loader probe has signalled a process."""
+    def _hold(self, pidfd: int) -> Any:
         try:
             raw = bpf.lookup(self.fds[C.MAP_HOLDS], _INDEX.pack(pidfd), ctypes.sizeof(Record.hold))
         except ProcessLookupError:
-            return 0
-        return int(Record.hold.from_buffer_copy(raw).signalled) if raw else 0
+            raw = None
+        return Record.hold.from_buffer_copy(raw) if raw else Record.hold()
+
+    def is_held(self, pidfd: int) -> bool:
+        return bool(self._hold(pidfd).held)
+
+    def signalled(self, pidfd: int) -> int:
+        """How often the loader probe has signalled a process."""
+        return int(self._hold(pidfd).signalled)
 
     def _owners(self, table: SharedArray, used: int) -> dict[int, list[int]]:
         owned: dict[int, list[int]] = {}
@@ -138,6 +145,12 @@ class Maps:
 
     def threads_by_serial(self) -> dict[int, list[int]]:
         return self._owners(self.threads, self.control.threads_used)
+
+    def ended_threads(self) -> list[int]:
+        """Those that ended inside a call, whose records are ours to free."""
+        count = min(self.control.threads_used, self.threads.entries)
+        columns = zip(self.threads.column("serial", count), self.threads.column("ended_ns", count), strict=True)
+        return [index for index, (serial, ended) in enumerate(columns) if serial and ended]
 
     def details(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         """(slot, function, kind, id) with (calls, total_ns, bytes, unsized)."""

@@ -36,7 +36,9 @@ class Programs:
                 self._loaded[name, attach], statistics = bpf.load_program(name, code, kind, attach)
             except OSError as error:
                 reason = " ".join(str(error.strerror).splitlines()[-4:])
-                raise TraceError(f"the kernel refused the program {name}: {reason}", "Run `ebpf-trace doctor`.") from error
+                raise TraceError(
+                    f"the kernel refused the program {name}: {reason}", "Run `ebpf-trace doctor`."
+                ) from error
             if depth := re.search(r"stack depth (?:max )?(\d+)", statistics):
                 self.stack_bytes[name] = int(depth[1])
             if name == "probe":

@@ -6,6 +6,7 @@ import re
 import stat
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.launch.user import sudo_user
@@ -98,6 +99,21 @@ class Output:
             return self.path.stat().st_mode
         except FileNotFoundError:
             return None
+
+
+def open_stream(pattern: str, job: str | None) -> BinaryIO:
+    """A file that is written as the run goes, likewise with the invoking user's rights."""
+    name, user = expand(pattern, job), sudo_user()
+    descriptor = descriptor_of(name)
+
+    def create() -> BinaryIO:
+        return open(name if descriptor is None else os.dup(descriptor), "wb", buffering=0)
+
+    try:
+        return user.run(create) if user else create()
+    except OSError as error:
+        cure = "Give a file in a folder that you can write to."
+        raise TraceError(f"cannot write {printable(name)}: {error.strerror}", cure) from error
 
 
 def _beside(path: Path) -> Path:

@@ -17,6 +17,8 @@ class Selection(ABC):
     follows_children = True
     """A child of a selected process is selected, whatever `admits` says."""
     ends_with_last_target = True
+    changes_unannounced = False
+    """A process can enter it with no event, so it is searched every second. It may start empty."""
 
     def __init__(self, description: str) -> None:
         procfs.require_own_namespace()
@@ -122,6 +124,7 @@ class Cgroup(Selection):
     """A cgroup and those below it: its folder, or its path as /proc/PID/cgroup shows it."""
 
     follows_children = False
+    changes_unannounced = True
 
     def __init__(self, path: str | Path) -> None:
         super().__init__(f"cgroup {printable(str(path))}")

@@ -48,6 +48,20 @@ class Budget:
 
 
 @dataclass(frozen=True, slots=True)
+class Gaps:
+    """How long a function has gone unprobed, and the sampling windows in between."""
+
+    unprobed_ns: int = 0
+    window_ns: int = 0
+    windows: int = 0
+
+    def since(self, before: "Gaps") -> "Gaps":
+        return Gaps(
+            self.unprobed_ns - before.unprobed_ns, self.window_ns - before.window_ns, self.windows - before.windows
+        )
+
+
+@dataclass(frozen=True, slots=True)
 class Sample:
     """What the sampling windows saw of a function in one process."""
 

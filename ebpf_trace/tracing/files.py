@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from ebpf_trace.abi.layout import Layout, discover
 from ebpf_trace.binaries.elf import BadElf, ElfFile, Symbol
 from ebpf_trace.binaries.risk import risk
 from ebpf_trace.binaries.sites import Chooser, Sites
@@ -16,7 +17,7 @@ from ebpf_trace.binaries.version import version
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.profile.model import Library, Location
-from ebpf_trace.targets.maps import Mapping
+from ebpf_trace.targets.maps import FileId, Mapping
 from ebpf_trace.targets.process import Target
 
 LOADER_HOOK = "_dl_debug_state"
@@ -81,6 +82,10 @@ class File:
     def chooser(self) -> Chooser:
         return Chooser(self.elf)
 
+    @cached_property
+    def layout(self) -> Layout | None:
+        return discover(self.elf)
+
     def sites(self, function: Function) -> Sites | None:
         reading = function.api.reading
         symbol = function.symbol
@@ -92,21 +97,30 @@ class Mapped(NamedTuple):
     file: File
 
 
+def _version(fd: int) -> tuple[int, int, int, int]:
+    found = os.fstat(fd)
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+
+
 class Files:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._open: weakref.WeakValueDictionary[tuple[int, ...], File] = weakref.WeakValueDictionary()
+        self._by_inode: weakref.WeakValueDictionary[FileId, File] = weakref.WeakValueDictionary()
         self._recent: deque[tuple[float, File]] = deque(maxlen=1024)
 
     def open(self, target: Target, mapping: Mapping) -> File:
         """Raises what Target.open does."""
+        # While we hold a file open, its device and inode number can be no other file's.
+        known = self._by_inode.get(mapping.file)
+        if known and self._open.get(_version(known.fd)) is known:
+            return known
         fd = target.open(mapping)
-        found = os.fstat(fd)
-        key = (found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns)
+        key = _version(fd)
         if file := self._open.get(key):
             os.close(fd)
         else:
-            self._open[key] = file = File(fd, mapping, self._catalog)
+            self._open[key] = self._by_inode[FileId(*key[:2])] = file = File(fd, mapping, self._catalog)
             self._recent.append((time.monotonic(), file))
         return file
 

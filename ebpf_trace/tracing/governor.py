@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C
-from ebpf_trace.tracing.budget import BURST_NS, STEP_NS, WINDOW_NS, Budget
+from ebpf_trace.tracing.budget import BURST_NS, STEP_NS, WINDOW_NS, Budget, Gaps
 from ebpf_trace.tracing.sites import SiteTable
 
 _FEWEST_SAMPLES = 16
@@ -21,6 +21,7 @@ class History:
     """A function that has been sampled."""
 
     window_ns: int = 0
+    windows: int = 0
     shut_at_ns: int | None = None
     shut_before_ns: int = 0
     calm_windows: int = 0
@@ -40,8 +41,6 @@ class Governor:
         self._unprobe = unprobe
         self.histories: dict[int, History] = {}
         self.sampled: set[int] = set()
-        self.last_window_ns = 0
-        """When the last sampling window opened."""
         self.due_ns: int | None = None
         self._changed_us = 0
         self._hits_seen: dict[int, tuple[int, int]] = {}
@@ -50,6 +49,13 @@ class Governor:
         control = maps.control
         control.burst_ns, control.step_ns = round(BURST_NS / budget.steady), round(STEP_NS / budget.steady)
         control.stretch = round(16 / budget.steady)
+
+    def gaps(self, now_ns: int) -> dict[int, Gaps]:
+        """For each function that has ever been sampled. Any thread may ask."""
+        return {
+            function: Gaps(history.unprobed_ns(now_ns), history.window_ns, history.windows)
+            for function, history in list(self.histories.items())
+        }
 
     def over_budget(self, thread_index: int) -> None:
         """Judges a thread by its latest hits: since the last change, which may already have cured it."""
@@ -116,14 +122,15 @@ class Governor:
                 return
 
         self._unprobe(set())
-        self.last_window_ns = self._set_gate(self.sampled, C.GATE_WINDOW)
+        opened_ns = self._set_gate(self.sampled, C.GATE_WINDOW)
         time.sleep(WINDOW_NS / 1e9)
-        window_ns = self._set_gate(self.sampled, C.GATE_SHUT) - self.last_window_ns
+        window_ns = self._set_gate(self.sampled, C.GATE_SHUT) - opened_ns
         cost_ns, self._window_hits, outside = self._new_hits()
         restored = set()
         for function in self.sampled:
             history = self.histories[function]
             history.window_ns += window_ns
+            history.windows += 1
             calm = self._budget.is_calm(cost_ns[function] / window_ns / max(processes, 1))
             history.calm_windows = history.calm_windows + 1 if calm else 0
             if history.calm_windows >= history.calm_windows_needed:

@@ -1,13 +1,14 @@
 """What is known of one selected process, between one exec and the next."""
 
 from collections import Counter
+from collections.abc import Mapping as Table
 from dataclasses import dataclass, field
 
-from ebpf_trace.kernel.links import Link
-from ebpf_trace.profile.model import Process
+from ebpf_trace.profile.model import Location, Process
 from ebpf_trace.targets.maps import Mapping
 from ebpf_trace.targets.process import Target
-from ebpf_trace.tracing.files import File
+from ebpf_trace.tracing.budget import Gaps
+from ebpf_trace.tracing.files import File, Mapped
 
 
 @dataclass(eq=False)
@@ -15,37 +16,53 @@ class Member:
     target: Target
     held: bool = False
     """It is stopped whenever its libraries change, so that probes are there before its first call."""
-    answered: int = 0
-    """How many of the loader probe's signals have been dealt with."""
-    loader_links: dict[File, Link] = field(default_factory=dict)
     mapped: dict[Mapping, File | None] = field(default_factory=dict)
     """Every executable mapping that it has been seen with. None for a file that could not be opened."""
+    fresh: list[Mapped] = field(default_factory=list)
+    """Those that have not been probed yet."""
     traced: set[File] = field(default_factory=set)
     at_exits: bool = False
     """Its return addresses are left alone."""
+    bodies: dict[int, int] = field(default_factory=dict)
+    """The site that times each OpenMP region's body, by the body's address."""
 
-    slot: int | None = None
+    slot: int = -1
     serial: int = 0
-    identity: Process | None = None
+    """0 unless it has a slot of its own."""
+    identity: Process = field(default_factory=lambda: Process(None, ""))
     """Its entry in the profile, less the numbers. Set with the slot."""
+    gid: int = 0
+    comm: str = ""
+    affinity: tuple[int, ...] = ()
+    threads: int = 0
+    """The most that it was seen with."""
+    refreshed_ns: int = 0
     began_ns: int = 0
     ended_ns: int | None = None
+    execed: bool = False
     since_ns: dict[str, int] = field(default_factory=dict)
     """When each library's probes went live."""
-    unprobed_before_ns: dict[int, int] = field(default_factory=dict)
-    """For each sampled function, the time that it had spent unprobed before then."""
+    gaps_before: dict[str, Table[int, Gaps]] = field(default_factory=dict)
+    """For each library, the budget's account of the sampled functions at that moment."""
+    gaps_at_end: Table[int, Gaps] | None = None
     inexact: set[str] = field(default_factory=set)
     """The libraries whose calls may have been missed."""
     abandoned: Counter[int] = field(default_factory=Counter)
     """By function, calls in which a thread ended while the process went on."""
-    gid: int = 0
+    places: dict[tuple[int, bool], Location] = field(default_factory=dict)
+    """By address, and whether that is an instruction's own rather than a return address."""
+    callers: dict[int, File | None] = field(default_factory=dict)
+    """The file that each of those addresses is in."""
 
     @property
     def pid(self) -> int:
         return self.target.pid
 
     def files(self) -> list[File]:
-        return list(dict.fromkeys(file for file in self.mapped.values() if file))
+        return list(dict.fromkeys(file for file in list(self.mapped.values()) if file))
 
     def libs(self) -> set[str]:
         return {library.lib for file in self.files() for library in file.libraries}
+
+    def mapping_at(self, address: int) -> Mapping | None:
+        return next((each for each in reversed(list(self.mapped)) if each.start <= address < each.end), None)

@@ -69,17 +69,20 @@ class Probing:
                 group.leave(member, now)
                 self._table.price(group.sites.values() if not group.shared else (), group.scopes)
 
-    def add_body(self, member: Member, file: File, address: int) -> None:
-        """Times an OpenMP region's body, in each process that is probed in its file."""
+    def add_body(self, member: Member, file: File, offset: int) -> int | None:
+        """Times an OpenMP region's body, in each process that is probed in its file. Returns the site's index."""
         group = self._group(file, member.at_exits)
-        bodies = [site.offset for site in group.sites.values() if site.api is BODY]
-        if len(bodies) < _MAX_BODIES and file.elf.offset(address) not in bodies:
+        bodies = {site.offset: site for site in group.sites.values() if site.api is BODY}
+        site = bodies.get(offset)
+        if site is None and len(bodies) < _MAX_BODIES:
+            address = file.elf.address(offset)
             name = file.elf.function_at(address)
             symbol = Symbol(address, file.elf.functions[name].size if name else 0, False)
             if site := self._table.add(file, Function(BODY, symbol), member.at_exits, C.SITE_SILENT | C.SITE_BODY):
                 group.sites[site.index] = site
                 self._changed.add(group)
         self.join(member, file)
+        return site.index if site else None
 
     def _kin(self, kin: int) -> list[Group]:
         return [group for group in self._groups.values() if group.file.id.kin == kin]
@@ -156,7 +159,9 @@ class Probing:
         for member in group.members.values():
             member.inexact.update(library.lib for library in group.file.libraries)
         if group.members:
-            self._note(f"Another process mapped {group.file.name}. Calls were missed while the probes were moved off it.")
+            self._note(
+                f"Another process mapped {group.file.name}. Calls were missed while the probes were moved off it."
+            )
 
     def _fail(self, member: Member, file: File, error: OSError) -> None:
         member.inexact.update(library.lib for library in file.libraries)
@@ -181,9 +186,6 @@ class Probing:
     @property
     def idle(self) -> bool:
         return not self._groups
-
-    def file_of(self, site: int) -> File | None:
-        return next((group.file for group in list(self._groups.values()) if site in group.sites), None)
 
     def links(self) -> list[Link]:
         return [link for group in self._groups.values() for link in group.links()]

@@ -21,8 +21,16 @@ class Settings:
     links: LinkKind | None = None
     """None takes the best kind that the kernel has."""
     limits: Limits = field(default_factory=Limits)
-    timeline: bool = False
     slower_than_ns: int = 0
+    """For the timeline."""
+
+    @property
+    def readers(self) -> set[str]:
+        return {rule.reader for library in self.catalog.libraries for rule in library.rules if rule.reader}
+
+    @property
+    def system_libs(self) -> set[str]:
+        return {library.name for library in self.catalog.libraries if library.system}
 
     def shows(self, api: Api, slow_links: bool) -> bool:
         """Whether a function is in the table. With slow links, the essential ones are, and `include` adds to them."""

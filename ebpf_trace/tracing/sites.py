@@ -13,6 +13,7 @@ from ebpf_trace.kernel.maps import MAX_SITES, Maps
 from ebpf_trace.kernel.programs import Programs
 from ebpf_trace.kernel.records import STRUCTURES, C
 from ebpf_trace.tracing.files import File, Function
+from ebpf_trace.tracing.notes import listed
 from ebpf_trace.tracing.settings import Settings
 
 _ERRORS = {None: C.ERRORS_NONE, "nonzero": C.ERRORS_NONZERO, "negative": C.ERRORS_NEGATIVE, "null": C.ERRORS_NULL}
@@ -51,6 +52,7 @@ class SiteTable:
         self.functions: list[Api] = []
         """By function number. The numbers last for the whole run."""
         self._numbers: dict[tuple[str, str], int] = {}
+        self._prices: dict[int, int] = {}
         self._gates: dict[int, int] = {}
         self.sites: dict[int, Site] = {}
         self._free: list[int] = []
@@ -67,9 +69,8 @@ class SiteTable:
                 elif shown:
                     refused.append(api.name)
         if refused:
-            names = sorted(set(refused))
-            listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-            note(f"{listed} in {file.name} cannot be traced: no instruction there is safe and runs once a call.")
+            names = listed(sorted(set(refused)))
+            note(f"{names} in {file.name} cannot be traced: no instruction there is safe and runs once a call.")
         return sites
 
     def add(self, file: File, function: Function, at_exits: bool, flags: int) -> Site | None:
@@ -132,7 +133,10 @@ class SiteTable:
 
     def price(self, sites: Iterable[Site], links: int) -> None:
         for site in sites:
-            self._maps.sites[site.index].cost_ns = self.costs.of_call(site.stepped, links)
+            self._maps.sites[site.index].cost_ns = self._prices[site.function] = self.costs.of_call(site.stepped, links)
+
+    def cost_ns(self, function: int) -> int:
+        return self._prices[function]
 
     def of_functions(self, functions: Iterable[int]) -> list[Site]:
         wanted = set(functions)

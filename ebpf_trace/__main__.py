@@ -1,0 +1,3 @@
+from ebpf_trace.cli.main import main
+
+main()

@@ -1,0 +1,54 @@
+"""The entry point. Each command is `command` in the module of its name, which is imported only when it runs."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from ebpf_trace.cli import COMMANDS
+from ebpf_trace.errors import TraceError
+from ebpf_trace.text import printable
+
+
+def main() -> NoReturn:
+    status = run(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)  # Python would take a tenth of a second to free what the kernel frees anyway.
+
+
+def run(arguments: Sequence[str]) -> int:
+    name = arguments[0] if arguments and arguments[0] in COMMANDS else None
+    program = f"ebpf-trace {name}" if name else "ebpf-trace"
+    command: click.Command = importlib.import_module(f"ebpf_trace.cli.{name or 'trace'}").command
+    try:
+        with command.make_context(
+            program, list(arguments[bool(name) :]), help_option_names=["-h", "--help"]
+        ) as context:
+            status = command.invoke(context)
+        return status if isinstance(status, int) else 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        _complain(error.format_message(), f"See `{program} --help`.")
+        return error.exit_code
+    except TraceError as error:
+        _complain(error.cause, error.cure)
+        return error.status
+    except BrokenPipeError:
+        return 0
+    except OSError as error:
+        _complain(str(error), None)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _complain(cause: str, cure: str | None) -> None:
+    with suppress(OSError):
+        click.echo(f"ebpf-trace: {printable(cause)}" + (f"\n{printable(cure)}" if cure else ""), err=True)

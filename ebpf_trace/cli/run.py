@@ -1,0 +1,200 @@
+"""One run of the tracer, from its first line to its summary."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TextIO
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel.features import require_privileges
+from ebpf_trace.launch.output import Output, open_stream
+from ebpf_trace.profile.file import to_json
+from ebpf_trace.profile.model import Profile
+from ebpf_trace.targets.selection import Selection
+from ebpf_trace.text import printable
+from ebpf_trace.tracing.notes import listed
+from ebpf_trace.tracing.outfitter import RIVAL
+from ebpf_trace.tracing.settings import Settings
+from ebpf_trace.tracing.tracer import Tracer
+from ebpf_trace.views import units
+from ebpf_trace.views.summary import print_summary
+from ebpf_trace.views.timeline import Timeline
+
+if TYPE_CHECKING:
+    from ebpf_trace.views.prometheus import Server
+
+_PRIORITY = -10
+"""A job keeps every CPU busy, and the budget is only as prompt as we are."""
+_STOP = "stop"
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    settings: Settings
+    duration_s: float | None = None
+    output: str | None = None
+    listen: str | None = None
+    timeline: str | None = None
+
+
+def attached(request: Request, selection: Selection, job: str | None, tui: bool) -> int:
+    require_privileges()
+    with _Run(request, selection, job) as run:
+        tracer = run.tracer
+        if tracer.live:
+            run.announce()
+        else:
+            say(f"waiting: {_nothing_yet(tracer, selection, request.settings)}")
+        showing = tui and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
+        run.watch(quiet=showing)
+        if showing:
+            from ebpf_trace.views import live
+
+            live.run(tracer.snapshot, run.done)
+        else:
+            run.done.wait()
+        run.finish(sys.stdout)
+    if not tracer.live:
+        libs = ", ".join(library.name for library in request.settings.catalog.libraries)
+        raise TraceError(
+            f"nothing was traced: {selection.description} mapped none of {libs}",
+            "Check the target and --lib. `ebpf-trace list -p PID` shows what would be traced.",
+        )
+    return 0
+
+
+def started(request: Request, spec: str) -> int:
+    from ebpf_trace.launch.started import Started
+
+    with Started(spec) as commands, _Run(request, commands.selection, commands.job, commands.output_pattern) as run:
+        run.announce()
+        commands.follow(run.tracer)
+        run.watch(quiet=False)
+        run.stop_after(commands.done)
+        run.done.wait()
+        commands.stop()
+        for note in commands.notes:
+            run.tracer.notes.add(note)
+        run.finish(sys.stderr)
+    return 0
+
+
+class _Run(ExitStack):
+    """Whatever can be refused is tried before the first probe."""
+
+    def __init__(
+        self, request: Request, selection: Selection, job: str | None, own_name: Callable[[str], str] = str
+    ) -> None:
+        super().__init__()
+        self._request = request
+        self._selection = selection
+        self._job = job
+        self._news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._announced = self._warned = False
+        self.done = threading.Event()
+        self._output = request.output and own_name(request.output)
+        if self._output:
+            Output(self._output, job)
+        self._server: Server | None = None
+        if request.listen:
+            from ebpf_trace.views import prometheus
+
+            self._server = prometheus.Server(request.listen)
+        stream = request.timeline and self.enter_context(open_stream(own_name(request.timeline), job))
+        self._timeline = Timeline(stream) if stream else None
+        self.enter_context(signals_that_end(self.ask_to_stop))
+        with suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, 0, _PRIORITY)
+        self.tracer = Tracer(request.settings, selection, self._timeline, lambda: self._news.put(None))
+        self.tracer.start()
+        if self._server:
+            self._server.start(self.tracer.snapshot, healthy=lambda: not self.tracer.failure)
+
+    def ask_to_stop(self) -> None:
+        self._news.put(_STOP)
+
+    def stop_after(self, event: threading.Event) -> None:
+        def wait() -> None:
+            event.wait()
+            self.ask_to_stop()
+
+        threading.Thread(target=wait, daemon=True).start()
+
+    def announce(self) -> None:
+        self._announced = True
+        members = [member for member in self.tracer.members() if member.traced]
+        libs = sorted({lib for member in members for lib in member.libs()})
+        what = f": {', '.join(libs)} in {units.plural(len(members), 'process', 'processes')}" if members else ""
+        where = f"; metrics at {self._server.url}" if self._server else ""
+        say(f"tracing {self._selection.description}{what}{where}")
+        self._warn_of_rival()
+
+    def _warn_of_rival(self) -> None:
+        if self.tracer.has_rival and not self._warned:
+            self._warned = True
+            say(RIVAL)
+
+    def watch(self, quiet: bool) -> None:
+        """Sets `done` when the run is over."""
+        deadline = self._request.duration_s and time.monotonic() + self._request.duration_s
+
+        def watch() -> None:
+            try:
+                with suppress(queue.Empty):
+                    while self._news.get(timeout=deadline and max(deadline - time.monotonic(), 0)) != _STOP:
+                        if self.tracer.live and not quiet:
+                            self._warn_of_rival() if self._announced else self.announce()
+                        if self.tracer.finished or (deadline and time.monotonic() > deadline):
+                            break
+            finally:
+                self.done.set()
+
+        threading.Thread(target=watch, name="watch", daemon=True).start()
+
+    def finish(self, summary: TextIO | None) -> Profile:
+        if self._server:
+            self._server.close()
+        profile = self.tracer.stop()
+        with ExitStack() as steps:  # Each is tried, whatever becomes of the others.
+            if summary:
+                steps.callback(print_summary, profile, summary)
+            if self._timeline:
+                steps.callback(self._timeline.close, profile.lost["timeline_full"])
+            if self._output:
+                Output(self._output, self._job or profile.job).write(to_json(profile))
+        if self.tracer.failure:
+            raise self.tracer.failure
+        return profile
+
+
+@contextmanager
+def signals_that_end(end: Callable[[], None]) -> Iterator[None]:
+    """Ctrl-Z is ignored meanwhile, as a stopped tracer could not keep its probes within the budget."""
+    ending = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        ending.append(signal.SIGHUP)
+    before = {number: signal.signal(number, lambda *_: end()) for number in ending}
+    before[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def say(line: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"ebpf-trace: {printable(line)}\n".encode())
+
+
+def _nothing_yet(tracer: Tracer, selection: Selection, settings: Settings) -> str:
+    libs = ", ".join(library.name for library in settings.catalog.libraries)
+    names = list(dict.fromkeys(file.name for member in tracer.members() for file in member.files()))
+    maps = f" It maps {listed(names, 12)}." if names else ""
+    return " ".join([f"{selection.description} maps none of {libs} yet.{maps}", *tracer.notes])

@@ -1,0 +1,38 @@
+"""Noticing another tracer on the same process. Each holds a shared lock on one byte per PID, which dies with it."""
+
+import fcntl
+import os
+import struct
+from contextlib import suppress
+
+from ebpf_trace.kernel.cache import RUN_FOLDER
+
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Rivals:
+    def __init__(self) -> None:
+        self._fd: int | None = None
+        with suppress(OSError):
+            RUN_FOLDER.mkdir(mode=0o700, exist_ok=True)
+            self._fd = os.open(RUN_FOLDER / "traced", os.O_RDWR | os.O_CREAT, 0o600)
+        self._first_byte = os.stat("/proc/self/ns/pid").st_ino << 22
+
+    def claim(self, pid: int) -> bool:
+        """Whether another tracer has this process too."""
+        self._lock(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, pid)
+        return self._lock(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, pid) != fcntl.F_UNLCK
+
+    def give_up(self, pid: int) -> None:
+        self._lock(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, pid)
+
+    def _lock(self, command: int, kind: int, pid: int) -> int:
+        if self._fd is None:
+            return fcntl.F_UNLCK
+        answer = fcntl.fcntl(self._fd, command, _FLOCK.pack(kind, os.SEEK_SET, self._first_byte + pid, 1, 0))
+        return int(_FLOCK.unpack(answer)[0])
+
+    def close(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None

@@ -1,0 +1,55 @@
+"""The kernel's process records: who has which."""
+
+import itertools
+from collections import deque
+
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import C
+from ebpf_trace.tracing.member import Member
+
+
+class Slots:
+    """One thread gives them out, and another takes them back."""
+
+    def __init__(self, maps: Maps) -> None:
+        self._maps = maps
+        self._free = deque(range(C.OVERFLOW_SLOTS, maps.processes.entries))
+        self._serials = itertools.count(1)
+        self.owners: dict[int, Member] = {}
+        """By serial, until their numbers have been taken out of the kernel."""
+        for slot in range(C.OVERFLOW_SLOTS):
+            record = maps.processes[slot]
+            record.serial, record.flags = next(self._serials), C.PROCESS_ACTIVE | slot * C.PROCESS_AT_EXITS
+
+    @property
+    def full(self) -> bool:
+        return not self._free
+
+    def give(self, member: Member) -> None:
+        """With none free, it gets an overflow slot, where its calls are counted as lost."""
+        if self._free:
+            member.slot, member.serial = self._free.popleft(), next(self._serials)
+            self._maps.processes.clear(member.slot)
+            self._maps.processes[member.slot].serial = member.serial
+        else:
+            member.slot = int(member.at_exits)
+        self._maps.set_member(member.target.pidfd, member.slot)
+
+    def activate(self, member: Member) -> None:
+        if member.serial:
+            self._maps.processes[member.slot].flags = C.PROCESS_ACTIVE | member.at_exits * C.PROCESS_AT_EXITS
+            self.owners[member.serial] = member
+        else:
+            self._maps.set_member(member.target.pidfd, int(member.at_exits))
+
+    def retire(self, member: Member) -> None:
+        """A thread that lives on through an exec then finds its record stale."""
+        self._maps.set_member(member.target.pidfd, None)
+        if member.serial:
+            record = self._maps.processes[member.slot]
+            record.serial = record.flags = 0
+            self.owners[member.serial] = member
+
+    def take_back(self, member: Member) -> None:
+        del self.owners[member.serial]
+        self._free.appendleft(member.slot)

@@ -1,0 +1,106 @@
+"""Looking at a process from outside: what it maps, what could harm it, and who it is. No BPF is involved."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from ebpf_trace.kernel.features import seccomp_stops_returns
+from ebpf_trace.profile.model import Process
+from ebpf_trace.targets.jobs import owner_of
+from ebpf_trace.targets.process import Gone, Target, Unmapped, Unreadable
+from ebpf_trace.targets.ranks import rank_of
+from ebpf_trace.tracing.files import Files, Mapped
+from ebpf_trace.tracing.member import Member
+
+_MAKE_RANKS = {"mpi", "shmem"}
+
+
+def look(member: Member, files: Files, note: Callable[[str], None]) -> None:
+    """Adds the mappings that are new to the member. Raises Gone."""
+    try:
+        mappings = member.target.mappings(executable_only=True)
+    except Unreadable as error:
+        note(f"{error.cause} It cannot be traced.")
+        return
+    for mapping in mappings:
+        if mapping in member.mapped:
+            continue
+        try:
+            file = files.open(member.target, mapping)
+        except Unmapped:
+            continue
+        except Unreadable as error:
+            member.mapped[mapping] = None
+            note(error.cause)
+            continue
+        member.mapped[mapping] = file
+        member.fresh.append(Mapped(mapping, file))
+        if file.problem:
+            note(f"{file.path} cannot be traced, because {file.problem}.")
+
+
+def risk_of(member: Member) -> str | None:
+    """Why its return addresses must be left alone."""
+    if risk := next((file.risk for file in member.files() if file.risk), None):
+        return risk
+    if seccomp_stops_returns() and member.target.seccomp():
+        return "it runs under a seccomp filter"
+    return None
+
+
+def is_harmless(pid: int, files: Files) -> bool:
+    """Whether a process that is not selected would survive having its return addresses replaced."""
+    try:
+        with Target(pid) as target:
+            member = Member(target)
+            problems: list[str] = []
+            look(member, files, problems.append)
+            return not problems and not risk_of(member)
+    except Gone:
+        return True
+    except Unreadable:
+        return False
+
+
+def identify(member: Member, files: Files, system_libs: set[str]) -> None:
+    """Call it whenever it gains a library, which can make it a rank. Raises Gone or Unreadable."""
+    target = member.target
+    if member.identity.pid is None:
+        owner = owner_of(target)
+        member.gid = target.gid
+        refresh(member)
+        member.identity = Process(
+            target.pid,
+            "",
+            host=os.uname().nodename,
+            job=owner.job,
+            uid=owner.uid,
+            labels=owner.labels,
+            start_time=target.start_time,
+        )
+    if member.identity.rank is None:
+        libs = member.libs()
+        # A script that happens to map libgomp does not take the rank from the MPI program that it starts.
+        telling = libs & _MAKE_RANKS or libs - system_libs or libs
+        ids = {file.id for file in files if any(library.lib in telling for library in file.libraries)}
+
+        def is_worker(pid: int) -> bool:
+            try:
+                with Target(pid) as ancestor:
+                    return any(mapping.file in ids for mapping in ancestor.mappings(executable_only=True))
+            except (Gone, Unreadable):
+                return False
+
+        if rank := rank_of(target, is_worker):
+            member.identity = replace(member.identity, rank=rank.rank, world_size=rank.world_size, launch=rank.launch)
+
+
+def refresh(member: Member) -> None:
+    """Reads what a process can change without an event."""
+    member.refreshed_ns = time.monotonic_ns()
+    with suppress(Gone, Unreadable):
+        target = member.target
+        member.comm, member.affinity = target.comm(), target.affinity()
+        member.threads = max(member.threads, len(target.threads()))
