@@ -128,23 +128,29 @@ INLINE u16 row_for(struct thread *thread, struct site *site)
 		return found;
 
 	thread->word = allocate(MAP(FREE_ROWS), &CONTROL->rows_used);
-	struct row *row = thread->word < CONTROL->max_rows ? element(MAP(ROWS), thread->word) : NULL;
-	if (!row)
+	if (thread->word >= CONTROL->max_rows)
 		return 0;
 #pragma nounroll
 	for (int attempt = 0; attempt < 8; attempt++) {
+		OPAQUE(thread);
+		OPAQUE(site);
 		u64 seen = *(volatile u64 *)word;
 		u32 shift = site->function % 4 * 16;
 
 		if ((u16)(seen >> shift))
 			break;
 		if (compare_and_swap(word, seen, seen | (thread->word + 1) << shift) == seen) {
-			row->function = site->function;
-			BARRIER();
-			row->serial = thread->serial;
+			struct row *row = element(MAP(ROWS), thread->word);
+
+			if (row) {
+				row->function = site->function;
+				BARRIER();
+				row->serial = thread->serial;
+			}
 			return thread->word + 1;
 		}
 	}
+	OPAQUE(thread);
 	give_back(MAP(FREE_ROWS), thread->word);
 	return *word >> site->function % 4 * 16;
 }
