@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from ebpf_trace.errors import TraceError, UsageError
 from ebpf_trace.targets import procfs
+from ebpf_trace.targets.events import Mapped
 from ebpf_trace.targets.jobs import JOB_ID, Owner, owner_of
 from ebpf_trace.targets.process import Gone, Target, Unreadable
 from ebpf_trace.text import printable
@@ -19,6 +20,8 @@ class Selection(ABC):
     ends_with_last_target = True
     changes_unannounced = False
     """A process can enter it with no event, so it is searched every second. It may start empty."""
+    by_mappings = False
+    """A process is selected for what it maps: `admits` is asked after a mapping that `may_matter`, not at an exec."""
 
     def __init__(self, description: str) -> None:
         procfs.require_own_namespace()
@@ -31,6 +34,9 @@ class Selection(ABC):
     @abstractmethod
     def admits(self, pid: int) -> bool:
         """Whether a process that was not found before is selected. The answer may change when it calls exec."""
+
+    def may_matter(self, event: Mapped) -> bool:
+        return False
 
 
 class Nothing(Selection):
