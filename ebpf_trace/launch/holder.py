@@ -145,6 +145,7 @@ class Holder:
         ptrace.resume(thread)
 
     def _on_exec(self, pid: int) -> None:
+        ptrace.acknowledge_exec(pid)
         if (former := ptrace.event_thread(pid)) != pid:
             self._pid_of.pop(former, None)
         self._execed(pid)

@@ -8,6 +8,7 @@ import errno
 import os
 import signal
 import struct
+from contextlib import suppress
 from typing import NamedTuple
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_STOP = 1, 2, 3, 4, 128
@@ -73,6 +74,12 @@ def wake(thread: int, number: int) -> None:
 def collect(thread: int) -> None:
     """Pass an ended thread on to its real parent."""
     os.waitid(os.P_PID, thread, os.WEXITED | os.WNOHANG | _WALL | _WNOTHREAD)
+
+
+def acknowledge_exec(pid: int) -> None:
+    """If another thread than the main one called exec, the kernel refuses requests until the stop is collected."""
+    with suppress(ChildProcessError):  # killed meanwhile
+        os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | _WALL | _WNOTHREAD)
 
 
 def seize(pid: int) -> None:
