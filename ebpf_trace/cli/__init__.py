@@ -2,6 +2,8 @@
 
 COMMANDS = {
     "stuck": "Show where each rank of a hung job is.",
+    "serve": "Export every job on this node to Prometheus.",
+    "top": "Show a job on all its nodes, as Prometheus sees it.",
     "report": "Merge saved profiles into text, JSON, CSV, HTML or TAU files.",
     "diff": "Show what changed between two runs.",
     "list": "Show what would be traced, and where.",

@@ -109,8 +109,7 @@ class _Run(ExitStack):
         stream = request.timeline and self.enter_context(open_stream(own_name(request.timeline), job))
         self._timeline = Timeline(stream) if stream else None
         self.enter_context(signals_that_end(self.ask_to_stop))
-        with suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, 0, _PRIORITY)
+        raise_priority()
         self.tracer = Tracer(request.settings, selection, self._timeline, lambda: self._news.put(None))
         self.tracer.start()
         if self._server:
@@ -171,6 +170,11 @@ class _Run(ExitStack):
         if self.tracer.failure:
             raise self.tracer.failure
         return profile
+
+
+def raise_priority() -> None:
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, _PRIORITY)
 
 
 @contextmanager

@@ -44,7 +44,7 @@ class Engine:
         self.maps = maps = Maps(settings.limits, timeline=sink is not None)
         self._programs = Programs(code, maps)
         self._linker = linker = Linker(self._programs, kind)
-        self.slots = Slots(maps)
+        self.slots = Slots(maps, settings.fair_share)
         maps.control.slower_than_ns = settings.slower_than_ns
         maps.control.running = True
         self.table = table = SiteTable(settings, maps, self._programs, calibrate(maps, linker), kind is LinkKind.PERF)

@@ -72,11 +72,14 @@ class Outfitter:
             self._note(f"The main thread of {member.comm} has exited. The kernel may not trace its other threads.")
 
     def _enrol(self, member: Member) -> None:
-        if self._slots.full:
+        if not self._slots.has_room(member):
             self._recorder.reap()
         self._slots.give(member)
         if not member.serial:
-            self._note(f"More than {self._settings.limits.processes:,} processes ran at once. Raise --max-processes.")
+            share = "a user's share of " * self._settings.fair_share
+            self._note(
+                f"More than {share}{self._settings.limits.processes:,} processes ran at once. Raise --max-processes."
+            )
         if self._rivals.claim(member.pid):
             self.has_rival = True
             self._note(RIVAL)

@@ -82,11 +82,15 @@ class Roster:
             case Execed(pid) if member:
                 member.execed = True
                 self.end(member)
+                if self._selection.by_mappings:
+                    return True
                 self.adopt(pid, member.held)
-            case Execed(pid):
+            case Execed(pid) if not self._selection.by_mappings:
                 return pid in self._departed_ns or self.consider(pid) is not None
             case Mapped() if member:
                 self.look_soon(member)
+            case Mapped(pid) if self._selection.may_matter(event):
+                return self.consider(pid) is not None
             case Exited(pid, thread) if member and thread == pid:
                 self._due_ns[member] = time.monotonic_ns() + _EXIT_NS
         return member is not None or event.pid in self._departed_ns

@@ -21,6 +21,8 @@ class Settings:
     links: LinkKind | None = None
     """None takes the best kind that the kernel has."""
     limits: Limits = field(default_factory=Limits)
+    fair_share: bool = False
+    """No user may take all of `limits.processes`."""
     slower_than_ns: int = 0
     """For the timeline."""
 

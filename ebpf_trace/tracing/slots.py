@@ -7,11 +7,16 @@ from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C
 from ebpf_trace.tracing.member import Member
 
+_SHARE = 4
+"""With fair shares a user holds at most this many times what is free: 80% when alone, and never all."""
+
 
 class Slots:
     """One thread gives them out, and another takes them back."""
 
-    def __init__(self, maps: Maps) -> None:
+    def __init__(self, maps: Maps, fair_share: bool = False) -> None:
+        self._fair_share = fair_share
+        self._users: dict[int, int | None] = {}
         self._maps = maps
         self._free = deque(range(C.OVERFLOW_SLOTS, maps.processes.entries))
         self._serials = itertools.count(1)
@@ -21,14 +26,15 @@ class Slots:
             record = maps.processes[slot]
             record.serial, record.flags = next(self._serials), C.PROCESS_ACTIVE | slot * C.PROCESS_AT_EXITS
 
-    @property
-    def full(self) -> bool:
-        return not self._free
+    def has_room(self, member: Member) -> bool:
+        held = list(self._users.values()).count(member.identity.uid) if self._fair_share else 0
+        return held < _SHARE * len(self._free)
 
     def give(self, member: Member) -> None:
-        """With none free, it gets an overflow slot, where its calls are counted as lost."""
-        if self._free:
+        """With no room, it gets an overflow slot, where its calls are counted as lost."""
+        if self.has_room(member):
             member.slot, member.serial = self._free.popleft(), next(self._serials)
+            self._users[member.slot] = member.identity.uid
             self._maps.processes.clear(member.slot)
             self._maps.processes[member.slot].serial = member.serial
         else:
@@ -51,5 +57,5 @@ class Slots:
             self.owners[member.serial] = member
 
     def take_back(self, member: Member) -> None:
-        del self.owners[member.serial]
+        del self.owners[member.serial], self._users[member.slot]
         self._free.appendleft(member.slot)

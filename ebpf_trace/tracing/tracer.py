@@ -41,6 +41,7 @@ class Tracer:
         selection: Selection,
         sink: CallSink | None = None,
         changed: Callable[[], None] = lambda: None,
+        files: Files | None = None,
     ) -> None:
         self._settings = settings
         self._selection = selection
@@ -53,7 +54,7 @@ class Tracer:
         """The last target has ended, or `failure` has happened."""
         self.failure: Exception | None = None
         self._run_id = os.urandom(8).hex()
-        self._files = Files(settings.catalog)
+        self._files = files or Files(settings.catalog)
         self._ready = select.epoll()
         self._bell = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._roster = Roster(selection, self._ready, self._dismiss)
