@@ -3,12 +3,13 @@
 import pwd
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Target, Unreadable
+from ebpf_trace.targets.process import Gone, Target, Unreadable
 from ebpf_trace.text import printable
 
 POD_LOGS = Path("/var/log/pods")
@@ -61,6 +62,17 @@ def owner_of(target: Target) -> Owner:
     except Unreadable:
         environ = {}
     return identify(target.uid, target.cgroups().values(), environ, _job_of_stepd_above(target.pid))
+
+
+def slurm_jobs() -> set[str]:
+    """The jobs that have a process on this node, by evidence that only root controls."""
+    jobs = set()
+    for pid in procfs.pids():
+        with suppress(Gone, Unreadable), Target(pid) as target:
+            owner = owner_of(target)
+            if owner.job and owner.verified:
+                jobs.add(owner.job)
+    return jobs
 
 
 def identify(

@@ -77,16 +77,20 @@ class Pids(Selection):
         return found is not None and self._start_ticks.get(pid) == found.start_ticks
 
 
+def job_id(typed: str) -> str:
+    if not JOB_ID.fullmatch(typed.strip()):
+        raise UsageError(
+            f"'{printable(typed)}' is not a Slurm job ID.",
+            "Give the number that `squeue -o %A` prints, for a task of an array too.",
+        )
+    return typed.strip()
+
+
 class Job(Selection):
     """A Slurm job's processes on this node. Its ID in the environment counts only for the job's own user."""
 
     def __init__(self, id: str | int, uid: int | None = None) -> None:
-        self.id = str(id)
-        if not JOB_ID.fullmatch(self.id):
-            raise UsageError(
-                f"'{printable(self.id)}' is not a Slurm job ID.",
-                "Give the number that `squeue -o %A` prints, for a task of an array too.",
-            )
+        self.id = job_id(str(id))
         super().__init__(f"job {self.id}")
         owners = [owner for pid in procfs.pids() if (owner := self._claim(pid))]
         if not owners:
@@ -134,7 +138,7 @@ class Cgroup(Selection):
 
     def __init__(self, path: str | Path) -> None:
         super().__init__(f"cgroup {printable(str(path))}")
-        self._folders = _cgroup_folders(Path(path))
+        self._folders = _cgroup_folders(Path(path)) if path else []
         if not self._folders:
             raise TraceError(
                 f"There is no {self.description}.",
@@ -147,10 +151,13 @@ class Cgroup(Selection):
     def admits(self, pid: int) -> bool:
         try:
             with Target(pid) as target:
-                cgroups = target.cgroups()
+                return pid != os.getpid() and self.holds(target)
         except (Gone, Unreadable):
             return False
-        return pid != os.getpid() and any(
+
+    def holds(self, target: Target) -> bool:
+        cgroups = target.cgroups()
+        return any(
             options.issuperset(controllers.split(",")) and _is_below(PurePosixPath(path), top)
             for options, top in self._folders
             for controllers, path in cgroups.items()

@@ -1,0 +1,156 @@
+"""A whole job as one profile, read from the Prometheus that scrapes its nodes."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END
+from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.cluster import nodes
+from ebpf_trace.cluster.query import Prometheus, matchers
+from ebpf_trace.cluster.series import JobSeries
+from ebpf_trace.errors import TraceError
+from ebpf_trace.profile.model import Finding, FunctionRow, Process, Profile
+from ebpf_trace.profile.sums import best_ns
+from ebpf_trace.text import printable
+
+WINDOW_S = 300
+"""The straggler and the efficiency are judged on this much of the recent past."""
+
+# Error codes are not exported, so the calls that are expected to fail are known by name, as in dashboards/rules/.
+_EXPECTED_TO_FAIL = re.compile(
+    "GetProcAddress|GetExportTable|GetAttribute|cuCtxGet|GetLastError|PeekAtLastError|EnablePeerAccess"
+)
+_COARSE = "Percentiles come from the exporters' buckets. Those of `serve` put them within a factor of two."
+
+
+class JobReader:
+    def __init__(self, server: Prometheus, job: str, user: str | None = None) -> None:
+        self._server = server
+        self._job = job
+        self._user = user
+        self._namesakes: list[str] = []
+        self._last: Profile | None = None
+        self._scraped: dict[str, float] = {}
+        self._silent: Collection[str] = ()
+
+    def snapshot(self) -> Profile:
+        """The same profile until every node has been scraped again, so that rates between two cover all nodes."""
+        at = self._server.now()
+        if self._user is None:
+            self._user = self._main_user(at)
+        selected = matchers(slurm_job=self._job, user=self._user)
+        scraped = self._server.by("instance", f"timestamp(ebpf_trace_processes{{{selected}}})", at)
+        silent = nodes.silent_in_job(self._server, selected, at)
+        if not scraped:
+            raise TraceError(_silence(silent)) if silent else self._unknown()
+        renewed = all(time > self._scraped.get(instance, 0) for instance, time in scraped.items())
+        if not self._last or renewed or silent != self._silent:
+            self._last = self._read(JobSeries(self._server, selected, at), fmean(scraped.values()), silent)
+            self._scraped, self._silent = scraped, silent
+        return self._last
+
+    def _main_user(self, at: float) -> str:
+        """Anybody can claim a job's ID in the environment, so the series of different users are never added."""
+        seen = f"max_over_time(ebpf_trace_processes{{{matchers(slurm_job=self._job)}}}[{nodes.MEMORY}])"
+        processes = self._server.by("user", f"sum by (user) ({seen})", at)
+        if not processes:
+            raise self._unknown()
+        user, *self._namesakes = sorted(processes, key=lambda user: (-processes[user], user))
+        return user
+
+    def _unknown(self) -> TraceError:
+        return TraceError(
+            f"No node reports job {self._job}: it has ended, or has called no traced library yet.",
+            "Leave out --job to list the jobs that are running.",
+        )
+
+    def _read(self, series: JobSeries, end_time: float, silent: Collection[str]) -> Profile:
+        ranks, rest = _ranks_and_rest(series)
+        functions = tuple(series.functions())
+        whole = replace(rest, functions=functions, kernels=tuple(series.kernels()), regions=tuple(series.regions()))
+        longest_ns = max(process.observed_ns for process in ranks or [rest])
+        lost = f"sum by (reason) ({series.of_its_nodes(f'increase(ebpf_trace_lost_total[{nodes.MEMORY}])')})"
+        budget = f"max({series.of_its_nodes('ebpf_trace_max_overhead_ratio')})"
+        profile = Profile(
+            run_id=f"prometheus-{self._job}",
+            host=None,
+            target=printable(f"job {self._job} of {self._user}"),
+            start_time=end_time - longest_ns / 1e9,
+            end_time=end_time,
+            job=self._job,
+            max_overhead=self._server.by("", budget, series.at).get(""),
+            processes=(*ranks, whole),
+            lost={reason: round(number) for reason, number in self._server.by("reason", lost, series.at).items()},
+            notes=tuple(self._notes(series)),
+        )
+        judged = with_findings(replace(profile, processes=(*_recently(series, ranks), rest)))
+        findings = [Finding("silent", _silence(silent))] if silent else []
+        findings += [_with_function(finding, functions) for finding in judged.findings]
+        return replace(profile, findings=(*findings, *_cuda_errors(functions)), efficiency=judged.efficiency)
+
+    def _notes(self, series: JobSeries) -> Iterator[str]:
+        changed = series.of_its_nodes(f"changes(ebpf_trace_start_time_seconds[{nodes.MEMORY}]) > 0")
+        if restarted := self._server.by("instance", changed, series.at):
+            yield printable(f"The exporter was restarted on {nodes.in_words(restarted)}. Totals there begin then.")
+        if self._namesakes:
+            yield printable(f"Processes of {', '.join(self._namesakes)} also carry this job's ID. --user shows those.")
+        yield _COARSE
+
+
+def _silence(instances: Collection[str]) -> str:
+    return printable(f"No answer from {nodes.in_words(instances)}: the job's processes there are not seen.")
+
+
+def _ranks_and_rest(series: JobSeries) -> tuple[list[Process], Process]:
+    """The ranks in order, and one entry for all other processes."""
+    world_size = series.largest("world_size")
+    ranks: dict[int, Process] = {}
+    others = []
+    # A later step of the job may have the same rank on another node.
+    for process in sorted(series.ranks(), key=lambda process: process.ended):
+        if process.rank is None or process.rank in ranks:
+            others.append(process)
+        else:
+            ranks[process.rank] = replace(process, world_size=round(world_size) if world_size else None)
+    rest = Process(
+        pid=None,
+        comm="?",
+        observed_ns=sum(process.observed_ns for process in others),
+        in_flight=tuple(call for process in others for call in process.in_flight),
+        overhead=series.largest("estimated_overhead_ratio"),
+    )
+    return [ranks[rank] for rank in sorted(ranks)], rest
+
+
+def _recently(series: JobSeries, ranks: Sequence[Process]) -> Sequence[Process]:
+    """The ranks as if all had been watched for the same last few minutes. A job that has ended is judged whole."""
+    running_ns = [process.observed_ns for process in ranks if not process.ended]
+    if not running_ns:
+        return ranks
+    window_ns = min(max(running_ns), WINDOW_S * 10**9)
+    shares = series.recent_waiting(f"{WINDOW_S}s")
+
+    def recent(process: Process) -> Process:
+        share = None if process.ended else shares.get((process.host or "", process.rank))
+        waiting_ns = None if share is None else round(share * window_ns)
+        return replace(process, observed_ns=window_ns, stated_waiting_ns=waiting_ns)
+
+    return list(map(recent, ranks))
+
+
+def _with_function(finding: Finding, functions: Sequence[FunctionRow]) -> Finding:
+    """Time by function is known for the job, not for its ranks."""
+    waits = [row for row in functions if row.lib in COMMUNICATION and row.name not in START_AND_END]
+    if finding.kind != "straggler" or not waits:
+        return finding
+    return replace(finding, text=f"{finding.text} The job waits longest in {printable(max(waits, key=best_ns).name)}.")
+
+
+def _cuda_errors(functions: Sequence[FunctionRow]) -> Iterator[Finding]:
+    rows = [row for row in functions if row.lib in ("cuda", "cudart") and not _EXPECTED_TO_FAIL.search(row.name)]
+    if failing := sorted((row for row in rows if row.errors), key=lambda row: -(row.errors or 0)):
+        named = ", ".join(f"{row.name} ({row.errors:,})" for row in failing[:3])
+        more = f" and {len(failing) - 3:,} more functions" if len(failing) > 3 else ""
+        yield Finding("cuda_errors", printable(f"CUDA calls fail: {named}{more}."))

@@ -1,0 +1,105 @@
+"""Instant queries, through Prometheus's HTTP API."""
+
+import base64
+import json
+import math
+import urllib.error
+import urllib.parse
+import urllib.request
+from http.client import HTTPException
+from typing import NamedTuple
+
+import msgspec
+
+from ebpf_trace.errors import TraceError, UsageError
+from ebpf_trace.text import printable
+
+_TIMEOUT_S = 20
+_MAX_ANSWER_BYTES = 256 << 20
+
+
+class Sample(NamedTuple):
+    labels: dict[str, str]
+    value: float
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str]
+    value: tuple[float, str]
+
+
+class _Data(msgspec.Struct):
+    result: list[_Series]
+
+
+class _Answer(msgspec.Struct):
+    data: _Data
+
+
+class _Refusal(msgspec.Struct):
+    error: str
+
+
+def matchers(**labels: str) -> str:
+    """Such as `user="root"`. JSON's escapes are all PromQL's too."""
+    return ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items())
+
+
+class Prometheus:
+    def __init__(self, url: str) -> None:
+        url = url.strip()
+        try:
+            parts = urllib.parse.urlsplit(url if "://" in url else f"http://{url}")
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+                raise ValueError
+        except ValueError:
+            raise UsageError("--prometheus is not an HTTP address.", "Give one such as http://monitor:9090.") from None
+        credentials, _, host = parts.netloc.rpartition("@")
+        self.url = f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
+        """With no password in it."""
+        self._credentials = base64.b64encode(urllib.parse.unquote_to_bytes(credentials)).decode()
+
+    def now(self) -> float:
+        """By the server's clock, which need not be ours."""
+        return max((sample.value for sample in self.query("vector(time())")), default=0.0)
+
+    def query(self, expression: str, at: float | None = None) -> list[Sample]:
+        """The series whose value is a number."""
+        body = self._get({"query": expression} | ({} if at is None else {"time": f"{at:.3f}"}))
+        try:
+            found = msgspec.json.decode(body, type=_Answer).data.result
+            samples = [Sample(series.metric, float(series.value[1])) for series in found]
+        except (msgspec.DecodeError, ValueError):
+            raise self._failure("does not answer as Prometheus does") from None
+        return [sample for sample in samples if math.isfinite(sample.value)]
+
+    def by(self, label: str, expression: str, at: float | None = None) -> dict[str, float]:
+        return {labels.get(label, ""): value for labels, value in self.query(expression, at)}
+
+    def _get(self, parameters: dict[str, str]) -> bytes:
+        try:
+            request = urllib.request.Request(f"{self.url}/api/v1/query?{urllib.parse.urlencode(parameters)}")
+            if self._credentials:
+                request.add_unredirected_header("Authorization", f"Basic {self._credentials}")
+            with urllib.request.urlopen(request, timeout=_TIMEOUT_S) as response:
+                body: bytes = response.read(_MAX_ANSWER_BYTES + 1)
+        except urllib.error.HTTPError as error:
+            raise self._refused(error) from None
+        except (OSError, HTTPException, ValueError) as error:
+            reason = getattr(error, "reason", error)
+            raise self._failure(f"cannot be reached: {getattr(reason, 'strerror', None) or reason}") from None
+        if len(body) > _MAX_ANSWER_BYTES:
+            raise self._failure(f"answers with more than the limit of {_MAX_ANSWER_BYTES >> 20} MiB")
+        return body
+
+    def _refused(self, error: urllib.error.HTTPError) -> TraceError:
+        try:
+            with error:
+                reason = msgspec.json.decode(error.read(1 << 16), type=_Refusal).error
+            return TraceError(printable(f"{self.url} refused a query: {reason}."))
+        except (msgspec.DecodeError, OSError, HTTPException):
+            return self._failure(f"answers {error.code} {error.reason}")
+
+    def _failure(self, what: str) -> TraceError:
+        cure = "Give --prometheus the address of the Prometheus server, with USER:PASSWORD@ if it asks for them."
+        return TraceError(printable(f"{self.url} {what}."), cure)

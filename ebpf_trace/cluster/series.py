@@ -1,0 +1,161 @@
+"""A job's series, turned back into the rows and ranks of a profile."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from math import inf, sqrt
+
+from ebpf_trace.cluster import PORT
+from ebpf_trace.cluster.query import Prometheus, Sample
+from ebpf_trace.profile import histogram
+from ebpf_trace.profile.histogram import LATENCY, Buckets
+from ebpf_trace.profile.model import FunctionRow, InFlight, Kernel, Process, Region, RegionCall
+
+_FUNCTION = ("lib", "function", "category")
+_Key = tuple[str, ...]
+
+
+def host_of(instance: str) -> str:
+    return instance.removesuffix(f":{PORT}")
+
+
+def _ns(seconds: float) -> int:
+    return round(seconds * 1e9)
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)
+
+
+def _number(label: str | None) -> int | None:
+    return int(label) if label and label.isdecimal() and len(label) < 11 else None
+
+
+def _key(labels: dict[str, str], names: Iterable[str]) -> _Key:
+    return tuple(labels.get(name, "") for name in names)
+
+
+@dataclass(frozen=True, slots=True)
+class JobSeries:
+    """What Prometheus held of one job at one moment. It adds up the nodes, so that the answers stay small."""
+
+    server: Prometheus
+    matchers: str
+    at: float
+
+    def _metric(self, name: str) -> str:
+        return f"ebpf_trace_{name}{{{self.matchers}}}"
+
+    def _by(self, names: _Key, expression: str) -> dict[_Key, float]:
+        samples = self.server.query(f"sum by ({','.join(names)}) ({expression})", self.at)
+        return {_key(labels, names): value for labels, value in samples}
+
+    def sums(self, metric: str, *names: str) -> dict[_Key, float]:
+        return self._by(names, self._metric(metric))
+
+    def largest(self, metric: str) -> float | None:
+        return self.server.by("", f"max({self._metric(metric)})", self.at).get("")
+
+    def of_its_nodes(self, expression: str) -> str:
+        """The series of an expression that come from the job's nodes."""
+        return f"(({expression}) and on (instance) {self._metric('processes')})"
+
+    def functions(self) -> Iterator[FunctionRow]:
+        counts: defaultdict[_Key, dict[float, float]] = defaultdict(dict)
+        for (*names, bound), count in self.sums("call_duration_seconds_bucket", *_FUNCTION, "le").items():
+            counts[tuple(names)][float(bound)] = count
+        inexact = self.sums("inexact", *_FUNCTION, "reason")
+        seconds, errors, payload, untimed, unsized, spin, missed_calls, missed_seconds = (
+            self.sums(metric, *_FUNCTION)
+            for metric in (
+                *("call_duration_seconds_sum", "errors_total", "bytes_total", "untimed_calls_total"),
+                *("unsized_calls_total", "spin_seconds_total"),
+                *("estimated_missed_calls_total", "estimated_missed_seconds_total"),
+            )
+        )
+        for key, cumulative in counts.items():
+            latency = _buckets(cumulative)
+            untimed_calls = round(untimed.get(key, 0))
+            calls = histogram.count(latency) + untimed_calls
+            sampled = (*key, "sampled") in inexact
+            best_seconds = sum(part.get(key, 0) for part in (seconds, spin, missed_seconds))
+            yield FunctionRow(
+                lib=key[0],
+                name=key[1],
+                category=key[2],
+                calls=calls,
+                exact=not sampled and (*key, "missed") not in inexact,
+                errors=_whole(errors.get(key)),
+                total_ns=_ns(seconds.get(key, 0)) if latency else None,
+                latency=latency,
+                untimed_calls=untimed_calls,
+                spin_ns=_ns(spin.get(key, 0)),
+                sized_bytes=_whole(payload.get(key)),
+                unsized_calls=round(unsized.get(key, 0)),
+                sampled=sampled,
+                estimated_calls=calls + round(missed_calls.get(key, 0)) if sampled else None,
+                estimated_ns=_ns(best_seconds) if sampled else None,
+            )
+
+    def kernels(self) -> Iterator[Kernel]:
+        seconds = self.sums("kernel_launch_seconds_total", "kernel")
+        for key, launches in self.sums("kernel_launches_total", "kernel").items():
+            yield Kernel(key[0], round(launches), _ns(seconds.get(key, 0)))
+
+    def regions(self) -> Iterator[Region]:
+        seconds, inexact = self.sums("region_seconds_total", "region"), self.sums("region_inexact", "region")
+        inside = defaultdict(list)
+        for (path, lib, name), time in self.sums("region_function_seconds_total", "region", "lib", "function").items():
+            inside[path].append(RegionCall(lib, name, 0, _ns(time)))
+        for key, calls in self.sums("region_calls_total", "region").items():
+            *parents, name = key[0].split("/")
+            time_ns, exact, functions = _ns(seconds.get(key, 0)), key not in inexact, tuple(inside[key[0]])
+            yield Region(name, round(calls), time_ns, tuple(parents), exact=exact, functions=functions)
+
+    def ranks(self) -> Iterator[Process]:
+        """One entry for each rank, and for each node one more that stands for its processes with no rank."""
+        names = ("instance", "rank")
+        waited = self.sums("rank_wait_seconds_total", *names)
+        missed = self.sums("rank_estimated_missed_wait_seconds_total", *names)
+        ages = self.server.query(self._metric("oldest_call_age_seconds"), self.at)
+        running = {_key(age.labels, names): age for age in ages}
+        for key, observed in self.sums("rank_observed_seconds_total", *names).items():
+            yield Process(
+                pid=None,
+                comm="?",
+                rank=_number(key[1]),
+                host=host_of(key[0]),
+                observed_ns=_ns(observed),
+                ended=key not in running,
+                in_flight=_in_flight(running.get(key)),
+                stated_waiting_ns=_ns(waited[key] + missed.get(key, 0)) if key in waited else None,
+                stated_waiting_sampled=bool(missed.get(key)),
+            )
+
+    def recent_waiting(self, window: str) -> dict[tuple[str, int | None], float]:
+        """By host and rank, the share of the window spent waiting. A restart of an exporter does not disturb it."""
+        waited, missed, observed = (
+            f"rate({self._metric(f'rank_{name}_seconds_total')}[{window}])"
+            for name in ("wait", "estimated_missed_wait", "observed")
+        )
+        shares = self._by(("instance", "rank"), f"({waited} + {missed}) / ({observed} > 0)")
+        return {(host_of(instance), _number(rank)): share for (instance, rank), share in shares.items()}
+
+
+def _in_flight(age: Sample | None) -> tuple[InFlight, ...]:
+    if age is None or "function" not in age.labels:
+        return ()
+    lib, name, category = _key(age.labels, _FUNCTION)
+    return (InFlight(lib, name, _ns(age.value), category, peer=_number(age.labels.get("peer"))),)
+
+
+def _buckets(cumulative: dict[float, float]) -> Buckets:
+    """Each of the exporter's buckets goes where its middle is on a logarithmic scale."""
+    buckets = []
+    lower, below = 0.0, 0.0
+    for upper, count in sorted(cumulative.items()):
+        if count > below:
+            middle = 2 * lower if upper == inf else sqrt(lower * upper) or upper / 2
+            buckets.append((LATENCY.index(_ns(middle)), round(count - below)))
+        lower, below = upper, max(count, below)
+    return histogram.add([tuple(buckets)])
