@@ -1,14 +1,28 @@
 """The words for what the readers record of CUDA calls."""
 
+import re
 import struct
 
 from ebpf_trace.catalog.readers import READERS
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.records import C
+from ebpf_trace.profile.model import Location
 from ebpf_trace.text import decode
 
 DIRECTIONS = READERS["size"].choices["direction"]
 """By the ID of a DETAIL_DIRECTION."""
+_STUB = re.compile(r"__device_stub_(_Z\w+)")
+
+
+def kernel_at(place: Location, kernel_id: int) -> str:
+    """For an ID that is no name: the address of a host stub, a return address in one, or a bare handle."""
+    from ebpf_trace.binaries.demangle import demangle  # it loads libstdc++
+
+    if not place.function:
+        return f"kernel {kernel_id:#x}"
+    if stub := _STUB.match(place.function):
+        return demangle(stub[1])
+    return f"kernel launched in {place.function}" if place.offset else place.function
 
 
 class KernelNames:

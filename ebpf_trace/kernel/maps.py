@@ -69,7 +69,8 @@ class Maps:
         self.control.max_rows = limits.rows
         self.sites = SharedArray("sites", Record.site, MAX_SITES)
         self.processes = SharedArray("processes", Record.process, slots)
-        self.threads = SharedArray("threads", Record.thread, limits.threads)
+        threads = limits.threads + 1  # Calibration leaves a record with our own thread.
+        self.threads = SharedArray("threads", Record.thread, threads)
         self.rows = SharedArray("rows", Record.row, limits.rows)
         self.alerts = Ring("alerts", Record.alert, 1 << 16)
         self.timeline = Ring("timeline", Record.call, 1 << 23) if timeline else None
@@ -83,7 +84,7 @@ class Maps:
             C.MAP_ROW_OF: bpf.create_map("row_of", MapType.ARRAY, 4, 8, slots * C.MAX_FUNCTIONS // 4),
             C.MAP_DETAILS: bpf.create_map("details", MapType.HASH, _DETAIL_KEY.size, _DETAIL.size, details),
             C.MAP_FREE_ROWS: bpf.create_map("free_rows", MapType.QUEUE, 0, 4, limits.rows),
-            C.MAP_FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, limits.threads),
+            C.MAP_FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, threads),
             C.MAP_MEMBERS: bpf.create_task_storage("members", 8),
             C.MAP_THREAD_OF: bpf.create_task_storage("thread_of", 8),
             C.MAP_HOLDS: bpf.create_task_storage("holds", ctypes.sizeof(Record.hold)),

@@ -70,9 +70,15 @@ class Sample:
     window_ns: int
     unprobed_ns: int
 
-    def unseen(self, cost_ns: int, threads: int, polls: bool) -> tuple[int, int]:
-        """The calls and the time between the windows, allowing for how much the probes slowed the windows down."""
-        probed = min(self.calls * cost_ns / (self.window_ns * max(threads, 1)), 0.98)
+    def load(self, cost_ns: int) -> float:
+        return self.calls * cost_ns / self.window_ns if self.window_ns else 0.0
+
+    def unseen(self, cost_ns: int, threads: int, polls: bool, others: float = 0.0) -> tuple[int, int]:
+        """The calls and the time between the windows, allowing for how much the probes slowed the windows down.
+
+        `others` is the load of the other functions that the same windows sampled.
+        """
+        probed = min((self.load(cost_ns) + others) / max(threads, 1), 0.98)
         scale = self.unprobed_ns / self.window_ns
         calls = self.calls * scale / (1 - probed)
         if polls:  # A polling thread waits for as long, however slowly it polls.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from math import ceil
 
-from ebpf_trace.abi.cuda import DIRECTIONS, KernelNames
+from ebpf_trace.abi.cuda import DIRECTIONS, KernelNames, kernel_at
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.maps import Maps
@@ -107,7 +107,7 @@ class Readout:
             if len(self._named) > _MOST_KERNEL_NAMES:
                 self._named.clear()
             self._named[key] = self._kernel_names.name(key)
-        return self._named[key] or member.places[key, True].function or f"kernel {key:#x}"
+        return self._named[key] or kernel_at(member.places[key, True], key)
 
     def error_name(self, api: Api, code: int) -> str:
         return self._specs[api.lib].error_name(code - (code >> 31 << 32) if code > 0 else code)
@@ -126,8 +126,13 @@ class Readout:
             if self._is_librarys_own(functions[function], member, address)
         }
 
-        for index in reading.rows:
-            record = self._maps.rows.copy(index)
+        records = [self._maps.rows.copy(index) for index in reading.rows]
+        samples = {
+            record.function: Sample(record.window_calls, record.window_ns, gaps.window_ns, gaps.unprobed_ns)
+            for record in records
+            if (gaps := _gaps(reading, functions[record.function].lib, record.function))
+        }
+        for record in records:
             function = record.function
             api = functions[function]
             counts = _LATENCY.unpack_from(record)
@@ -158,13 +163,13 @@ class Readout:
                 observed_ns=max(reading.until_ns - member.since_ns.get(api.lib, reading.until_ns), 0),
             )
             if gaps := _gaps(reading, api.lib, function):
-                sample = Sample(record.window_calls, record.window_ns, gaps.window_ns, gaps.unprobed_ns)
-                row = self._with_estimates(row, function, sample, gaps.windows, reading)
+                row = self._with_estimates(row, function, samples, gaps.windows, reading)
             yield row
 
     def _with_estimates(
-        self, row: FunctionRow, function: int, sample: Sample, windows: int, reading: Reading
+        self, row: FunctionRow, function: int, samples: Mapping[int, Sample], windows: int, reading: Reading
     ) -> FunctionRow:
+        sample = samples[function]
         observed_ns = max(row.observed_ns - sample.unprobed_ns, 0)
         row = replace(row, exact=False, sampled=True, observed_ns=observed_ns, windows=windows)
         if not sample.window_ns:
@@ -173,7 +178,13 @@ class Readout:
         threads = ceil(sample.busy_ns / sample.window_ns)
         if row.lib == "omp" and row.category != "parallel":
             threads = max(threads, min(len(reading.threads), len(reading.member.affinity)))
-        calls, busy_ns = sample.unseen(cost_ns, threads, polls=row.category == "poll")
+        # Slower polls do not hold the other calls back.
+        others = sum(
+            each.load(self._table.cost_ns(other))
+            for other, each in samples.items()
+            if other != function and self._table.functions[other].category != "poll"
+        )
+        calls, busy_ns = sample.unseen(cost_ns, threads, row.category == "poll", others)
         estimated_ns = None if row.total_ns is None else row.total_ns + row.spin_ns + busy_ns
         return replace(row, estimated_calls=row.calls + calls, estimated_ns=estimated_ns)
 

@@ -63,14 +63,14 @@ static void *wait_for_lock(void *unused)
 	return NULL;
 }
 
-/* A hot function, and a calm one every 100,000 turns. Returns the number of turns. */
+/* A hot function, and a calm one every 5,000,000 turns. Returns the number of turns. */
 static void *spin(void *unused)
 {
 	long turns = 0;
 
 	for (; !calm; turns++) {
 		thread_number();
-		if (turns % 100000 == 0) {
+		if (turns % 5000000 == 0) {
 			GOMP_critical_start();
 			GOMP_critical_end();
 		}

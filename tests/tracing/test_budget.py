@@ -1,0 +1,98 @@
+"""What the budget takes off, what it leaves exact, and what it says. The slowdown itself is in the benchmark."""
+
+import random
+
+import pytest
+
+from ebpf_trace.tracing.budget import Budget, Sample
+from tests.harness import attached, until
+from tests.tracing.scrapes import LISTEN, calls, scrape, total
+
+HOT = "omp_get_thread_num"
+
+
+def is_sampled(tracing):
+    return total(scrape(tracing), "ebpf_trace_inexact", function=HOT, reason="sampled")
+
+
+@pytest.mark.kernel
+def test_a_hot_function_is_sampled_and_the_others_stay_exact(job, links):
+    with attached("-p", job.pid, "--func", f"{HOT},GOMP_critical_start", *links, *LISTEN) as tracing:
+        job.do("spin")
+        until(lambda: is_sampled(tracing))
+        counts = [calls(scrape(tracing), HOT)]
+        while len(set(counts)) < 3:  # It grows only in sampling windows.
+            counts.append(calls(scrape(tracing), HOT))
+        turns = job.do("calm")
+        run = tracing.stop()
+    assert counts == sorted(counts)
+    rows = run.rows(pid=job.pid)
+    hot, calm = rows[HOT], rows["GOMP_critical_start"]
+    assert (hot["exact"], hot["sampled"]) == (False, True)
+    assert hot["calls"] < hot["estimated_calls"] and hot["calls"] < turns / 2
+    assert (calm["calls"], calm["exact"], calm["estimated_calls"]) == (-(-turns // 5_000_000), True, None)
+    assert run.process(pid=job.pid)["overhead"] > 0
+    assert "sampled" in run.stdout
+
+
+@pytest.mark.kernel
+def test_a_function_that_calms_down_is_counted_in_full_again(job):
+    with attached("-p", job.pid, *LISTEN) as tracing:
+        job.do("spin")
+        until(lambda: is_sampled(tracing))
+        job.do("calm")
+
+        def counts_every_call():
+            before = calls(scrape(tracing), HOT)
+            for _ in range(3):
+                job.do("ask", 1)
+                after = calls(scrape(tracing), HOT)
+            return after == before + 3
+
+        until(counts_every_call)
+        assert not tracing.stop().rows(pid=job.pid)[HOT]["exact"]
+
+
+@pytest.mark.kernel
+def test_a_short_burst_stays_exact(job):
+    with attached("-p", job.pid) as tracing:
+        job.do("ask", 3000)
+        row = tracing.stop().rows(pid=job.pid)[HOT]
+    assert (row["calls"], row["exact"], row["sampled"]) == (3000, True, False)
+
+
+@pytest.mark.kernel
+def test_a_second_tracer_says_that_it_cannot_keep_the_budget(job):
+    with attached("-p", job.pid) as first, attached("-p", job.pid, ready="Another ebpf-trace") as second:
+        job.do("barriers", 5)
+        runs = second.stop(), first.stop()
+    assert [run.calls() for run in runs] == [{"GOMP_barrier": 5}] * 2
+    assert ["cannot keep" in run.notes for run in runs] == [True, False]
+
+
+def test_the_cheapest_information_goes_first():
+    budget = Budget(0.02)
+    assert budget.shed({1: 0.008, 2: 0.008}, worth={1: 2, 2: 0}) == {2}
+    assert budget.shed({1: 0.5, 2: 0.001}, worth={1: 2, 2: 0}) == {1}
+    assert budget.shed({1: 0.005, 2: 0.005}, worth={1: 2, 2: 0}) == set()
+
+
+def test_what_stays_fits_the_budget():
+    chance = random.Random(4)
+    for _ in range(500):
+        budget = Budget(chance.choice([0.005, 0.02, 0.1]))
+        loads = {function: 10 ** chance.uniform(-5, 0) for function in range(chance.randint(1, 30))}
+        dropped = budget.shed(loads, {function: chance.randint(0, 2) for function in loads})
+        assert sum(load for function, load in loads.items() if function not in dropped) <= budget.steady + 1e-12
+
+
+def test_an_estimate_allows_for_the_probes_own_time():
+    # Calls of 1 us, back to back, take 2 us while probed.
+    sample = Sample(calls=1000, busy_ns=1_500_000, window_ns=2_000_000, unprobed_ns=10**9)
+    assert sample.unseen(cost_ns=1000, threads=1, polls=False) == (10**6, 10**9)
+
+
+def test_an_estimate_allows_for_the_probes_on_other_sampled_functions():
+    # Two such functions take turns.
+    sample = Sample(calls=500, busy_ns=750_000, window_ns=2_000_000, unprobed_ns=10**9)
+    assert sample.unseen(cost_ns=1000, threads=1, polls=False, others=sample.load(1000)) == (10**6 / 2, 10**9 / 2)
