@@ -32,7 +32,7 @@ class Reader:
 READERS = {
     "size": Reader(
         arguments=(
-            *("record", "count", "rows", "layers", "type", "peer", "kind"),
+            *("record", "count", "sizes", "rows", "layers", "type", "peer", "kind"),
             *("source_memory", "destination_memory", "source_array", "destination_array"),
         ),
         flags=("by_reference", "narrow", "inbound"),
@@ -54,7 +54,8 @@ READERS = {
             "receive_shape": _SHAPES,
         },
     ),
-    "launch": Reader(arguments=("kernel", "name", "yields"), flags=("indirect",)),
+    "launch": Reader(arguments=("kernel", "name", "yields"), flags=("indirect", "from_stub")),
+    "lifetime": Reader(arguments=(), flags=("ends",)),
     "parallel": Reader(arguments=("body",)),
 }
 

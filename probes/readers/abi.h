@@ -43,6 +43,8 @@ struct mpi_abi {
 struct abi {
 	u64 comms_freed; /* the kernel's: a freed communicator's handle can come back as another's */
 	u64 contexts_use_world_ranks; /* this OpenSHMEM has no teams, which would renumber the PEs */
+	u32 shmem_uses; /* the kernel's, as is the next: calls of shmem_init that no shmem_finalize has matched */
+	u32 shmem_ended;
 	struct mpi_abi mpi;
 };
 

@@ -1,6 +1,7 @@
 /* Which GPU kernel a launch is of. A launch has only a handle, so the calls that yield handles are read too. */
 #include "readers/common.h"
 #include "readers/launch.h"
+#include "stack.h"
 
 #define NAME_WORDS (KERNEL_NAME_BYTES / 8)
 #define HASHED_PIECES 3 /* a name is kept to its first piece, but templates often differ only later */
@@ -39,13 +40,14 @@ INLINE bool launch_keep_name(struct launch_work *work, u64 address)
 	return true;
 }
 
-/* A handle that we did not see being made stands for itself, as does a host stub. */
-INLINE u64 launch_kernel_id(struct launch_work *work, u64 handle)
+/* Leaves the ID in work->id. A handle that we did not see being made stands for itself, and gives false. */
+INLINE bool launch_look_up(struct launch_work *work, u64 handle)
 {
 	work->key.handle = handle;
 	u64 *id = map_lookup(MAP(KERNEL_OF), &work->key);
 
-	return id ? *id : work->key.handle & ~KERNEL_IS_NAMED;
+	work->id = id ? *id : work->key.handle & ~KERNEL_IS_NAMED;
+	return id;
 }
 
 int read_launch(struct pt_regs *regs)
@@ -68,7 +70,10 @@ int read_launch(struct pt_regs *regs)
 			frame->kept[1] = subject;
 			return 0;
 		}
-		frame->detail_id = launch_kernel_id(work, settings->indirect ? user_word(thread, subject) : subject);
+		if (launch_look_up(work, settings->indirect ? user_word(thread, subject) : subject) || !settings->from_stub)
+			frame->detail_id = work->id;
+		else
+			frame->detail_id = caller_at(regs, thread, frame->sp);
 		frame->detail_kind = DETAIL_KERNEL;
 		return 0;
 	}
@@ -76,7 +81,7 @@ int read_launch(struct pt_regs *regs)
 	if (frame->flags & FRAME_FAILED)
 		return 0;
 	if (!settings->name)
-		work->id = launch_kernel_id(work, frame->kept[1]);
+		launch_look_up(work, frame->kept[1]);
 	else if (!launch_keep_name(work, frame->kept[1]))
 		work->id = user_word(thread, frame->kept[0]) & ~KERNEL_IS_NAMED; /* not the name that it had before */
 	work->key.handle = user_word(thread, frame->kept[0]);

@@ -3,6 +3,8 @@
 #include "readers/size.h"
 
 #define SIZE_FIELDS 32
+#define BATCH_CHUNK 64
+#define BATCH_CHUNKS 16
 
 INLINE u64 size_field(struct thread *thread, struct size_settings *settings, u64 number)
 {
@@ -21,6 +23,36 @@ INLINE bool size_multiply(struct thread *thread, struct size_settings *settings,
 		return false;
 	frame->bytes *= settings->narrow || settings->by_reference ? (u32)thread->word : thread->word;
 	return true;
+}
+
+/* A longer batch than the loop covers stays unsized. */
+INLINE void size_add_up(struct thread *thread, struct frame *frame, u64 address, u64 count)
+{
+	frame->bytes = 0;
+	thread->word = count;
+	thread->scratch[BATCH_CHUNK] = address;
+#pragma nounroll
+	for (int chunk = 0; chunk < BATCH_CHUNKS && FRESH(thread)->word; chunk++) {
+		__builtin_memset(FRESH(thread)->scratch, 0, BATCH_CHUNK * 8);
+		u64 words = FRESH(thread)->word;
+
+		OPAQUE(words);
+		if (words > BATCH_CHUNK)
+			words = BATCH_CHUNK;
+		thread->word -= words;
+		if (read_user(FRESH(thread)->scratch, words * 8, thread->scratch[BATCH_CHUNK]))
+			return;
+		thread->scratch[BATCH_CHUNK] += BATCH_CHUNK * 8;
+		u64 sum = 0, *sizes = FRESH(thread)->scratch;
+#pragma nounroll
+		for (int i = 0; i < BATCH_CHUNK; i++) {
+			sum += sizes[i];
+			OPAQUE(sum); /* or LLVM vectorises the loop, and spills the lanes */
+		}
+		frame->bytes += sum;
+	}
+	if (!FRESH(thread)->word)
+		frame->flags |= FRAME_SIZED;
 }
 
 INLINE u32 size_direction(struct thread *thread, struct size_settings *settings)
@@ -83,6 +115,11 @@ int read_size(struct pt_regs *regs)
 		frame->detail_kind = frame->detail_id ? DETAIL_DIRECTION : DETAIL_NONE;
 	}
 
+	if (settings->sizes) {
+		size_add_up(thread, frame, size_field(thread, settings, settings->sizes),
+			    size_field(thread, settings, settings->count));
+		return 0;
+	}
 	frame->bytes = settings->unit;
 	if (settings->type) {
 		u32 type = size_field(thread, settings, settings->type);

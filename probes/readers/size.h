@@ -21,6 +21,7 @@ struct size_settings {
 	u8 by_reference;
 	u8 narrow; /* the factors have 32 bits */
 	u8 count;
+	u8 sizes; /* points to `count` sizes in bytes, which are added up */
 	u8 rows;
 	u8 layers;
 	u8 type;
