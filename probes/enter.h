@@ -31,6 +31,16 @@ INLINE bool untimed_parent_hides(struct pt_regs *regs, struct thread *thread, st
 	return distance >= site->text_start && distance < site->text_end;
 }
 
+/* Where a thread has several stacks, the call that would hide this one may be parked on another. */
+INLINE bool may_be_parked(struct thread *thread, struct site *site, struct frame *parent)
+{
+	if (!(site->flags & SITE_AT_EXITS) || !(parent->hidden & site->lib))
+		return false;
+	struct process *process = element(MAP(PROCESSES), thread->slot);
+
+	return process && process->flags & PROCESS_SWITCHES_STACKS;
+}
+
 INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 {
 	struct thread *thread = known_thread();
@@ -68,7 +78,8 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	if (thread->depth) {
 		struct frame *parent = frame_at(thread, thread->depth - 1);
 
-		if (parent->site_flags & SITE_UNTIMED && !untimed_parent_hides(regs, thread, site, parent)) {
+		if ((parent->site_flags & SITE_UNTIMED || may_be_parked(thread, site, parent)) &&
+		    !untimed_parent_hides(regs, thread, site, parent)) {
 			abandon(thread);
 			hidden = thread->depth ? frame_at(thread, thread->depth - 1)->hidden : 0;
 		} else {

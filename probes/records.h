@@ -196,6 +196,7 @@ struct thread {
 enum process_flags {
 	PROCESS_ACTIVE = 0x1,
 	PROCESS_AT_EXITS = 0x2,
+	PROCESS_SWITCHES_STACKS = 0x4,
 };
 
 struct process {

@@ -45,7 +45,7 @@ class Accounts:
 
 
 def _opening(aside):
-    """The checkout or its Python may be below a closed folder, such as /root. Cover that with one that has only them."""
+    """The checkout or its Python may be below a closed folder, such as /root. Cover that with one of only them."""
     needed = sorted({CHECKOUT.resolve(), Path(sys.prefix).resolve(), Path(sys.base_prefix).resolve()})
     closed = {
         path: top

@@ -23,6 +23,7 @@ _STACK_SWITCHES = {
     "make_fcontext": "Boost.Context",
     "co_switch": "libco",
     "CthCreate": "Charm++",
+    "PyInit__greenlet": "greenlet",
 }
 # These switch stacks only for a feature of their own, in which none of the traced functions is in progress.
 # A Python wheel adds a hash to the names of the libraries that it brings.
@@ -50,20 +51,28 @@ def risk(elf: ElfFile, is_runtime: bool = False) -> str | None:
     `is_runtime` says that the file is one of the traced libraries or their bindings. Those handle errors and cancel
     threads for themselves, and count only if they are built on user-level threads.
     """
-    names = _Names(elf)
     if not _GO_SECTIONS.isdisjoint(elf.section_names) or all(name in elf.c_functions for name in _GO_FUNCTIONS):
         return "is written in Go, which switches stacks"
+    if library := stack_switcher(elf, is_runtime):
+        return f"switches stacks ({library})"
+    if (is_runtime and not elf.is_executable) or _BINDINGS.match(elf.soname or ""):
+        return None
+    return _unwinding_risk(elf, _Names(elf))
+
+
+def stack_switcher(elf: ElfFile, is_runtime: bool = False) -> str | None:
+    """With what this file may park a call in progress, and make others meanwhile on another stack."""
+    names = _Names(elf)
     for name, library in _THREAD_LIBRARIES.items():
         if names.imports_or_defines(name):
-            return f"switches stacks ({library})"
-    if is_runtime and not elf.is_executable:
+            return library
+    if (is_runtime and not elf.is_executable) or _SWITCHES_FOR_ITSELF.match(elf.soname or ""):
         return None
-    if not _SWITCHES_FOR_ITSELF.match(elf.soname or ""):
-        for name, library in _STACK_SWITCHES.items():
-            # Sanitizers define swapcontext to watch it. Any other definition was linked in to be used.
-            if names.calls(name) or (library != "ucontext" and name in elf.c_functions):
-                return f"switches stacks ({library})"
-    return None if _BINDINGS.match(elf.soname or "") else _unwinding_risk(elf, names)
+    for name, library in _STACK_SWITCHES.items():
+        # Sanitizers define swapcontext to watch it. Any other definition was linked in to be used.
+        if names.calls(name) or (library != "ucontext" and name in elf.c_functions):
+            return library
+    return None
 
 
 def may_throw(elf: ElfFile) -> bool:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from ebpf_trace.abi.layout import Layout, discover
 from ebpf_trace.binaries.elf import BadElf, ElfFile, Symbol
-from ebpf_trace.binaries.risk import risk
+from ebpf_trace.binaries.outlined import region_bodies
+from ebpf_trace.binaries.risk import risk, stack_switcher
 from ebpf_trace.binaries.sites import Chooser, Sites
 from ebpf_trace.binaries.version import version
 from ebpf_trace.catalog.load import Catalog
@@ -45,7 +46,9 @@ class File:
         """What is known of its offsets, by (user, offset, exact)."""
         self.functions: tuple[Function, ...] = ()
         self.libraries: tuple[Library, ...] = ()
+        self.bodies: list[int] = []
         self.risk: str | None = None
+        self.switches_stacks = False
         self.problem: str | None = None
         self.loader_offset: int | None = None
         self.is_executable = False
@@ -66,8 +69,10 @@ class File:
         self.functions = tuple(by_address.values())
         libs = dict.fromkeys(function.api.lib for function in self.functions)
         self.libraries = tuple(Library(lib, self.path, version(elf, self.path)) for lib in libs)
+        self.bodies = region_bodies(elf)
         if reason := risk(elf, is_runtime=bool(libs)):
             self.risk = f"{self.name} {reason}"
+            self.switches_stacks = bool(stack_switcher(elf, is_runtime=bool(libs)))
         if hook := elf.c_functions.get(LOADER_HOOK):
             self.loader_offset = elf.offset(hook.address)
         if elf.is_executable and not elf.needed and not elf.has_symtab and not elf.c_functions:

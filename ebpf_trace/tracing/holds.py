@@ -1,6 +1,7 @@
 """The loader probes of a started command's processes. They outlast an exec, as the kernel's links do."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ebpf_trace.kernel.links import Link, Linker
@@ -36,7 +37,8 @@ class Holds:
         self._maps.set_held(hold.pidfd, True)
         for file in member.files():
             if file.loader_offset is not None and file not in hold.links:
-                hold.links[file] = self._linker.attach_loader(file.fd, member.pid, file.loader_offset)
+                with suppress(OSError):  # With no link at all, it counts as having run on.
+                    hold.links[file] = self._linker.attach_loader(file.fd, member.pid, file.loader_offset)
 
     def signalled(self, pid: int) -> int:
         hold = self._holds.get(pid)
@@ -49,7 +51,7 @@ class Holds:
     def has_run_on(self, pid: int) -> bool:
         """The loader signals before and after each change, so a process that ignored one has two to answer for."""
         hold = self._holds.get(pid)
-        return hold is None or self.signalled(pid) - hold.answered > 1
+        return hold is None or not hold.links or self.signalled(pid) - hold.answered > 1
 
     def release(self, pid: int) -> None:
         """Its count can still be asked for."""

@@ -14,6 +14,7 @@ from ebpf_trace.tracing.probing import Probing
 from ebpf_trace.tracing.recorder import Recorder
 from ebpf_trace.tracing.rivals import Rivals
 from ebpf_trace.tracing.settings import Settings
+from ebpf_trace.tracing.sites import TableFull
 from ebpf_trace.tracing.slots import Slots
 
 RIVAL = "Another ebpf-trace is tracing this job too. Each keeps its own budget, so together they cannot keep to either."
@@ -52,7 +53,9 @@ class Outfitter:
             survey.identify(member, self._files, self._settings.system_libs)
             if member.slot < 0:
                 self._enrol(member)
-        member.fresh = []
+        if member.traced and any(mapped.file.switches_stacks for mapped in member.fresh):
+            self._waiting[member] = None
+        fresh, member.fresh = member.fresh, []
         for mapped in libraries:
             self._install_layout(member, mapped)
             file = mapped.file
@@ -67,6 +70,8 @@ class Outfitter:
                     self._note(
                         "Libraries that are loaded while tracing are probed a moment later: calls may be missed."
                     )
+        if fresh:
+            self._add_named_bodies(member)
         if member.traced and member.pid not in member.target.threads():
             member.inexact |= member.libs()
             self._note(f"The main thread of {member.comm} has exited. The kernel may not trace its other threads.")
@@ -115,10 +120,19 @@ class Outfitter:
                 abi = self._maps.processes[member.slot].abi
                 file.layout.install(abi, bias, member.identity.rank, member.identity.world_size)
 
+    def _add_named_bodies(self, member: Member) -> None:
+        """Any other body is probed once a region has named it, and so misses its first run."""
+        named = [(mapping, offset) for mapping, file in member.mapped.items() if file for offset in file.bodies]
+        if named and any(self._probing.opens_regions(member, file) for file in member.traced):
+            for mapping, offset in named:
+                address = mapping.start + offset - mapping.offset
+                if mapping.start <= address < mapping.end and address not in member.bodies:
+                    self.add_body(member, address)
+
     def add_body(self, member: Member, address: int) -> None:
         mapping = member.mapping_at(address)
         if mapping and (file := member.mapped[mapping]):
-            with suppress(BadElf):
+            with suppress(BadElf, TableFull):
                 site = self._probing.add_body(member, file, address - mapping.start + mapping.offset)
                 if site is not None:
                     member.bodies[address] = site

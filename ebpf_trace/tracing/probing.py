@@ -12,7 +12,7 @@ from ebpf_trace.targets import maps, procfs
 from ebpf_trace.tracing.files import File, Function
 from ebpf_trace.tracing.groups import SHARE_ABOVE, Group, InFlight
 from ebpf_trace.tracing.member import Member
-from ebpf_trace.tracing.sites import BODY, SiteTable
+from ebpf_trace.tracing.sites import BODY, SiteTable, TableFull
 
 _LINGER_S = 2.0
 _OVERLAP_UP_TO = 16
@@ -45,7 +45,7 @@ class Probing:
         if (file, at_exits) not in self._groups:
             try:
                 sites = self._table.add_file(file, at_exits, self._note)
-            except BadElf as error:
+            except (BadElf, TableFull) as error:
                 self._note(f"{file.path} cannot be traced: {error.cause}")
                 sites = []
             self._groups[file, at_exits] = Group(file, sites, self._linker, self._in_flight)
@@ -68,6 +68,11 @@ class Probing:
             if group.members.get(member.pid) is member:
                 group.leave(member, now)
                 self._table.price(group.sites.values() if not group.shared else (), group.scopes)
+
+    def opens_regions(self, member: Member, file: File) -> bool:
+        """Whether a function that starts OpenMP regions is probed in this file."""
+        sites = self._group(file, member.at_exits).sites.values()
+        return any(site.api.reading and site.api.reading.reader == "parallel" for site in sites)
 
     def add_body(self, member: Member, file: File, offset: int) -> int | None:
         """Times an OpenMP region's body, in each process that is probed in its file. Returns the site's index."""
@@ -134,7 +139,8 @@ class Probing:
             # A process that hides its maps even from root is noticed by its first hit.
             others = maps.mappers(group.file.id) - maps.hidden() - group.members.keys()
             group.bystanders = {pid for pid in others if not is_selected(pid)}
-        return not group.bystanders
+        # One that has come and gone already is no reason to move the probes.
+        return not (any(map(_is_running, group.bystanders)) if group.shared else group.bystanders)
 
     def arrange(self, is_selected: Callable[[int], bool]) -> None:
         """Carries out every change since the last call."""
@@ -178,7 +184,7 @@ class Probing:
                 self._changed.discard(group)
                 del self._groups[key]
             elif group.bystanders:
-                group.bystanders = {pid for pid in group.bystanders if (found := procfs.stat(pid)) and found.has_memory}
+                group.bystanders = set(filter(_is_running, group.bystanders))
                 if not group.bystanders:
                     group.bystanders = None
                     self._changed.add(group)
@@ -189,3 +195,8 @@ class Probing:
 
     def links(self) -> list[Link]:
         return [link for group in self._groups.values() for link in group.links()]
+
+
+def _is_running(pid: int) -> bool:
+    found = procfs.stat(pid)
+    return bool(found and found.has_memory)

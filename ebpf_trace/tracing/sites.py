@@ -1,7 +1,7 @@
 """The kernel's table of probe sites: what each one stands for, and what a hit costs."""
 
 import ctypes
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from ebpf_trace.catalog.model import Api
@@ -19,6 +19,11 @@ from ebpf_trace.tracing.settings import Settings
 _ERRORS = {None: C.ERRORS_NONE, "nonzero": C.ERRORS_NONZERO, "negative": C.ERRORS_NEGATIVE, "null": C.ERRORS_NULL}
 BODY = Api("omp", "parallel region body", runs_user_code=True)
 """Stands for the body of every OpenMP region. It has no row."""
+
+
+class TableFull(TraceError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"more than {what} would be probed. Trace fewer with --func or --lib.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,16 +63,24 @@ class SiteTable:
         self._free: list[int] = []
 
     def add_file(self, file: File, at_exits: bool, note: Callable[[str], None]) -> list[Site]:
-        """Sites for the functions of a file that the settings ask for. May raise BadElf."""
+        """Sites for the functions of a file that the settings ask for. Raises BadElf or TableFull."""
+        wanted = [
+            (function, shown)
+            for function in file.functions
+            if (shown := self._settings.shows(function.api, self._slow_links))
+            or (function.api.support and (function.api.essential or not self._slow_links))
+        ]
+        self._require_room([function.api for function, _ in wanted])
         sites, refused = [], []
-        for function in file.functions:
-            api = function.api
-            shown = self._settings.shows(api, self._slow_links)
-            if shown or (api.support and (api.essential or not self._slow_links)):
+        try:
+            for function, shown in wanted:
                 if site := self.add(file, function, at_exits, 0 if shown else C.SITE_SILENT):
                     sites.append(site)
                 elif shown:
-                    refused.append(api.name)
+                    refused.append(function.api.name)
+        except BadElf:
+            self.remove(sites)
+            raise
         if refused:
             names = listed(sorted(set(refused)))
             note(f"{names} in {file.name} cannot be traced: no instruction there is safe and runs once a call.")
@@ -75,6 +88,7 @@ class SiteTable:
 
     def add(self, file: File, function: Function, at_exits: bool, flags: int) -> Site | None:
         api, symbol, elf = function.api, function.symbol, file.elf
+        self._require_room([api])
         choices = file.sites(function)
         place = choices and choices.countable and (choices.spare if at_exits else choices.fast)
         if not place:
@@ -109,11 +123,15 @@ class SiteTable:
         self.price([site], links=1)
         return site
 
+    def _require_room(self, apis: Sequence[Api]) -> None:
+        new = {(api.lib, api.name) for api in apis if (api.lib, api.name) not in self._numbers}
+        if len(self.functions) + len(new) > C.MAX_FUNCTIONS:
+            raise TableFull(f"{C.MAX_FUNCTIONS:,} functions")
+        if calibration.SITES + len(self.sites) + len(apis) > MAX_SITES:
+            raise TableFull(f"{MAX_SITES:,} places")
+
     def _number(self, api: Api) -> int:
         number = self._numbers.setdefault((api.lib, api.name), len(self.functions))
-        if number >= C.MAX_FUNCTIONS:
-            del self._numbers[api.lib, api.name]
-            raise TraceError(f"more than {C.MAX_FUNCTIONS:,} functions match", "Trace fewer with --func or --lib.")
         if number == len(self.functions):
             self.functions.append(api)
         elif self.functions[number].binding and not api.binding:
@@ -121,10 +139,7 @@ class SiteTable:
         return number
 
     def _allocate(self) -> int:
-        index = self._free.pop() if self._free else len(self.sites) + calibration.SITES
-        if index >= MAX_SITES:
-            raise TraceError(f"more than {MAX_SITES:,} places would be probed", "Trace fewer with --func or --lib.")
-        return index
+        return self._free.pop() if self._free else len(self.sites) + calibration.SITES
 
     def remove(self, sites: Iterable[Site]) -> None:
         for site in sites:

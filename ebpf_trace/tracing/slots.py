@@ -43,7 +43,9 @@ class Slots:
 
     def activate(self, member: Member) -> None:
         if member.serial:
-            self._maps.processes[member.slot].flags = C.PROCESS_ACTIVE | member.at_exits * C.PROCESS_AT_EXITS
+            switches = any(file.switches_stacks for file in member.files())
+            flags = member.at_exits * C.PROCESS_AT_EXITS | switches * C.PROCESS_SWITCHES_STACKS
+            self._maps.processes[member.slot].flags = C.PROCESS_ACTIVE | flags
             self.owners[member.serial] = member
         else:
             self._maps.set_member(member.target.pidfd, int(member.at_exits))

@@ -12,6 +12,7 @@ from ebpf_trace.binaries.elf import BadElf, ElfFile
 from ebpf_trace.binaries.risk import may_throw, risk
 from ebpf_trace.binaries.sites import Chooser
 from ebpf_trace.binaries.version import version
+from tests.binaries.damage import damaged_copies
 from tests.binaries.tiny_elf import function_symbol, tiny_elf
 
 VERSIONED = """
@@ -198,28 +199,15 @@ def use_everything(elf: ElfFile, rng: random.Random) -> None:
 @pytest.mark.parametrize("kind", ["real", "with .symtab", "without sections", "as aarch64"])
 def test_only_badelf_comes_out_of_a_damaged_file(library, versioned, tmp_path, kind):
     path = library("libgomp.so.1") if kind == "real" else versioned
-    with path.open("rb") as file:
-        parsed = ELFFile(file)
-        regions = [(section["sh_offset"], section["sh_size"]) for section in parsed.iter_sections() if section.name]
-        regions = [region for region in regions if region[1] > 8]
-        regions += [(0, 64), (64, 56 * parsed.num_segments()), (parsed["e_shoff"], 64 * parsed.num_sections())] * 3
     original = bytearray((without_sections(path, tmp_path) if kind == "without sections" else path).read_bytes())
     if kind == "as aarch64":
         original[18] = 183
     outcomes = set()
     with (tmp_path / "damaged").open("w+b", buffering=0) as file:
-        for seed in range(int(os.environ.get("FUZZ_ROUNDS", 100))):
-            rng = random.Random(seed)
-            data = original.copy()
-            for start, size in rng.sample(regions, rng.randint(1, 4)):
-                for _ in range(rng.choice((1, 1, 4, 40))):
-                    width = rng.choice((1, 2, 4, 8))
-                    at = (start + rng.randrange(size - width)) // width * width
-                    value = rng.choice((0, 1, -1, -1 << 8 * width - 1, rng.getrandbits(12), rng.getrandbits(64)))
-                    data[at : at + width] = (value % (1 << 8 * width)).to_bytes(width, "little")
+        for seed, data in enumerate(damaged_copies(path, int(os.environ.get("FUZZ_ROUNDS", 100)), original)):
             os.pwrite(file.fileno(), data, 0)
             try:
-                use_everything(ElfFile(file.fileno()), rng)
+                use_everything(ElfFile(file.fileno()), random.Random(seed))
                 outcomes.add("read")
             except BadElf:
                 outcomes.add("refused")

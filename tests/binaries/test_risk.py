@@ -48,6 +48,7 @@ PROGRAMS = {
     "ordinary, static": ("a.c", "int main(void) { return 0; }", "gcc", ("-static", "-fopenmp"), None),
     "Argobots' user": ("a.c", "int ABT_init(void); int f(void) { return ABT_init(); }", "gcc", LIBRARY, "Argobots"),
     "double of Boost.Context": ("a.c", "void jump_fcontext(void) {} int main(void) {}", "gcc", (), "Boost"),
+    "double of greenlet": ("a.c", "void PyInit__greenlet(void) {}", "gcc", LIBRARY, "greenlet"),
     "cancels": ("a.c", CANCELS % "main", "gcc", (), "cancels"),
     "library that cancels its helper": ("a.c", CANCELS % "stop", "gcc", LIBRARY, None),
     "double of Go": ("a.c", 'int x __attribute__((section(".go.buildinfo"))); int main(void) {}', "gcc", (), "Go"),
