@@ -18,9 +18,6 @@ START_AND_END = frozenset(
 )
 """Ranks start and end at different moments, and these calls absorb the difference. Their time is left out."""
 
-_WAITING = frozenset({"poll", "wait", "collective", "point-to-point"})
-"""The categories that can fill a whole sampling window."""
-
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
@@ -79,7 +76,7 @@ def _doubt_ns(process: Process) -> float:
     doubts = (
         max(process.observed_ns - row.observed_ns, 0) / sqrt(row.windows or 1)
         for row in process.functions
-        if row.lib in COMMUNICATION and row.sampled and row.windows is not None and row.category in _WAITING
+        if row.lib in COMMUNICATION and row.sampled and row.windows is not None and row.category != "other"
     )
     return max(doubts, default=0)
 

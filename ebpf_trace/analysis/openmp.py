@@ -90,8 +90,9 @@ def openmp(job: Job) -> Iterator[Finding]:
     uneven = _imbalanced(usages)
     yield from _oversubscribed(usages)
     yield from uneven
-    yield from _waits(usages, "lock", "locks")
-    if not uneven:
+    queues = list(_waits(usages, "lock", "locks"))
+    yield from queues
+    if not uneven and not queues:  # Either makes the other threads wait at the next barrier.
         yield from _waits([use for use in usages if not use.has_tasks], "barrier", "barriers")
     yield from _serial(usages)
 

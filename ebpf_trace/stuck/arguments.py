@@ -30,7 +30,7 @@ _NAMES = {
 }  # fmt: skip
 _MEMORY = re.compile(r"(?:([dq])word ptr )?\[(\w+)(?: ([+-]) (0x[0-9a-f]+|\d+))?\]")
 _NUMBER = re.compile(r"-?(0x[0-9a-f]+|\d+)")
-_HARMLESS = re.compile(r"nop|cmp|test|j(?!mp)[a-z]+")
+_HARMLESS = re.compile(r"nop|cmp|test|j[a-z]+")
 _COMPUTES = ("mov", "lea", "add", "sub", "xor", "and")
 
 
@@ -83,8 +83,8 @@ def _lead_up(listing: Listing, return_address: int) -> list[Instruction]:
     by_end = {instruction.end: instruction for instruction in listing.instructions.values()}
     run: list[Instruction] = []
     first = by_end.get(return_address)
-    while first and first.address not in listing.joins and len(run) < _MAX_INSTRUCTIONS:
-        first = by_end.get(first.address)
+    while first and len(run) < _MAX_INSTRUCTIONS:
+        first = (listing.only_from if first.address in listing.joins else by_end).get(first.address)
         if first is None or not _is_understood(first):
             break
         run.append(first)

@@ -30,6 +30,23 @@ class Listing(NamedTuple):
     instructions: dict[int, x86.Instruction]
     joins: frozenset[int]
     """Where a jump may land."""
+    only_from: dict[int, x86.Instruction]
+    """For the joins that nothing falls into and only one jump reaches: that jump."""
+
+
+def _listing(instructions: dict[int, x86.Instruction], from_tables: set[int]) -> Listing:
+    sources: dict[int, list[x86.Instruction]] = {}
+    for each in instructions.values():
+        if each.is_jump and each.target is not None:
+            sources.setdefault(each.target, []).append(each)
+    cut_off: set[int] = set()
+    for _, each in sorted(instructions.items()):
+        is_padding = each.mnemonic == "nop" and each.address in cut_off and each.address not in sources
+        if each.mnemonic in ("jmp", "ret") or is_padding:
+            cut_off.add(each.end)
+    cut_off -= from_tables
+    only_from = {at: jumps[0] for at, jumps in sources.items() if len(jumps) == 1 and at in cut_off}
+    return Listing(instructions, frozenset(from_tables | sources.keys()), only_from)
 
 
 class Module:
@@ -96,8 +113,7 @@ class Module:
                     self._effort.spend(len(code))
                     instructions |= {each.address: each for each in x86.disassemble(code, part.start)}
                     joins |= set(Jumps(self.elf, self._effort).through_tables(code, part.start))
-                joins |= {each.target for each in instructions.values() if each.is_jump and each.target is not None}
-                self._listings[piece.start] = Listing(instructions, frozenset(joins))
+                self._listings[piece.start] = _listing(instructions, joins)
             return self._listings[piece.start]
         return None
 

@@ -25,7 +25,7 @@ int main(int argc, char **argv)
     for (int step = 0; step < STEPS; step++) {
         if (serial)
             usleep(STEP_US);
-#pragma omp parallel num_threads(locked ? 4 : 2)
+#pragma omp parallel num_threads(locked ? 4 : 2) /* @region */
         {
             int thread = omp_get_thread_num();
             if (locked) {
