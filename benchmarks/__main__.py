@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import calls, crowd
+from benchmarks import attaching, calls, churn, crowd, reporting, scale, whole
 from benchmarks.bench import Bench, Unmeasurable
 from benchmarks.figures import HEADER
 
@@ -18,6 +18,13 @@ BENCHMARKS = {
     "calls": ("One call", calls.run),
     "bytes": ("One call whose bytes are recorded", calls.run_with_bytes),
     "crowd": ("One call on a full node", crowd.run),
+    "attach": ("Starting, stopping and size", attaching.run),
+    "lammps": ("LAMMPS, the melt example", whole.run_lammps),
+    "openmp": ("An OpenMP loop of short regions", whole.run_openmp),
+    "hpcc": ("HPC Challenge", whole.run_hpcc),
+    "scale": ("Many ranks, with 40 active functions each", scale.run),
+    "churn": ("Short-lived processes, one after another", churn.run),
+    "report": ("Reports on a large job", reporting.run),
 }
 
 

@@ -92,8 +92,8 @@ class Worker:
 
 
 @contextmanager
-def worker(*command: object, env: dict[str, str] | None = None) -> Iterator[Worker]:
-    with running(*command, env=env) as process:
+def worker(*command: object, env: dict[str, str] | None = None, stderr: int | None = None) -> Iterator[Worker]:
+    with running(*command, env=env, stderr=stderr) as process:
         started = Worker(process)
         expect("the program's first line", started.hear(), "ready")
         yield started

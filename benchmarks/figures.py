@@ -1,5 +1,7 @@
 """A measured figure beside its target, and the Markdown table that they are printed as."""
 
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _WIDTHS = (66, 28, 16, 6)
@@ -33,6 +35,11 @@ class Figure:
         if isinstance(value, int) or abs(value) >= 100:
             return f"{value:,.0f}"
         return f"{value:.{1 if abs(value) >= 10 else 3 if self.unit == 'x' and value < 2 else 2}f}"
+
+
+def median(what: str, values: Sequence[float], unit: str, at_most: float | None = None) -> Figure:
+    span = (min(values), max(values)) if len(values) > 1 else None
+    return Figure(what, statistics.median(values), unit, at_most=at_most, span=span)
 
 
 def _row(*cells: str) -> str:

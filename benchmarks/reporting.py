@@ -3,16 +3,17 @@
 import os
 import random
 import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.bench import Bench
+from benchmarks.figures import Figure
 from ebpf_trace.profile.file import to_json
 from ebpf_trace.profile.histogram import LATENCY, SIZE
 from ebpf_trace.profile.model import CallSite, FunctionRow, Library, Location, Peer, Process, Profile
+from tests.harness import EBPF_TRACE
 
 RANKS = 4096
 RANKS_PER_NODE = 128
@@ -85,7 +86,7 @@ def nodes(ranks: int) -> Iterator[Profile]:
 def _measure(*arguments: str | Path) -> tuple[float, float]:
     """Seconds and peak megabytes of the command."""
     started = time.perf_counter()
-    with subprocess.Popen([Path(sys.executable).with_name("ebpf-trace"), *arguments], stdout=subprocess.DEVNULL) as run:
+    with subprocess.Popen([EBPF_TRACE, *arguments], stdout=subprocess.DEVNULL) as run:
         _, status, usage = os.wait4(run.pid, 0)
         run.returncode = os.waitstatus_to_exitcode(status)
     if run.returncode:
@@ -93,25 +94,19 @@ def _measure(*arguments: str | Path) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6
 
 
-def run() -> dict[str, float]:
-    figures: dict[str, float] = {}
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, out = Path(scratch, "nodes"), Path(scratch)
-        folder.mkdir()
-        figures["report_input_mb"] = (
-            sum((folder / f"{node.host}.json").write_text(to_json(node)) for node in nodes(RANKS)) / 1e6
-        )
-        commands: dict[str, list[str | Path]] = {
-            f"report_{form}": ["report", folder, "--format", form, "--output", out / form]
-            for form in ("text", "json", "csv", "html", "tau")
-        }
-        commands["report_one_file"] = ["report", out / "json"]
-        commands["diff"] = ["diff", folder, folder]
-        for name, arguments in commands.items():
-            figures[f"{name}_s"], figures[f"{name}_mb"] = _measure(*arguments)
-    return figures
-
-
-if __name__ == "__main__":
-    for name, figure in run().items():
-        print(f"{name:24}{figure:8.1f}")
+def run(bench: Bench) -> Iterator[Figure]:
+    ranks, folder, out = bench.size(RANKS, 256), bench.folder(), bench.folder()
+    written = sum((folder / f"{node.host}.json").write_text(to_json(node)) for node in nodes(ranks))
+    yield Figure(f"The profiles of {ranks:,} ranks", written / 1e6, "MB")
+    commands: dict[str, list[str | Path]] = {
+        f"`report --format {form}`": ["report", folder, "--format", form, "--output", out / form]
+        for form in ("text", "json", "csv", "html", "tau")
+    }
+    commands["`report` of the merged file"] = ["report", out / "json"]
+    for name, arguments in commands.items():
+        seconds, peak_mb = _measure(*arguments)
+        yield Figure(f"{name}: time", seconds, "s", at_most=10)
+        yield Figure(f"{name}: peak memory", peak_mb, "MB", at_most=1000)
+    seconds, peak_mb = _measure("diff", folder, folder)
+    yield Figure("`diff` of two such runs: time", seconds, "s")
+    yield Figure("`diff` of two such runs: peak memory", peak_mb, "MB")
