@@ -34,6 +34,8 @@ static void hang(int rank, const char *fault)
 {
     int message;
     if (strstr(fault, "deadlock")) {
+        /* Asked anew: `stuck` reads a peer only where one path leads from its source to the call. */
+        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
         MPI_Recv(&message, 1, MPI_INT, 1 - rank, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* @deadlock */
     } else if (rank == 1) {
         sleep(200); /* @sleep */
