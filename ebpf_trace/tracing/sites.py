@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from ebpf_trace.binaries.elf import BadElf
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import calibration
