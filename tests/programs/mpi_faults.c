@@ -29,14 +29,20 @@ static void solve(int rank, int late, int polling)
     }
 }
 
+/* Apart from main: behind a return probe, `stuck` finds a call only if its caller has no other to the same function. */
+__attribute__((noinline)) static void deadlock(void)
+{
+    int rank, message;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Recv(&message, 1, MPI_INT, 1 - rank, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* @deadlock */
+}
+
 /* Rank 0 waits for a message that rank 1 never sends. */
 static void hang(int rank, const char *fault)
 {
     int message;
     if (strstr(fault, "deadlock")) {
-        /* Asked anew: `stuck` reads a peer only where one path leads from its source to the call. */
-        MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-        MPI_Recv(&message, 1, MPI_INT, 1 - rank, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* @deadlock */
+        deadlock();
     } else if (rank == 1) {
         sleep(200); /* @sleep */
     } else if (strstr(fault, "polling")) {
