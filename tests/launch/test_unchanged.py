@@ -145,6 +145,8 @@ def test_it_stops_and_continues_with_the_command(on_cue, gomp, tmp_path):
             assert stop.si_status == signal.SIGTSTP and procfs.stat(job.pid).state in "Tt"
             send(whom, signal.SIGCONT)
             os.waitid(os.P_PID, command.pid, os.WCONTINUED)
+            # Until it has been scheduled again, a stop signal would stop it alone.
+            until(lambda: procfs.stat(command.pid).state == "S")
             job("call", 10)
         job.end()
     assert barrier_counts(json.loads((tmp_path / "profile.json").read_text())) == [(30, True)]
