@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -44,6 +45,8 @@ def main(names: tuple[str, ...], quick: bool) -> None:
     """Prints each figure beside its target, as Markdown. The status is 1 if one was missed or not measured."""
     if os.geteuid():
         raise click.ClickException("The benchmarks need root: run `make bench`.")
+    # A shell's background job ignores Ctrl-C, and the peers would inherit that and never stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     click.echo(_machine() + (" With `--quick`, so at reduced sizes." if quick else ""))
     shortfalls = []
     for name in names or BENCHMARKS:
