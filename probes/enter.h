@@ -108,7 +108,7 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	frame->hidden = site->flags & SITE_RUNS_USER_CODE ? hidden : hidden | site->hides;
 	frame->flags = flags;
 	frame->sp = thread->last_sp;
-	frame->caller = site->flags & SITE_CALLER ? caller_at(regs, thread, frame->sp) : 0;
+	frame->caller = site->flags & SITE_CALLER || !RETURN_SLOT ? caller_at(regs, thread, frame->sp) : 0;
 	if (site->flags & SITE_INNER && !frame->flags && is_own_call(regs, thread, site, frame->caller))
 		return LEAVE_ALONE;
 

@@ -14,6 +14,7 @@ static u64 (*const current_pid_tgid)(void) = (void *)14;
 static long (*const queue_push)(void *map, const void *value, u64 flags) = (void *)87;
 static long (*const queue_pop)(void *map, void *value) = (void *)88;
 static long (*const read_user)(void *to, u32 size, u64 address) = (void *)112;
+static long (*const read_kernel)(void *to, u32 size, u64 address) = (void *)113;
 static long (*const read_user_string)(void *to, u32 size, u64 address) = (void *)114;
 static long (*const signal_thread)(u32 signal) = (void *)117;
 static long (*const namespace_pid_tgid)(u64 device, u64 inode, void *ids, u32 size) = (void *)120;
@@ -54,7 +55,7 @@ INLINE void raise_to(u64 *highest, u64 value)
 	}
 }
 
-/* The process's first thread. The loader finds this one offset in the kernel's BTF. */
+/* The process's first thread. The loader finds the offset in the kernel's BTF. */
 INLINE void *current_leader(void)
 {
 	return *(void **)((char *)current_task() + GROUP_LEADER_OFFSET);

@@ -44,8 +44,6 @@ INLINE void count_row(struct thread *thread, struct frame *frame, struct row *ro
 		ADD(row->window_calls, 1);
 		ADD(row->window_ns, thread->word);
 	}
-	if (frame->flags & FRAME_FAILED)
-		ADD(row->errors, 1);
 	if (frame->flags & FRAME_SIZED) {
 		ADD(row->bytes, frame->bytes);
 		ADD(row->sizes[bucket_of(frame->bytes, 0, SIZE_BUCKETS)], 1);
@@ -53,6 +51,30 @@ INLINE void count_row(struct thread *thread, struct frame *frame, struct row *ro
 		ADD(row->unsized, 1);
 	}
 	ADD(row->latency[bucket_of(thread->word, LATENCY_SUB_BITS, LATENCY_BUCKETS)], 1);
+}
+
+/* A function that keeps failing mostly fails in one way, which then needs no look-up. */
+INLINE bool is_first_error(struct row *row, u32 code)
+{
+	u64 marked = 1ULL << 32 | code;
+
+	if (!row->first_error)
+		compare_and_swap(&row->first_error, 0, marked);
+	return *(volatile u64 *)&row->first_error == marked;
+}
+
+INLINE void count_error(struct thread *thread, struct frame *frame, struct row *row)
+{
+	if (!(frame->site_flags & SITE_STATUS)) {
+		ADD(row->errors, 1);
+	} else if (is_first_error(row, frame->result)) {
+		ADD(row->first_error_calls, 1);
+	} else {
+		ADD(row->errors, 1);
+		thread->key.kind = DETAIL_ERROR;
+		thread->key.id = (u32)frame->result;
+		count_detail(thread, frame);
+	}
 }
 
 INLINE void log_call(struct thread *thread, struct frame *frame)
@@ -160,14 +182,11 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		count_row(thread, frame, row);
 		OPAQUE(thread);
 		OPAQUE(frame);
+		if (frame->flags & FRAME_FAILED)
+			count_error(thread, frame, row);
 		thread->key.kind = DETAIL_CALLER;
 		thread->key.id = frame->caller;
 		count_detail(thread, frame);
-		if (frame->flags & FRAME_FAILED && frame->site_flags & SITE_STATUS) {
-			thread->key.kind = DETAIL_ERROR;
-			thread->key.id = (u32)frame->result;
-			count_detail(thread, frame);
-		}
 		log_call(thread, frame);
 	} else if (frame->site_flags & SITE_BODY) {
 		frame->detail_kind = DETAIL_BODY;

@@ -133,6 +133,8 @@ struct frame {
 	u64 start_ns;
 	u64 child_ns;
 	u64 caller; /* 0 unless the site has SITE_CALLER */
+	u64 found_caller; /* by find_callers, for the call that began at found_for_ns */
+	u64 found_for_ns;
 	u64 bytes;
 	u64 detail_id;
 	u64 kept[2]; /* for a reader that also runs at return */
@@ -169,6 +171,7 @@ struct thread {
 	u32 slot;
 	u32 tid; /* in the tracer's PID namespace; 0 where that is unknown */
 	u32 depth;
+	u64 task;
 	u64 ended_ns;
 	u64 cost_ns;       /* what the probes have cost it */
 	u64 paid_until_ns; /* when the budget will have covered that */
@@ -213,6 +216,8 @@ struct row {
 	u64 untimed;
 	u64 missed;
 	u64 errors;
+	u64 first_error; /* 1 << 32 | its code. Those calls have no detail, and are counted below, not in `errors` */
+	u64 first_error_calls;
 	u64 total_ns;
 	u64 child_ns;
 	u64 inverted_min_ns; /* so that zero is the starting value */

@@ -107,6 +107,7 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 	__builtin_memset(thread, 0, __builtin_offsetof(struct thread, frames));
 	__builtin_memset(thread->cache, 0, sizeof(thread->cache));
 	thread->slot = slot;
+	thread->task = (u64)current_task();
 	if (CONTROL->pid_namespace_inode)
 		namespace_pid_tgid(CONTROL->pid_namespace_device, CONTROL->pid_namespace_inode, &thread->word, 8);
 	else

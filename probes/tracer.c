@@ -8,6 +8,7 @@
 #include "leave.h"
 
 #define SIGURG 23
+#define MAX_TAKEN 64 /* return addresses that the kernel replaces in one thread */
 
 int probe(struct pt_regs *regs)
 {
@@ -50,6 +51,45 @@ int thread_ends(void *ctx)
 	}
 	thread->serial = 0;
 	give_back(MAP(FREE_THREADS), index);
+	return 0;
+}
+
+INLINE u64 kernel_word(u64 address)
+{
+	u64 word;
+
+	read_kernel(&word, 8, address);
+	return word;
+}
+
+/*
+ * Run by user space, for a thread whose calls are in flight. Reading the caller at entry would cost every call, and
+ * now the stack holds only the trampoline. But the kernel keeps the addresses that it took in a list, newest first.
+ */
+int find_callers(u64 *thread_index)
+{
+	struct thread *thread = element(MAP(THREADS), *thread_index);
+	if (!thread)
+		return 0;
+	u64 depth = thread->depth;
+	u64 taken = kernel_word(kernel_word(thread->task + UTASK_OFFSET) + RETURN_INSTANCES_OFFSET);
+
+#pragma nounroll
+	for (int step = 0; step < MAX_DEPTH + MAX_TAKEN && depth && taken; step++) {
+		struct frame *frame = frame_at(thread, depth - 1);
+		u64 start_ns = *(volatile u64 *)&frame->start_ns, sp = kernel_word(taken + STACK_OFFSET);
+
+		if (sp < frame->sp) {
+			taken = kernel_word(taken + NEXT_OFFSET);
+			continue;
+		}
+		if (sp == frame->sp) {
+			frame->found_caller = kernel_word(taken + ORIG_RET_VADDR_OFFSET);
+			BARRIER();
+			frame->found_for_ns = start_ns;
+		}
+		depth--;
+	}
 	return 0;
 }
 

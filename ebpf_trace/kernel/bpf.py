@@ -26,6 +26,7 @@ class _Command(IntEnum):
     MAP_UPDATE = 2
     MAP_DELETE = 3
     PROG_LOAD = 5
+    PROG_RUN = 10
     RAW_TRACEPOINT_OPEN = 17
     BTF_LOAD = 18
     MAP_LOOKUP_BATCH = 24
@@ -156,6 +157,11 @@ def load_program(name: str, code: bytes, kind: ProgramType, attach: AttachType =
 
 def attach_tracepoint(program: int, name: str) -> int:
     return _bpf(_Command.RAW_TRACEPOINT_OPEN, "QI", _buffer(name.encode()), program)
+
+
+def run_program(program: int, argument: int) -> None:
+    """Runs a raw tracepoint's program once, here and now."""
+    _bpf(_Command.PROG_RUN, "I36xI4xQ", program, 8, _buffer(struct.pack("=Q", argument)))
 
 
 def _path_of(file: int) -> Any:

@@ -147,6 +147,12 @@ class Maps:
     def threads_by_serial(self) -> dict[int, list[int]]:
         return self._owners(self.threads, self.control.threads_used)
 
+    def threads_in_calls(self) -> list[int]:
+        """Those that are alive."""
+        count = min(self.control.threads_used, self.threads.entries)
+        columns = zip(*(self.threads.column(field, count) for field in ("serial", "depth", "ended_ns")), strict=True)
+        return [index for index, (serial, depth, ended) in enumerate(columns) if serial and depth and not ended]
+
     def ended_threads(self) -> list[int]:
         """Those that ended inside a call, whose records are ours to free."""
         count = min(self.control.threads_used, self.threads.entries)

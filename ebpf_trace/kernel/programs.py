@@ -3,6 +3,7 @@
 import os
 import re
 import struct
+import threading
 from collections.abc import Mapping, Sequence
 
 from ebpf_trace.errors import TraceError
@@ -21,11 +22,19 @@ class Programs:
         self._readers: Sequence[str] = [name for name in code if name.startswith("read_")]
         self._wanted_readers: set[str] = set()
         self._loaded: dict[tuple[str, AttachType], int] = {}
+        self._open = threading.Lock()
         self._reader_tables: dict[AttachType, int] = {}
         self.stack_bytes: dict[str, int] = {}
         """Each loaded program's stack frame, as the verifier measured it."""
         thread_ends = self.get("thread_ends", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
         self._tracepoint = bpf.attach_tracepoint(thread_ends, "sched_process_exit")
+        self._find_callers = self.get("find_callers", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
+
+    def find_callers(self, thread_index: int) -> None:
+        """Fills in `found_caller` in the frames of a thread that is alive."""
+        with self._open:
+            if self._loaded:
+                bpf.run_program(self._find_callers, thread_index)
 
     def get(self, name: str, attach: AttachType, kind: ProgramType = ProgramType.PROBE) -> int:
         if (name, attach) not in self._loaded:
@@ -60,5 +69,7 @@ class Programs:
         bpf.update(self._reader_tables[attach], number, struct.pack("=I", self.get(reader, attach)))
 
     def close(self) -> None:
-        for fd in (self._tracepoint, *self._loaded.values(), *self._reader_tables.values()):
+        with self._open:
+            loaded, self._loaded = self._loaded, {}
+        for fd in (self._tracepoint, *loaded.values(), *self._reader_tables.values()):
             os.close(fd)

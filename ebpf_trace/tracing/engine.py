@@ -31,6 +31,7 @@ class Engine:
     def __init__(
         self,
         settings: Settings,
+        maps: Maps,
         code: Mapping[str, bytes],
         files: Files,
         is_selected: Callable[[int], bool],
@@ -41,7 +42,7 @@ class Engine:
         kind = _link_kind(settings.links)
         if kind is LinkKind.PERF:
             note(_SLOW_LINKS)
-        self.maps = maps = Maps(settings.limits, timeline=sink is not None)
+        self.maps = maps
         self._programs = Programs(code, maps)
         self._linker = linker = Linker(self._programs, kind)
         self.slots = Slots(maps, settings.fair_share)
@@ -51,7 +52,9 @@ class Engine:
         self.governor: Governor | None = None
         if settings.max_overhead is not None:
             self.governor = Governor(Budget(settings.max_overhead), maps, table, self._unprobe)
-        self.recorder = Recorder(settings.catalog, maps, table, self.slots, self._gaps, sink)
+        self.recorder = Recorder(
+            settings.catalog, maps, table, self.slots, self._gaps, self._programs.find_callers, sink
+        )
         self.probing = Probing(
             table, linker, settings.system_libs, self.recorder.frames, lambda pid: survey.is_harmless(pid, files), note
         )

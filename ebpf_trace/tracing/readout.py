@@ -140,6 +140,8 @@ class Readout:
             untimed = record.untimed + abandoned
             if not (timed or untimed or record.missed):
                 continue
+            if record.first_error_calls:
+                codes[function][self.error_name(api, record.first_error & 0xFFFFFFFF)] = record.first_error_calls
             sizes = _SIZES.unpack_from(record) if api.sized else ()
             row = FunctionRow(
                 api.lib,
@@ -147,7 +149,7 @@ class Readout:
                 api.category,
                 calls=timed + untimed,
                 exact=not (missed or record.missed or api.lib in member.inexact or function in doubtful),
-                errors=record.errors if api.errors and timed else None,
+                errors=record.errors + record.first_error_calls if api.errors and timed else None,
                 error_codes=codes.get(function, {}),
                 total_ns=record.total_ns if timed else None,
                 self_ns=max(record.total_ns - record.child_ns, 0) if timed else None,

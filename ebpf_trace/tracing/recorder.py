@@ -19,6 +19,7 @@ from ebpf_trace.tracing.stacks import Stacks, frames_of
 
 _ABANDON_AFTER_NS = 1_000_000_000
 """A thread that ends inside a call may only be the first of a process that is exiting."""
+_CALLERS_EVERY_NS = 1_000_000_000
 _LONGEST_REFRESH_NS = 30_000_000_000
 
 
@@ -30,6 +31,7 @@ class Recorder:
         table: SiteTable,
         slots: Slots,
         gaps: Callable[[int], Mapping[int, Gaps]],
+        find_callers: Callable[[int], None],
         sink: calls.CallSink | None,
     ) -> None:
         self._maps = maps
@@ -38,7 +40,8 @@ class Recorder:
         self.gaps = gaps
         self._sink = sink
         self._readout = Readout(catalog, maps, table)
-        self._stacks = Stacks(maps, table.functions)
+        self._stacks = Stacks(maps, table.functions, find_callers)
+        self._callers_due_ns = 0
         self._archive = Archive(maps.limits.processes)
         self._lock = threading.Lock()
 
@@ -46,6 +49,7 @@ class Recorder:
         """Every process so far, as of now or of the moment when the probes were stopped."""
         with self._lock:
             self._drain_timeline()
+            self._stacks.note_callers()
             members = list(self._slots.owners.values())
             readings = self._read(members, now_ns or time.monotonic_ns())
             return [*self._entries(readings), *self._archive]
@@ -61,6 +65,14 @@ class Recorder:
                 if member.ended_ns is None and now_ns - member.refreshed_ns > wait_ns:
                     survey.refresh(member)
             self._free_threads(now_ns)
+            if now_ns >= self._callers_due_ns:
+                self._callers_due_ns = now_ns + _CALLERS_EVERY_NS
+                self._stacks.note_callers()
+
+    def note_callers(self) -> None:
+        """Before the programs are closed."""
+        with self._lock:
+            self._stacks.note_callers()
 
     def reap(self) -> None:
         with self._lock:

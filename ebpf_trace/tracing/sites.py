@@ -175,8 +175,8 @@ def _flags(api: Api, at_exits: bool, timed: bool) -> int:
         C.SITE_CHEAP: api.worth == 0,
         C.SITE_AT_EXITS: at_exits,
         C.SITE_UNTIMED: not timed,
-        # A return probe learns the caller for nothing, but too late for a call that hangs.
-        C.SITE_CALLER: at_exits or not timed or api.inner or api.worth == 2,
+        # A return probe learns the caller for nothing.
+        C.SITE_CALLER: at_exits or not timed or api.inner,
         C.SITE_READ_RETURN: api.reading and api.reading.at_return,
         C.SITE_STATUS: api.errors == "nonzero",
     }

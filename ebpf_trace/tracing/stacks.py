@@ -1,7 +1,7 @@
 """The calls that a process's threads are in."""
 
 import platform
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,9 +29,15 @@ def frames_of(thread: Any) -> list[Any]:
 
 
 class Stacks:
-    def __init__(self, maps: Maps, functions: Sequence[Api]) -> None:
+    def __init__(self, maps: Maps, functions: Sequence[Api], find_callers: Callable[[int], None]) -> None:
         self._maps = maps
         self._functions = functions
+        self._find_callers = find_callers
+
+    def note_callers(self) -> None:
+        """Where each call in flight was made from. Once its thread has been killed, the kernel no longer knows."""
+        for index in self._maps.threads_in_calls():
+            self._find_callers(index)
 
     def calls(self, member: Member, threads: Iterable[int], now_ns: int, sampled: Container[int]) -> Iterator[Sighting]:
         for index in threads:
@@ -59,7 +65,7 @@ class Stacks:
             api = self._functions[frame.function]
             call = InFlight(api.lib, api.name, age_ns, api.category, thread.tid or None, len(found), peer, tag)
             call = replace(call, sampled=frame.function in sampled, runs_user_code=_is_work(api))
-            found.append((call, 0 if _is_trampoline(frame.caller) else frame.caller))
+            found.append((call, _caller(frame)))
         if running and (run := self._run_of_polls(thread, now_ns, sampled)):
             found = [each for each in found if each[0].category != "poll"]
             found.append((replace(run, depth=len(found)), thread.poll_caller))
@@ -79,6 +85,11 @@ class Stacks:
 def _is_work(api: Api) -> bool:
     """A barrier runs tasks too, but a long one is a wait."""
     return api.runs_user_code and api.category != "barrier"
+
+
+def _caller(frame: Any) -> int:
+    address: int = frame.found_caller if frame.found_for_ns == frame.start_ns else frame.caller
+    return 0 if _is_trampoline(address) else address
 
 
 def _is_trampoline(address: int) -> bool:

@@ -14,6 +14,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.compiler import compile_probes
 from ebpf_trace.kernel.features import require_kernel, require_privileges
 from ebpf_trace.kernel.links import out_of_descriptors, raise_descriptor_limit
+from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C
 from ebpf_trace.profile.model import Process, Profile
 from ebpf_trace.targets.events import Events, Forked, Mapped, Overrun
@@ -78,7 +79,10 @@ class Tracer:
                 with suppress(Gone):
                     survey.look(member, self._files, self.notes.add)
             is_selected = self._roster.members.__contains__
-            self._engine = Engine(self._settings, code.result(), self._files, is_selected, self.notes.add, self._sink)
+            maps = Maps(self._settings.limits, timeline=self._sink is not None)
+            self._engine = Engine(
+                self._settings, maps, code.result(), self._files, is_selected, self.notes.add, self._sink
+            )
             try:
                 # What is there before tracing begins is not late.
                 self._follow_events()
@@ -107,6 +111,7 @@ class Tracer:
         with self._lock, ThreadPoolExecutor(1) as closer:
             self._roster.end_exited([descriptor for descriptor, _ in self._ready.poll(0)])
             self._events.close()
+            self._engine.recorder.note_callers()
             closing = closer.submit(self._engine.detach)
             profile = self.snapshot()
             closing.result()
