@@ -119,7 +119,8 @@ class Readout:
             codes[function][self.error_name(functions[function], code)] = calls
         directions: dict[int, dict[str, int]] = defaultdict(dict)
         for function, direction, (_, _, size, _) in reading.details[C.DETAIL_DIRECTION]:
-            directions[function][DIRECTIONS[direction]] = size
+            if size:  # Copies of unknown size would read as 0 bytes.
+                directions[function][DIRECTIONS[direction]] = size
         doubtful = {
             function
             for function, address, _ in reading.details[C.DETAIL_CALLER]

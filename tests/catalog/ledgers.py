@@ -48,6 +48,15 @@ class Ledger:
             for rank, sizes in self._entries[kind].items()
         }
 
+    @property
+    def directions(self):
+        """By function: the bytes that it copied in each direction."""
+        copied = defaultdict(dict)
+        for direction in ("HtoD", "DtoH", "DtoD", "HtoH", "unified"):
+            for name, sizes in self._entries[direction].items():
+                copied[name][direction] = sum(sizes)
+        return copied
+
     def sizes(self, name):
         return Counter(self._entries["move"][name])
 

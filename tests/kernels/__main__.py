@@ -9,7 +9,7 @@ from tests.kernels import guest
 from tests.kernels.packages import Unavailable
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-TESTS = ["tests/kernels"]
+TESTS = ["tests/kernels", "tests/tracing/test_counting.py"]
 PATIENCE_S = 600
 
 
