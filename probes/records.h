@@ -133,7 +133,7 @@ struct frame {
 	u64 start_ns;
 	u64 child_ns;
 	u64 caller; /* 0 unless the site has SITE_CALLER */
-	u64 found_caller; /* by find_callers, for the call that began at found_for_ns */
+	u64 found_caller; /* by find_caller, for the call that began at found_for_ns */
 	u64 found_for_ns;
 	u64 bytes;
 	u64 detail_id;

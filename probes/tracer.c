@@ -63,32 +63,27 @@ INLINE u64 kernel_word(u64 address)
 }
 
 /*
- * Run by user space, for a thread whose calls are in flight. Reading the caller at entry would cost every call, and
+ * Run by user space, for a call that is in flight. Reading the caller at entry would cost every call, and
  * now the stack holds only the trampoline. But the kernel keeps the addresses that it took in a list, newest first.
  */
-int find_callers(u64 *thread_index)
+int find_caller(u64 *thread_and_level)
 {
-	struct thread *thread = element(MAP(THREADS), *thread_index);
+	struct thread *thread = element(MAP(THREADS), thread_and_level[0]);
 	if (!thread)
 		return 0;
-	u64 depth = thread->depth;
+	struct frame *frame = frame_at(thread, thread_and_level[1]);
+	u64 start_ns = *(volatile u64 *)&frame->start_ns;
 	u64 taken = kernel_word(kernel_word(thread->task + UTASK_OFFSET) + RETURN_INSTANCES_OFFSET);
 
 #pragma nounroll
-	for (int step = 0; step < MAX_DEPTH + MAX_TAKEN && depth && taken; step++) {
-		struct frame *frame = frame_at(thread, depth - 1);
-		u64 start_ns = *(volatile u64 *)&frame->start_ns, sp = kernel_word(taken + STACK_OFFSET);
-
-		if (sp < frame->sp) {
-			taken = kernel_word(taken + NEXT_OFFSET);
-			continue;
-		}
-		if (sp == frame->sp) {
+	for (int step = 0; step < MAX_TAKEN && taken; step++) {
+		if (kernel_word(taken + STACK_OFFSET) == frame->sp) {
 			frame->found_caller = kernel_word(taken + ORIG_RET_VADDR_OFFSET);
 			BARRIER();
 			frame->found_for_ns = start_ns;
+			break;
 		}
-		depth--;
+		taken = kernel_word(taken + NEXT_OFFSET);
 	}
 	return 0;
 }

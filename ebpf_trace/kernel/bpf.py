@@ -159,9 +159,9 @@ def attach_tracepoint(program: int, name: str) -> int:
     return _bpf(_Command.RAW_TRACEPOINT_OPEN, "QI", _buffer(name.encode()), program)
 
 
-def run_program(program: int, argument: int) -> None:
+def run_program(program: int, *arguments: int) -> None:
     """Runs a raw tracepoint's program once, here and now."""
-    _bpf(_Command.PROG_RUN, "I36xI4xQ", program, 8, _buffer(struct.pack("=Q", argument)))
+    _bpf(_Command.PROG_RUN, "I36xI4xQ", program, 8 * len(arguments), _buffer(array("Q", arguments).tobytes()))
 
 
 def _path_of(file: int) -> Any:

@@ -44,7 +44,7 @@ def compile_source(source: str, programs: Sequence[str], flags: Sequence[str] = 
 def compile_probes(readers: Iterable[str], timeline: bool = False, cached: bool = True) -> dict[str, bytes]:
     """The tracer's own programs, and read_NAME for each reader."""
     names = sorted(readers)
-    programs = ["probe", "thread_ends", "find_callers", "libraries_change", *(f"read_{name}" for name in names)]
+    programs = ["probe", "thread_ends", "find_caller", "libraries_change", *(f"read_{name}" for name in names)]
     sizes = " ".join(f"SAME_SIZE({name}, {ctypes.sizeof(record)})" for name, record in STRUCTURES.items())
     flags = [f"-DRECORD_SIZES={sizes}", *(["-DTIMELINE"] if timeline else [])]
     key = cache.key_of([*programs, *flags])

@@ -28,13 +28,13 @@ class Programs:
         """Each loaded program's stack frame, as the verifier measured it."""
         thread_ends = self.get("thread_ends", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
         self._tracepoint = bpf.attach_tracepoint(thread_ends, "sched_process_exit")
-        self._find_callers = self.get("find_callers", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
+        self._find_caller = self.get("find_caller", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
 
-    def find_callers(self, thread_index: int) -> None:
-        """Fills in `found_caller` in the frames of a thread that is alive."""
+    def find_caller(self, thread_index: int, level: int) -> None:
+        """Fills in `found_caller` in a frame of a thread that is alive."""
         with self._open:
             if self._loaded:
-                bpf.run_program(self._find_callers, thread_index)
+                bpf.run_program(self._find_caller, thread_index, level)
 
     def get(self, name: str, attach: AttachType, kind: ProgramType = ProgramType.PROBE) -> int:
         if (name, attach) not in self._loaded:

@@ -53,7 +53,7 @@ class Engine:
         if settings.max_overhead is not None:
             self.governor = Governor(Budget(settings.max_overhead), maps, table, self._unprobe)
         self.recorder = Recorder(
-            settings.catalog, maps, table, self.slots, self._gaps, self._programs.find_callers, sink
+            settings.catalog, maps, table, self.slots, self._gaps, self._programs.find_caller, sink
         )
         self.probing = Probing(
             table, linker, settings.system_libs, self.recorder.frames, lambda pid: survey.is_harmless(pid, files), note

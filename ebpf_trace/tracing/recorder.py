@@ -31,7 +31,7 @@ class Recorder:
         table: SiteTable,
         slots: Slots,
         gaps: Callable[[int], Mapping[int, Gaps]],
-        find_callers: Callable[[int], None],
+        find_caller: Callable[[int, int], None],
         sink: calls.CallSink | None,
     ) -> None:
         self._maps = maps
@@ -40,7 +40,7 @@ class Recorder:
         self.gaps = gaps
         self._sink = sink
         self._readout = Readout(catalog, maps, table)
-        self._stacks = Stacks(maps, table.functions, find_callers)
+        self._stacks = Stacks(maps, table.functions, find_caller)
         self._callers_due_ns = 0
         self._archive = Archive(maps.limits.processes)
         self._lock = threading.Lock()

@@ -29,15 +29,16 @@ def frames_of(thread: Any) -> list[Any]:
 
 
 class Stacks:
-    def __init__(self, maps: Maps, functions: Sequence[Api], find_callers: Callable[[int], None]) -> None:
+    def __init__(self, maps: Maps, functions: Sequence[Api], find_caller: Callable[[int, int], None]) -> None:
         self._maps = maps
         self._functions = functions
-        self._find_callers = find_callers
+        self._find_caller = find_caller
 
     def note_callers(self) -> None:
         """Where each call in flight was made from. Once its thread has been killed, the kernel no longer knows."""
         for index in self._maps.threads_in_calls():
-            self._find_callers(index)
+            for level in range(min(self._maps.threads[index].depth, C.MAX_DEPTH)):
+                self._find_caller(index, level)
 
     def calls(self, member: Member, threads: Iterable[int], now_ns: int, sampled: Container[int]) -> Iterator[Sighting]:
         for index in threads:

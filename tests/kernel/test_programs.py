@@ -20,7 +20,7 @@ def test_no_stack_frame_is_over_48_bytes(timeline):
     maps = Maps(Limits(1, 1, 1), timeline)
     programs = Programs(code, maps)
     try:
-        for name in code.keys() - {"thread_ends", "find_callers"}:
+        for name in code.keys() - {"thread_ends", "find_caller"}:
             programs.get(name, AttachType.NONE)
     finally:
         programs.close()

@@ -25,6 +25,6 @@ def test_every_program_loads(timeline):
     code = compile_probes(all_readers(), timeline)
     with closing(Maps(Limits(), timeline)) as maps, closing(Programs(code, maps)) as programs:
         for kind in features.link_kinds():
-            for name in code.keys() - {"thread_ends", "find_callers"}:
+            for name in code.keys() - {"thread_ends", "find_caller"}:
                 programs.get(name, ATTACH_TYPES[kind])
         assert programs.stack_bytes.keys() == code.keys() > {"probe", "read_mpi"}
