@@ -61,7 +61,8 @@ def _write_initramfs(kernel, path):
 
 def _command(kernel, exchange):
     options = [
-        ("-accel", "tcg,thread=multi"),
+        # With a thread for each CPU, QEMU 7.2 crashes programs whose threads single-step different uprobes at once.
+        ("-accel", "tcg,thread=single"),
         # With SSE 4.2, which libraries assume, but without AVX, which is slow to emulate.
         ("-cpu", "Nehalem"),
         ("-smp", "2"),
