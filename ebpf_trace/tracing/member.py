@@ -40,6 +40,8 @@ class Member:
     began_ns: int = 0
     ended_ns: int | None = None
     execed: bool = False
+    exit_due_ns: int | None = None
+    """Set when its main thread ends. If it is still there by then, it was not merely exiting."""
     since_ns: dict[str, int] = field(default_factory=dict)
     """When each library's probes went live."""
     gaps_before: dict[str, Table[int, Gaps]] = field(default_factory=dict)

@@ -72,7 +72,8 @@ class Outfitter:
                     )
         if fresh:
             self._add_named_bodies(member)
-        if member.traced and member.pid not in member.target.threads():
+        overdue = member.exit_due_ns and member.exit_due_ns <= time.monotonic_ns()
+        if member.traced and (libraries or overdue) and member.pid not in member.target.threads():
             member.inexact |= member.libs()
             self._note(f"The main thread of {member.comm} has exited. The kernel may not trace its other threads.")
 

@@ -65,6 +65,7 @@ class Roster:
             self.find()
             for each in self.members.values():
                 self.look_soon(each)
+                each.exit_due_ns = each.exit_due_ns or time.monotonic_ns()  # Its event may be among the lost.
             return False
         member = self.members.get(event.pid)
         match event:
@@ -92,7 +93,7 @@ class Roster:
             case Mapped(pid) if self._selection.may_matter(event):
                 return self.consider(pid) is not None
             case Exited(pid, thread) if member and thread == pid:
-                self._due_ns[member] = time.monotonic_ns() + _EXIT_NS
+                self._due_ns[member] = member.exit_due_ns = time.monotonic_ns() + _EXIT_NS
         return member is not None or event.pid in self._departed_ns
 
     def look_soon(self, member: Member) -> None:
@@ -101,6 +102,8 @@ class Roster:
 
     def looked_at(self, member: Member) -> None:
         self._due_ns.pop(member, None)
+        if member.exit_due_ns and member.exit_due_ns > time.monotonic_ns():
+            self._due_ns[member] = member.exit_due_ns
 
     def due(self) -> list[Member]:
         now_ns = time.monotonic_ns()

@@ -2,11 +2,12 @@
 
 import os
 import subprocess
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Target
+from ebpf_trace.targets.process import Target, Unmapped, Unreadable
 from tests.harness import EBPF_TRACE, running, until
 
 OMP = ("--exact", "--lib", "omp")
@@ -53,23 +54,23 @@ def patched(pid, name=""):
     with Target(pid) as target:
         found = set()
         for mapping in target.mappings(executable_only=True):
-            if name in mapping.path:
-                with open(target.open(mapping), "rb") as file:
-                    code = os.pread(file.fileno(), mapping.end - mapping.start, mapping.offset)
-                if target.read(mapping.start, len(code)) != code:
-                    found.add(mapping.path)
+            if name in mapping.path and not _is_as_on_disk(target, mapping):
+                found.add(mapping.path)
         return found
+
+
+def _is_as_on_disk(target, mapping):
+    """False for one that goes while it is read, so that a test which waits for clean code looks again."""
+    with suppress(Unmapped, Unreadable), open(target.open(mapping), "rb") as file:
+        code = os.pread(file.fileno(), mapping.end - mapping.start, mapping.offset)
+        return target.read(mapping.start, len(code)) == code
+    return False
 
 
 def await_probe(pid, name="gomp"):
     """Traced with `--func GOMP_barrier`, a process's calls count from here on."""
     until(lambda: patched(pid, name))
-
-
-def ptracer_of(pid):
-    """The process that holds this one, or 0."""
-    thread = int(procfs.status(pid).get(b"TracerPid", [0])[0])
-    return thread and int(procfs.status(thread).get(b"Tgid", [0])[0])
+    time.sleep(0.25)  # Its slot is switched on just after the probe is placed.
 
 
 def is_running(pid):
@@ -84,3 +85,9 @@ def barriers(process):
 
 def barrier_counts(profile):
     return sorted(filter(None, map(barriers, profile["processes"])))
+
+
+def ptracer_of(pid):
+    """The process that holds this one, or 0."""
+    thread = int(procfs.status(pid).get(b"TracerPid", [0])[0])
+    return thread and int(procfs.status(thread).get(b"Tgid", [0])[0])
