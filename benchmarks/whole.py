@@ -30,6 +30,8 @@ class _Program:
     growth: float = 1
     """Time grows about as this power of the size."""
     threads: int = 1
+    least_size: int = 1
+    """At which the job is nearly all start and end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +113,9 @@ def _compare(bench: Bench, folder: Path, program: _Program) -> Iterator[Figure]:
     yield median("Untraced", untraced_s, "s")
     yield median("ebpf-trace over untraced", ratios.pop(_OURS), "x", at_most=1.03)
     yield from (median(f"{name} over untraced", values, "x") for name, values in ratios.items())
+    tiny = program.command(program.least_size)
+    held_s = [run(tiny, library, [EBPF_TRACE, "--"]).job_s - run(tiny, library).job_s for _ in range(rounds)]
+    yield median("Time that ebpf-trace adds to the smallest problem", held_s, "s")
     yield median("ebpf-trace's own time before and after the job", around_s, "s")
     yield Figure("Functions called", len(functions))
     yield Figure("Of those, sampled to keep the budget", len({row["name"] for row in rows if not row["exact"]}))
@@ -145,4 +150,4 @@ def run_hpcc(bench: Bench) -> Iterator[Figure]:
         (folder / "hpccinf.txt").write_text(re.sub(r"(?m)^\d+(?=\s+Ps$)", "1", text))
         return mpirun("openmpi", require("hpcc"))
 
-    return _compare(bench, folder, _Program("mpi", command, bench.size(1500, 500), growth=2.5))
+    return _compare(bench, folder, _Program("mpi", command, bench.size(1500, 500), growth=2.5, least_size=100))

@@ -113,7 +113,7 @@ class _Run(ExitStack):
         self.tracer = Tracer(request.settings, selection, self._timeline, lambda: self._news.put(None))
         self.tracer.start()
         if self._server:
-            self._server.start(self.tracer.snapshot, healthy=lambda: not self.tracer.failure)
+            self._server.start(self.tracer.totals, healthy=lambda: not self.tracer.failure)
 
     def ask_to_stop(self) -> None:
         self._news.put(_STOP)

@@ -115,7 +115,7 @@ def command(
         exporter.tracer.start()
         try:
             if server:
-                server.start(exporter.snapshot, healthy=lambda: not exporter.tracer.failure)
+                server.start(exporter.totals, healthy=lambda: not exporter.tracer.failure)
             say(f"tracing {node.description}" + (f"; metrics at {server.url}" if server else ""))
             exporter.run()
         finally:

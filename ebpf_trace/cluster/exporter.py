@@ -61,8 +61,13 @@ class Exporter:
         """A signal handler may call it."""
         self._news.put(None)
 
+    def totals(self) -> Profile:
+        return self._noting_losses(self.tracer.totals())
+
     def snapshot(self) -> Profile:
-        profile = self.tracer.snapshot()
+        return self._noting_losses(self.tracer.snapshot())
+
+    def _noting_losses(self, profile: Profile) -> Profile:
         self._lost = profile.lost
         return profile
 

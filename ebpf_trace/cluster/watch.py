@@ -51,7 +51,7 @@ class Node(Selection):
         return list(filter(self.admits, procfs.pids()))
 
     def may_matter(self, event: Mapped) -> bool:
-        return self._unknown(event.file, event.path)
+        return self._unknown(event.mapping.file, event.mapping.path)
 
     def admits(self, pid: int) -> bool:
         if pid == os.getpid():

@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import Self
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.targets.maps import FileId, shown_path
+from ebpf_trace.targets.maps import FileId, Mapping, shown_path
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +33,11 @@ class Execed:
 
 @dataclass(frozen=True, slots=True)
 class Mapped:
-    """A file was mapped executable. Compare `file` with one from /proc by its `kin`."""
+    """A file was mapped executable. Compare its `file` with one from /proc by its `kin`."""
 
     pid: int
     thread: int
-    file: FileId
-    path: str
+    mapping: Mapping
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +77,7 @@ _RECORD_LOST, _RECORD_COMM, _RECORD_EXIT, _RECORD_FORK, _RECORD_MMAP2 = 2, 3, 4,
 _MISC_COMM_EXEC = 1 << 13
 _HEADER = struct.Struct("=IHHi")  # type, misc, size, and the PID that starts every record but LOST
 _TASK = struct.Struct("=12xii")  # parent, thread
-_MMAP2 = struct.Struct("=12xi24xIIQ16x")  # thread, major, minor, inode; the path follows
+_MMAP2 = struct.Struct("=12xiQQQIIQ16x")  # thread, start, size, offset, major, minor, inode; the path follows
 _TIME = struct.Struct("=Q")  # ends every record
 _LARGEST_RECORD_BYTES = _MMAP2.size + 4096 + _TIME.size
 _DATA_HEAD, _DATA_TAIL = 1024 // 8, 1032 // 8
@@ -209,11 +208,12 @@ def _decode(kind: int, misc: int, pid: int, record: bytes) -> Event | None:
     if pid <= 0:  # It is outside our PID namespace.
         return None
     if kind == _RECORD_MMAP2:
-        thread, major, minor, inode = _MMAP2.unpack_from(record)
+        thread, start, size, offset, major, minor, inode = _MMAP2.unpack_from(record)
         if not inode:  # Anonymous memory, or the vDSO.
             return None
         path = record[_MMAP2.size : record.index(0, _MMAP2.size)]
-        return Mapped(pid, thread, FileId(os.makedev(major, minor), inode), shown_path(path))
+        file = FileId(os.makedev(major, minor), inode)
+        return Mapped(pid, thread, Mapping(start, start + size, offset, True, file, shown_path(path)))
     if kind == _RECORD_FORK:
         parent, thread = _TASK.unpack_from(record)
         return Forked(pid, parent) if thread == pid else None

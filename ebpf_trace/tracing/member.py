@@ -18,6 +18,8 @@ class Member:
     """It is stopped whenever its libraries change, so that probes are there before its first call."""
     mapped: dict[Mapping, File | None] = field(default_factory=dict)
     """Every executable mapping that it has been seen with. None for a file that could not be opened."""
+    announced: list[Mapping] | None = None
+    """Those that events have told of since the last look. None where events do not tell it all."""
     fresh: list[Mapped] = field(default_factory=list)
     """Those that have not been probed yet."""
     traced: set[File] = field(default_factory=set)

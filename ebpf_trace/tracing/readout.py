@@ -1,6 +1,5 @@
 """From one process's kernel records to its entry in the profile."""
 
-import struct
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C, Record
 from ebpf_trace.profile import sums
+from ebpf_trace.profile.histogram import LATENCY, Buckets
 from ebpf_trace.profile.model import CallSite, FunctionRow, Kernel, ParallelRegion, Peer, Process
 from ebpf_trace.tracing.budget import Gaps, Sample
 from ebpf_trace.tracing.member import Member
@@ -20,8 +20,7 @@ from ebpf_trace.tracing.places import Wanted
 from ebpf_trace.tracing.sites import SiteTable
 from ebpf_trace.tracing.stacks import Sighting
 
-_SIZES = struct.Struct(f"={Record.row.sizes.offset}x{C.SIZE_BUCKETS}Q")
-_LATENCY = struct.Struct(f"={Record.row.latency.offset}x{C.LATENCY_BUCKETS}Q")
+_SIZES, _LATENCY = (slice(each.offset, each.offset + each.size) for each in (Record.row.sizes, Record.row.latency))
 _ALL_ONES = 2**64 - 1
 _MOST_KERNEL_NAMES = 1 << 16
 
@@ -57,20 +56,20 @@ class Readout:
         self._kernel_names = KernelNames(maps.fds[C.MAP_KERNEL_NAMES])
         self._named: dict[int, str | None] = {}
 
-    def process(self, reading: Reading) -> Process:
+    def process(self, reading: Reading, brief: bool = False) -> Process:
         """Once its addresses have been resolved."""
         member, details, functions = reading.member, reading.details, self._table.functions
         record = self._maps.processes.copy(member.slot)
         observed_ns = max(reading.until_ns - (member.began_ns or reading.until_ns), 0)
         cost_ns = max([record.ended_cost_ns, *(self._maps.threads[index].cost_ns for index in reading.threads)])
         share = min(cost_ns / observed_ns, 0.98) if observed_ns else 0.0
-        rows = self._rows(reading, missed=bool(record.missed))
+        rows = self._rows(reading, bool(record.missed), brief)
         sites = (
             CallSite(api.lib, api.name, member.places[address, False], calls, total_ns, _bytes(api, size, unsized))
             for function, address, (calls, total_ns, size, unsized) in details[C.DETAIL_CALLER]
             if calls and (api := functions[function])
         )
-        peers = tuple(
+        peers = (
             Peer(api.lib, None if rank == _ALL_ONES else rank, calls, _bytes(api, size, unsized), inbound)
             for kind, inbound in ((C.DETAIL_PEER_OUT, False), (C.DETAIL_PEER_IN, True))
             for function, rank, (calls, _, size, unsized) in details[kind]
@@ -81,7 +80,7 @@ class Readout:
             for function, key, (calls, total_ns, _, _) in details[C.DETAIL_KERNEL]
             if calls
         )
-        apart = [Process(None, "", peers=peers, kernels=kernels)]
+        apart = [Process(None, "", peers=() if brief else tuple(peers), kernels=kernels)]
         return replace(
             member.identity,
             comm=member.comm,
@@ -91,12 +90,12 @@ class Readout:
             ended=member.ended_ns is not None,
             timing="exits" if member.at_exits else "return",
             overhead=round(share / (1 - share), 6),
-            functions=tuple(sorted(rows, key=lambda row: (-sums.best_ns(row), row.name))),
+            functions=tuple(rows if brief else sorted(rows, key=lambda row: (-sums.best_ns(row), row.name))),
             in_flight=tuple(
                 replace(call, site=member.places[address, False]) if address else call
                 for call, address in reading.in_flight
             ),
-            call_sites=tuple(sorted(sites, key=lambda site: -site.total_ns)),
+            call_sites=() if brief else tuple(sorted(sites, key=lambda site: -site.total_ns)),
             peers=sums.peers(apart),
             kernels=sums.kernels(apart),
             parallel_regions=tuple(self._parallel_regions(reading)),
@@ -112,7 +111,7 @@ class Readout:
     def error_name(self, api: Api, code: int) -> str:
         return self._specs[api.lib].error_name(code - (code >> 31 << 32) if code > 0 else code)
 
-    def _rows(self, reading: Reading, missed: bool) -> Iterator[FunctionRow]:
+    def _rows(self, reading: Reading, missed: bool, brief: bool) -> Iterator[FunctionRow]:
         member, functions = reading.member, self._table.functions
         codes: dict[int, dict[str, int]] = defaultdict(dict)
         for function, code, (calls, *_) in reading.details[C.DETAIL_ERROR]:
@@ -136,14 +135,15 @@ class Readout:
         for record in records:
             function = record.function
             api = functions[function]
-            counts = _LATENCY.unpack_from(record)
-            timed, abandoned = sum(counts), member.abandoned.get(function, 0)
+            raw = bytes(record)
+            min_ns, max_ns = min(record.inverted_min_ns ^ _ALL_ONES, record.max_ns), record.max_ns
+            timed, latency = _histogram(raw[_LATENCY], LATENCY.index(min_ns), LATENCY.index(max_ns) + 1)
+            abandoned = member.abandoned.get(function, 0)
             untimed = record.untimed + abandoned
             if not (timed or untimed or record.missed):
                 continue
             if record.first_error_calls:
                 codes[function][self.error_name(api, record.first_error & 0xFFFFFFFF)] = record.first_error_calls
-            sizes = _SIZES.unpack_from(record) if api.sized else ()
             row = FunctionRow(
                 api.lib,
                 api.name,
@@ -154,14 +154,14 @@ class Readout:
                 error_codes=codes.get(function, {}),
                 total_ns=record.total_ns if timed else None,
                 self_ns=max(record.total_ns - record.child_ns, 0) if timed else None,
-                min_ns=min(record.inverted_min_ns ^ _ALL_ONES, record.max_ns) if timed else None,
-                max_ns=record.max_ns if timed else None,
-                latency=tuple(compress(enumerate(counts), counts)),
+                min_ns=min_ns if timed else None,
+                max_ns=max_ns if timed else None,
+                latency=latency,
                 untimed_calls=untimed,
                 spin_ns=record.spin_ns,
                 sized_bytes=record.bytes if api.sized else None,
                 unsized_calls=record.unsized + abandoned if api.sized else 0,
-                sizes=tuple(compress(enumerate(sizes), sizes)),
+                sizes=_histogram(raw[_SIZES])[1] if api.sized and not brief else (),
                 bytes_by_direction=directions.get(function, {}),
                 observed_ns=max(reading.until_ns - member.since_ns.get(api.lib, reading.until_ns), 0),
             )
@@ -214,6 +214,14 @@ class Readout:
                 exact = whole and not sampled and not _gaps(reading, "omp", function)
                 times = tuple(numbers[1] for numbers in threads)
                 yield ParallelRegion(member.places[address, True], calls, total_ns, times, exact)
+
+
+def _histogram(raw: bytes, first: int = 0, end: int = C.SIZE_BUCKETS) -> tuple[int, Buckets]:
+    """The sum of 64-bit counts, and those that are not 0, which are most likely from `first` to `end`."""
+    if not (raw.startswith(bytes(8 * first)) and raw.endswith(bytes(len(raw) - 8 * end))):
+        first, end = 0, len(raw) // 8
+    counts = memoryview(raw).cast("Q")[first:end].tolist()
+    return sum(counts), tuple(compress(enumerate(counts, first), counts))
 
 
 def _gaps(reading: Reading, lib: str, function: int) -> Gaps | None:

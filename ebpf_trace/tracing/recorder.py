@@ -45,17 +45,17 @@ class Recorder:
         self._archive = Archive(maps.limits.processes)
         self._lock = threading.Lock()
 
-    def processes(self, now_ns: int | None = None) -> list[Process]:
+    def processes(self, now_ns: int | None = None, brief: bool = False) -> list[Process]:
         """Every process so far, as of now or of the moment when the probes were stopped."""
         with self._lock:
             self._drain_timeline()
             self._stacks.note_callers()
             members = list(self._slots.owners.values())
             readings = self._read(members, now_ns or time.monotonic_ns())
-            return [*self._entries(readings), *self._archive]
+            return [*self._entries(readings, brief), *self._archive]
 
     def tend(self) -> None:
-        """Call it a few times a second."""
+        """Call it about once a second."""
         self.reap()
         with self._lock:
             now_ns = time.monotonic_ns()
@@ -122,9 +122,9 @@ class Recorder:
         places.resolve(wanted for reading in readings.values() for wanted in reading.addresses())
         return list(readings.values())
 
-    def _entries(self, readings: Iterable[Reading]) -> Iterator[Process]:
+    def _entries(self, readings: Iterable[Reading], brief: bool = False) -> Iterator[Process]:
         for reading in readings:
-            process = self._readout.process(reading)
+            process = self._readout.process(reading, brief)
             is_rank = process.rank is not None and not reading.member.execed
             if not process.ended or process.functions or process.in_flight or is_rank:
                 yield process

@@ -65,6 +65,7 @@ class Roster:
             self.find()
             for each in self.members.values():
                 self.look_soon(each)
+                each.announced = None
                 each.exit_due_ns = each.exit_due_ns or time.monotonic_ns()  # Its event may be among the lost.
             return False
         member = self.members.get(event.pid)
@@ -88,7 +89,9 @@ class Roster:
                 self.adopt(pid, member.held)
             case Execed(pid) if not self._selection.by_mappings:
                 return pid in self._departed_ns or self.consider(pid) is not None
-            case Mapped() if member:
+            case Mapped(mapping=mapping) if member:
+                if member.announced is not None:
+                    member.announced.append(mapping)
                 self.look_soon(member)
             case Mapped(pid) if self._selection.may_matter(event):
                 return self.consider(pid) is not None

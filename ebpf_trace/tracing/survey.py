@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from ebpf_trace.kernel.features import seccomp_stops_returns
 from ebpf_trace.profile.model import Process
 from ebpf_trace.targets.jobs import owner_of
+from ebpf_trace.targets.maps import Mapping
 from ebpf_trace.targets.process import Gone, Target, Unmapped, Unreadable
 from ebpf_trace.targets.ranks import rank_of
 from ebpf_trace.tracing.files import Files, Mapped
@@ -19,17 +20,31 @@ _MAKE_RANKS = {"mpi", "shmem"}
 
 def look(member: Member, files: Files, note: Callable[[str], None]) -> None:
     """Adds the mappings that are new to the member. Raises Gone."""
-    try:
-        mappings = member.target.mappings(executable_only=True)
-    except Unreadable as error:
-        note(f"{error.cause} It cannot be traced.")
-        return
+    announced, member.announced = member.announced, None
+    # Open MPI loads and unloads a hundred plugins, each while it is held, and listing its mappings is the slow part.
+    # On some file systems events name a file by another device than /proc does.
+    devices = {mapping.file.device for mapping in member.mapped}
+    trusted = member.held and announced is not None and all(each.file.device in devices for each in announced)
+    if not (trusted and _add(member, announced or (), files, note)):
+        try:
+            mappings = member.target.mappings(executable_only=True)
+        except Unreadable as error:
+            note(f"{error.cause} It cannot be traced.")
+            return
+        _add(member, mappings, files, note)
+    member.announced = []
+
+
+def _add(member: Member, mappings: Iterable[Mapping], files: Files, note: Callable[[str], None]) -> bool:
+    """False if one is no longer there."""
+    all_there = True
     for mapping in mappings:
         if mapping in member.mapped:
             continue
         try:
             file = files.open(member.target, mapping)
         except Unmapped:
+            all_there = False
             continue
         except Unreadable as error:
             member.mapped[mapping] = None
@@ -39,6 +54,7 @@ def look(member: Member, files: Files, note: Callable[[str], None]) -> None:
         member.fresh.append(Mapped(mapping, file))
         if file.problem:
             note(f"{file.path} cannot be traced, because {file.problem}.")
+    return all_there
 
 
 def risk_of(member: Member) -> str | None:

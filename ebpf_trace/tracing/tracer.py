@@ -29,7 +29,8 @@ from ebpf_trace.tracing.roster import Roster
 from ebpf_trace.tracing.settings import Settings
 
 _TIDY_NS = 1_000_000_000
-_TEND_S = 0.25
+_BATCH_S = 0.25
+_QUIET_S = 1.0
 _TIMELINE_S = 0.05
 
 
@@ -118,14 +119,21 @@ class Tracer:
         return profile
 
     def snapshot(self) -> Profile:
+        return with_findings(self._profile(brief=False))
+
+    def totals(self) -> Profile:
+        """For metrics, at less cost: with no findings and, for a running process, no call sites, peers or sizes."""
+        return self._profile(brief=True)
+
+    def _profile(self, brief: bool) -> Profile:
         now_ns, end_time = self._stopped or (None, 0.0)
         end_time = end_time or time.time()
-        processes = self._engine.recorder.processes(now_ns)
+        processes = self._engine.recorder.processes(now_ns, brief)
         processes.sort(key=lambda each: (each.job or "", each.rank is None, each.rank or 0, each.pid or 0))
         jobs = {process.job for process in processes}
         sizes = {process.world_size for process in processes if process.world_size}
         lost = self._engine.maps.lost()
-        profile = Profile(
+        return Profile(
             run_id=self._run_id,
             host=os.uname().nodename,
             target=self._selection.description,
@@ -138,7 +146,6 @@ class Tracer:
             lost=lost,
             notes=(*self.notes, *notes.of_losses(lost, self._settings.limits)),
         )
-        return with_findings(profile)
 
     def forget(self, unwanted: Callable[[Process], bool]) -> None:
         """Drops processes that have ended from later profiles."""
@@ -210,11 +217,14 @@ class Tracer:
         self._changed()
 
     def _tend(self) -> None:
-        while self._busy.wait() and not self._stopping.wait(_TIMELINE_S if self._sink else _TEND_S):
-            self._engine.recorder.tend()
+        """Soon after a process has come or gone, now and then while any is traced, and otherwise never."""
+        quiet_s, batch_s = (0, _TIMELINE_S) if self._sink else (_QUIET_S, _BATCH_S)
+        while not self._stopping.is_set():
+            news = self._busy.wait(quiet_s if self._engine.slots.owners else None)
+            if (news or self._sink) and self._stopping.wait(batch_s):
+                return
             self._busy.clear()
-            if self._engine.slots.owners or self._stopping.is_set():
-                self._busy.set()
+            self._engine.recorder.tend()
 
     def _follow(self) -> None:
         ready: list[int] = []
@@ -260,8 +270,8 @@ class Tracer:
         probing = self._engine.probing
         for event in self._roster.follow(self._events.read()):
             match event:
-                case Mapped(pid=pid, file=file):
-                    probing.mapped_by_other(pid, file.kin)
+                case Mapped(pid=pid, mapping=mapping):
+                    probing.mapped_by_other(pid, mapping.file.kin)
                 case Forked(pid, parent):
                     probing.forked_other(pid, parent)
                 case Overrun():

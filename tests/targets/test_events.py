@@ -27,8 +27,8 @@ def test_a_life_is_told_in_order(events, start, puppet_program):
     puppet.end()
     forked, execed, *mapped, exited = of(puppet.pid, events.read())
     assert (forked, execed) == (Forked(puppet.pid, os.getpid()), Execed(puppet.pid))
-    assert mapped[0].path == str(puppet_program)
-    assert {(event.file, event.path) for event in mapped} == code
+    assert mapped[0].mapping.path == str(puppet_program)
+    assert {(event.mapping.file, event.mapping.path) for event in mapped} == code
     assert exited == Exited(puppet.pid, puppet.pid)
 
 
@@ -47,7 +47,7 @@ def test_an_event_names_its_thread_and_path_as_proc_does(puppet, events, public)
     survivor = puppet.retire_main_thread()
     assert of(puppet.pid, events.read())[-1] == Exited(puppet.pid, puppet.pid)
     mapping = puppet.map(path)
-    assert of(puppet.pid, events.read()) == [Mapped(puppet.pid, survivor, mapping.file, mapping.path)]
+    assert of(puppet.pid, events.read()) == [Mapped(puppet.pid, survivor, mapping)]
 
 
 def test_one_record_wakes_the_reader_every_time(puppet, events, library):
@@ -67,7 +67,7 @@ def test_order_holds_across_cpus_and_around_the_ring(puppet, events, public):
         for number, path in enumerate(paths):
             puppet("cpu", cpus[-(number % 2)])
             puppet("code", path)
-        assert [event.path for event in of(puppet.pid, events.read())] == list(map(str, paths))
+        assert [event.mapping.path for event in of(puppet.pid, events.read())] == list(map(str, paths))
 
 
 def test_a_full_ring_is_reported_at_once_and_recovers(puppet, events, library):
@@ -93,7 +93,7 @@ def test_a_new_cpu_is_an_overrun_and_is_watched_from_then_on(library):
             with open("{library}") as file:
                 mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ | mmap.PROT_EXEC)
             select.select(events.filenos(), [], [])
-            print(any(isinstance(event, Mapped) and event.path == "{library}" for event in events.read()))
+            print(any(isinstance(event, Mapped) and event.mapping.path == "{library}" for event in events.read()))
     """
     assert subprocess.check_output(["unshare", "--net", sys.executable, "-c", source]).split() == [
         b"False",
@@ -108,7 +108,7 @@ def test_a_file_on_an_overlay_is_kin_to_what_proc_shows(events, start, overlay, 
     (public / "lower/lib.so").write_bytes(b"one")
     puppet = start(*overlay(public / "lower", public / "merged", options))
     mapping = puppet.map(public / "merged/lib.so")
-    assert of(puppet.pid, events.read())[-1].file.kin == mapping.file.kin
+    assert of(puppet.pid, events.read())[-1].mapping.file.kin == mapping.file.kin
 
 
 def test_a_pid_namespace_sees_only_its_own_by_its_own_numbers(puppet, library, in_namespace):
