@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Generator, Iterator
@@ -49,6 +50,13 @@ def libcuda() -> Path:
     if not LIBCUDA.exists():
         pytest.skip("NVIDIA's libcuda is not in .tools/: install micromamba, then run `make setup`")
     return LIBCUDA
+
+
+def pytest_configure() -> None:
+    """Under `nohup` or `&` these are ignored, and the programs that tests start and signal would inherit that."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, a handler does not survive an exec.
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
