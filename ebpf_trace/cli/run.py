@@ -2,15 +2,15 @@
 
 import os
 import queue
-import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
+from ebpf_trace.cli.ending import signals_that_end
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import require_privileges
 from ebpf_trace.launch.output import Output, open_stream
@@ -175,21 +175,6 @@ class _Run(ExitStack):
 def raise_priority() -> None:
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, _PRIORITY)
-
-
-@contextmanager
-def signals_that_end(end: Callable[[], None]) -> Iterator[None]:
-    """Ctrl-Z is ignored meanwhile, as a stopped tracer could not keep its probes within the budget."""
-    ending = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        ending.append(signal.SIGHUP)
-    before = {number: signal.signal(number, lambda *_: end()) for number in ending}
-    before[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, signal.SIG_IGN)
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 def say(line: str) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from ebpf_trace.cli import options
-from ebpf_trace.cli.run import raise_priority, say, signals_that_end
+from ebpf_trace.cli.ending import signals_that_end
+from ebpf_trace.cli.run import raise_priority, say
 from ebpf_trace.cluster import PORT
 from ebpf_trace.cluster.exporter import Exporter
 from ebpf_trace.cluster.shelf import Shelf

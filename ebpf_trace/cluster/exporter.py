@@ -58,7 +58,7 @@ class Exporter:
         self.tracer = Tracer(self._settings, node, changed=lambda: self._news.put(self._running()), files=node.files)
 
     def ask_to_stop(self) -> None:
-        """A signal handler may call it."""
+        """Any thread may call it."""
         self._news.put(None)
 
     def totals(self) -> Profile:

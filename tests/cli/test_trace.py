@@ -5,10 +5,11 @@ import os
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.harness import EBPF_TRACE, attached, running
+from tests.harness import EBPF_TRACE, attached, running, until
 
 
 def ebpf_trace(*arguments, prefix=()):
@@ -88,6 +89,17 @@ def test_a_signal_ends_the_run_with_its_profile(pid, number):
         run = tracing.stop(number)
     assert (run.status, run.process(pid=pid)["comm"]) == (0, "obedient")
     assert run.stderr.count("\n") == 1 and "summary" in run.stdout
+
+
+@pytest.mark.kernel
+def test_a_signal_ends_the_run_whichever_thread_takes_it(pid):
+    with attached("-p", pid) as tracing:
+        tasks = Path(f"/proc/{tracing.process.pid}/task")
+        until(lambda: "futex" in (tasks / str(tracing.process.pid) / "wchan").read_text())
+        other = min(int(task.name) for task in tasks.iterdir() if int(task.name) != tracing.process.pid)
+        os.kill(other, signal.SIGTERM)  # Sent to the process, but the kernel prefers the thread that is named.
+        run = tracing.wait()
+    assert (run.status, run.process(pid=pid)["comm"]) == (0, "obedient")
 
 
 @pytest.mark.kernel
