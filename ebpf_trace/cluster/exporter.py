@@ -64,9 +64,6 @@ class Exporter:
     def totals(self) -> Profile:
         return self._noting_losses(self.tracer.totals())
 
-    def snapshot(self) -> Profile:
-        return self._noting_losses(self.tracer.snapshot())
-
     def _noting_losses(self, profile: Profile) -> Profile:
         self._lost = profile.lost
         return profile
@@ -105,7 +102,7 @@ class Exporter:
         quiet = {owner: job for owner, job in self._jobs.items() if owner not in running}
         old = [owner for owner, job in quiet.items() if job.quiet_since and now - job.quiet_since > self._keep_s]
         ended = [owner for owner, job in quiet.items() if job.quiet_since is None]
-        self._save(ended, self.snapshot)
+        self._save(ended, lambda: self._noting_losses(self.tracer.measured()))
         # A Slurm job that is between two steps has not finished.
         alive = slurm_jobs() if any("slurm_job" in dict(owner.labels) for owner in old) else set()
         finished = {owner for owner in old if dict(owner.labels).get("slurm_job") not in alive}

@@ -119,13 +119,14 @@ class Tracer:
         return profile
 
     def snapshot(self) -> Profile:
-        return with_findings(self._profile(brief=False))
+        return with_findings(self.measured())
 
     def totals(self) -> Profile:
         """For metrics, at less cost: with no findings and, for a running process, no call sites, peers or sizes."""
-        return self._profile(brief=True)
+        return self.measured(brief=True)
 
-    def _profile(self, brief: bool) -> Profile:
+    def measured(self, brief: bool = False) -> Profile:
+        """With no findings, for a caller that judges a part of it."""
         now_ns, end_time = self._stopped or (None, 0.0)
         end_time = end_time or time.time()
         processes = self._engine.recorder.processes(now_ns, brief)
