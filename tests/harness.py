@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ebpf_trace.targets import procfs
+from ebpf_trace.targets.process import Target
 
 EBPF_TRACE = Path(sys.executable).with_name("ebpf-trace")
 MPIS = ("openmpi", "mpich")
@@ -129,6 +130,16 @@ def attached(*options, ready="ebpf-trace: tracing", prefix=(), env=None):
             tracing = Tracing(process, Path(name))
             tracing.await_words(ready)
             yield tracing
+
+
+def changed_bytes(pid, soname):
+    """How many bytes of that library's code differ from the file."""
+    with Target(pid) as target:
+        [code] = [each for each in target.mappings(executable_only=True) if each.path.endswith(soname)]
+        memory = target.read(code.start, code.end - code.start)
+    with open(code.path, "rb") as file:
+        original = os.pread(file.fileno(), len(memory), code.offset)
+    return 0 if memory == original else sum(map(int.__ne__, memory, original))
 
 
 def until(condition):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from ebpf_trace.targets import procfs
 from tests.harness import EBPF_TRACE, attached, running, until
 
 
@@ -94,9 +95,9 @@ def test_a_signal_ends_the_run_with_its_profile(pid, number):
 @pytest.mark.kernel
 def test_a_signal_ends_the_run_whichever_thread_takes_it(pid):
     with attached("-p", pid) as tracing:
-        tasks = Path(f"/proc/{tracing.process.pid}/task")
-        until(lambda: "futex" in (tasks / str(tracing.process.pid) / "wchan").read_text())
-        other = min(int(task.name) for task in tasks.iterdir() if int(task.name) != tracing.process.pid)
+        main = tracing.process.pid
+        until(lambda: "futex" in Path(f"/proc/{main}/wchan").read_text())
+        other = min(set(procfs.threads(main)) - {main})
         os.kill(other, signal.SIGTERM)  # Sent to the process, but the kernel prefers the thread that is named.
         run = tracing.wait()
     assert (run.status, run.process(pid=pid)["comm"]) == (0, "obedient")

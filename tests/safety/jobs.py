@@ -5,8 +5,7 @@ import resource
 from collections import Counter
 from contextlib import contextmanager, suppress
 
-from ebpf_trace.targets.process import Target
-from tests.harness import PATIENCE_S, running
+from tests.harness import PATIENCE_S, changed_bytes, running
 
 SONAMES = {"openmpi": "libmpi.so.40", "mpich": "libmpich.so.12"}
 LINKS = ("session", "multi", "perf")
@@ -39,13 +38,7 @@ class Job:
         return self._output + rest, self._process.returncode
 
     def changed_bytes(self, soname):
-        """How many bytes of that library's code differ from the file."""
-        with Target(self.pid) as target:
-            [code] = [each for each in target.mappings(executable_only=True) if each.path.endswith(soname)]
-            memory = target.read(code.start, code.end - code.start)
-        with open(code.path, "rb") as file:
-            original = os.pread(file.fileno(), len(memory), code.offset)
-        return 0 if memory == original else sum(map(int.__ne__, memory, original))
+        return changed_bytes(self.pid, soname)
 
 
 @contextmanager

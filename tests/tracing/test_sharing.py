@@ -1,11 +1,10 @@
 """One link for many processes, and links of their own again when a bystander comes."""
 
-import os
 from pathlib import Path
 
 import pytest
 
-from tests.harness import attached, until
+from tests.harness import attached, changed_bytes, until
 
 pytestmark = pytest.mark.kernel
 
@@ -24,15 +23,7 @@ def scopes(tracing):
 
 
 def is_patched(pid):
-    """Whether any byte of its libgomp's code differs from the file's."""
-    for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
-        span, rights, offset, *_, path = line.split()
-        if "libgomp" in path and "x" in rights:
-            start, end = (int(edge, 16) for edge in span.split("-"))
-            with open(f"/proc/{pid}/mem", "rb") as memory, open(path, "rb") as file:
-                size = end - start
-                return os.pread(memory.fileno(), size, start) != os.pread(file.fileno(), size, int(offset, 16))
-    raise AssertionError("libgomp is not mapped")
+    return changed_bytes(pid, "libgomp.so.1") > 0
 
 
 def test_a_process_that_is_not_selected_has_no_probe_in_its_code(start):
