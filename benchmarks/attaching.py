@@ -8,7 +8,7 @@ from benchmarks.bench import Bench, expect
 from benchmarks.callers import caller
 from benchmarks.figures import Figure, median
 from ebpf_trace.kernel.cache import RUN_FOLDER
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 
 _FUNCTIONS = {"mpi": "MPI_Comm_rank", "cuda": "cuCtxSynchronize"}
 _CALLS = 100

@@ -11,7 +11,7 @@ import psutil
 
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.bpf import MapType
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 
 _PIDFD_GETFD = 438
 _libc = ctypes.CDLL(None, use_errno=True)

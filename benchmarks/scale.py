@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import footprint, tracers
 from benchmarks.bench import MPICC, Bench, expect, using, worker
 from benchmarks.figures import Figure, median
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.harness import mpirun
 from tests.prometheus_server import get
 

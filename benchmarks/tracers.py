@@ -15,8 +15,8 @@ from typing import Any
 
 from benchmarks.bench import Bench, Unmeasurable, require
 from ebpf_trace import PROBES
-from ebpf_trace.binaries.elf import ElfFile
-from ebpf_trace.binaries.sites import Chooser
+from ebpf_trace.binaries.elf.file import ElfFile
+from ebpf_trace.binaries.probe_points import Chooser
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.bpf import AttachType, ProgramType
 from ebpf_trace.kernel.bytecode import empty_program

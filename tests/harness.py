@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Target
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import ProcessHandle
 
 EBPF_TRACE = Path(sys.executable).with_name("ebpf-trace")
 MPIS = ("openmpi", "mpich")
@@ -134,7 +134,7 @@ def attached(*options, ready="ebpf-trace: tracing", prefix=(), env=None):
 
 def changed_bytes(pid, soname):
     """How many bytes of that library's code differ from the file."""
-    with Target(pid) as target:
+    with ProcessHandle(pid) as target:
         [code] = [each for each in target.mappings(executable_only=True) if each.path.endswith(soname)]
         memory = target.read(code.start, code.end - code.start)
     with open(code.path, "rb") as file:

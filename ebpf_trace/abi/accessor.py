@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from capstone import CS_ARCH_X86, CS_MODE_64, Cs
 from capstone.x86 import X86_OP_IMM, X86_OP_REG
 
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 
 _MAX_STEPS = 4_000
 _MAX_VISITS = 6  # of one instruction, by different paths

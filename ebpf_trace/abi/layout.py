@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ebpf_trace.abi import mpi
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.kernel.records import Record
 
 

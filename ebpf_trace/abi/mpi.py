@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ebpf_trace.abi.accessor import FILE, HANDLE, Equals, Load, Value, Walker
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.kernel.records import C
 
 _MAX_OBJECT_BYTES = 1 << 15

@@ -1,6 +1,6 @@
 """A bound on the work that one file's code can cause, whatever it holds."""
 
-from ebpf_trace.binaries.elf import BadElf
+from ebpf_trace.binaries.elf.file import BadElf
 
 STEPS_PER_FILE = 4_000_000
 STEPS_PER_FUNCTION = 1_000

@@ -9,13 +9,13 @@ from typing import Any
 
 import click
 
-from ebpf_trace.binaries.elf import BadElf
+from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.catalog.coverage import Coverage
 from ebpf_trace.cli import options
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import LinkKind, link_kinds
-from ebpf_trace.targets.maps import FileId, Mapping
-from ebpf_trace.targets.process import Gone, Target
+from ebpf_trace.linux.maps import FileId, Mapping
+from ebpf_trace.process.handle import Gone, ProcessHandle
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.text import printable
 from ebpf_trace.tracing import survey
@@ -81,7 +81,7 @@ def _open(path: str, settings: Settings, coverage: Coverage) -> File:
 def _mapped(selection: Selection, files: Files, notes: Notes) -> list[File]:
     found: dict[File, None] = {}
     for pid in selection.find():
-        with suppress(Gone), Target(pid) as target:
+        with suppress(Gone), ProcessHandle(pid) as target:
             member = Member(target)
             survey.look(member, files, notes.add)
             found |= dict.fromkeys(member.files())

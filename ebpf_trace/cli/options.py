@@ -12,7 +12,7 @@ from ebpf_trace.catalog.own import with_own
 from ebpf_trace.errors import UsageError
 from ebpf_trace.kernel.features import LinkKind
 from ebpf_trace.kernel.maps import Limits
-from ebpf_trace.targets.selection import Cgroup, Job, Pids, Selection
+from ebpf_trace.targets.selection import Cgroup, Pids, Selection, SlurmJob
 from ebpf_trace.text import printable
 from ebpf_trace.tracing.settings import Settings
 
@@ -111,7 +111,7 @@ def selection_from(pids: Sequence[str], job: str | None, cgroup: str | None) -> 
     if bool(pids) + (job is not None) + (cgroup is not None) != 1:
         raise UsageError("Say which job to look at.", "Give one of -p PID, --job ID and --cgroup PATH.")
     if job is not None:
-        return Job(job.strip())
+        return SlurmJob(job.strip())
     if cgroup is not None:
         return Cgroup(cgroup)
     numbers = " ".join(pids).replace(",", " ").split()

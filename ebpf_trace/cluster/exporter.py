@@ -13,8 +13,8 @@ from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.cluster.shelf import Shelf
 from ebpf_trace.cluster.watch import Node
 from ebpf_trace.errors import TraceError
+from ebpf_trace.process.owner import slurm_jobs
 from ebpf_trace.profile.model import Process, Profile
-from ebpf_trace.targets.jobs import slurm_jobs
 from ebpf_trace.tracing import notes
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.tracer import Tracer

@@ -5,11 +5,11 @@ import time
 from collections.abc import Collection, Sequence
 
 from ebpf_trace.errors import UsageError
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
+from ebpf_trace.linux.maps import FileId, Mapping
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
+from ebpf_trace.process.owner import owner_of
 from ebpf_trace.targets.events import Mapped
-from ebpf_trace.targets.jobs import owner_of
-from ebpf_trace.targets.maps import FileId, Mapping
-from ebpf_trace.targets.process import Gone, Target, Unreadable
 from ebpf_trace.targets.selection import Cgroup, Selection
 from ebpf_trace.tracing.files import Files
 from ebpf_trace.tracing.settings import Settings
@@ -57,7 +57,7 @@ class Node(Selection):
         if pid == os.getpid():
             return False
         try:
-            with Target(pid) as target:
+            with ProcessHandle(pid) as target:
                 return self._is_within(target) and any(
                     self._holds_library(target, mapping)
                     for mapping in target.mappings(executable_only=True)
@@ -66,7 +66,7 @@ class Node(Selection):
         except (Gone, Unreadable):
             return False
 
-    def _is_within(self, target: Target) -> bool:
+    def _is_within(self, target: ProcessHandle) -> bool:
         if self._uids and target.uid not in self._uids:
             return False
         if self._cgroups and not any(cgroup.holds(target) for cgroup in self._cgroups):
@@ -76,7 +76,7 @@ class Node(Selection):
     def _unknown(self, file: FileId, path: str) -> bool:
         return self._trusted_until.get((file.kin, path), 0) < time.monotonic()
 
-    def _holds_library(self, target: Target, mapping: Mapping) -> bool:
+    def _holds_library(self, target: ProcessHandle, mapping: Mapping) -> bool:
         try:
             with open(target.open(mapping), "rb", buffering=0) as opened:
                 found = os.fstat(opened.fileno())

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.launch import programs, ptrace
-from ebpf_trace.launch.ptrace import Change
-from ebpf_trace.targets import procfs
+from ebpf_trace.launch import programs
+from ebpf_trace.linux import procfs, ptrace
+from ebpf_trace.linux.ptrace import Change
 
 WAKE_SIGNAL = signal.SIGRTMIN
 """Interrupts a holding thread's wait. The process must have a handler for it."""

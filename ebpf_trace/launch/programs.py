@@ -4,8 +4,8 @@ import os
 import re
 import struct
 
-from ebpf_trace.binaries.elf import BadElf, ElfFile
-from ebpf_trace.targets import maps, procfs
+from ebpf_trace.binaries.elf.file import BadElf, ElfFile
+from ebpf_trace.linux import maps, procfs
 
 _LEAK_CHECKER = r"lib(?:clang_rt\.)?(?:a|hwa|l)san[.-]"
 _NEEDED = re.compile(_LEAK_CHECKER)

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.jobs import owner_of
-from ebpf_trace.targets.process import Gone, Target, Unreadable
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
+from ebpf_trace.process.owner import owner_of
 from ebpf_trace.targets.selection import Nothing
 
 ADVICE = (
@@ -18,7 +18,7 @@ _JOB_OPTION = re.compile(r"\0--jobid[=\0]([0-9]+)(?:\0|$)")
 
 @dataclass(frozen=True, slots=True)
 class _Srun:
-    target: Target
+    target: ProcessHandle
     uid: int
     job: str | None
     """None when srun asks for an allocation of its own."""
@@ -37,7 +37,7 @@ class CommandSelection(Nothing):
         if not found or found.comm != b"srun":
             return False
         try:
-            target = Target(pid)
+            target = ProcessHandle(pid)
         except Gone:
             return False
         try:
@@ -59,7 +59,7 @@ class CommandSelection(Nothing):
         if not self._sruns:
             return False
         try:
-            with Target(pid) as target:
+            with ProcessHandle(pid) as target:
                 owner = owner_of(target)
                 port = target.environ().get("SLURM_SRUN_COMM_PORT")
         except (Gone, Unreadable):
@@ -73,7 +73,7 @@ class CommandSelection(Nothing):
         )
 
 
-def _listens_on(target: Target, port: str) -> bool:
+def _listens_on(target: ProcessHandle, port: str) -> bool:
     import psutil  # only a command that runs srun pays for the import
 
     try:

@@ -16,7 +16,7 @@ from ebpf_trace.launch import srun
 from ebpf_trace.launch.holder import WAKE_SIGNAL, Holder, Probes
 from ebpf_trace.launch.link import Handover, peer_of, send_ended, send_go
 from ebpf_trace.launch.output import expand, per_node, tagged
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from ebpf_trace.text import printable
 
 _LINGER_S = 2.0

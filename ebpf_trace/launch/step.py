@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Gone, Target, Unreadable
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 
 
 class _Launcher(NamedTuple):
@@ -93,7 +93,7 @@ def _launcher_process(rank_variable: str) -> tuple[int, float]:
     found = 0, 0.0
     with suppress(Gone, Unreadable):
         for pid, _ in procfs.lineage(os.getppid()):
-            with Target(pid) as ancestor:
+            with ProcessHandle(pid) as ancestor:
                 found = pid, ancestor.start_time
                 if ancestor.environ().get(rank_variable) != os.environ[rank_variable]:
                     break

@@ -7,9 +7,9 @@ what the call has preserved: some registers, and the caller's memory. Whatever t
 import re
 from contextlib import suppress
 
-from ebpf_trace.binaries.elf import BadElf
-from ebpf_trace.binaries.unwind import PRESERVED
-from ebpf_trace.binaries.x86 import Instruction
+from ebpf_trace.binaries.dwarf.unwind import PRESERVED
+from ebpf_trace.binaries.elf.file import BadElf
+from ebpf_trace.binaries.x86.instructions import Instruction
 from ebpf_trace.stuck.module import Listing
 from ebpf_trace.stuck.place import Call
 from ebpf_trace.stuck.space import Space

@@ -9,9 +9,9 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ebpf_trace.linux import procfs
 from ebpf_trace.stuck import pause, perf
 from ebpf_trace.stuck.space import Space
-from ebpf_trace.targets import procfs
 
 _SYSCALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 _LIMIT_S = 0.5

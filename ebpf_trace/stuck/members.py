@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ebpf_trace.errors import TraceError
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
+from ebpf_trace.process.owner import owner_of
+from ebpf_trace.process.ranks import rank_of
 from ebpf_trace.profile.model import Process
 from ebpf_trace.stuck.space import Modules, Space
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.jobs import owner_of
-from ebpf_trace.targets.process import Gone, Target, Unreadable
-from ebpf_trace.targets.ranks import rank_of
 from ebpf_trace.text import decode
 
 _LOCKED_S = 0.3
@@ -38,7 +38,7 @@ def find_members(pids: Sequence[int], modules: Modules, resources: ExitStack) ->
         if pid in locked:
             continue
         try:
-            spaces[pid] = Space(resources.enter_context(Target(pid)), modules, resources)
+            spaces[pid] = Space(resources.enter_context(ProcessHandle(pid)), modules, resources)
         except (Gone, FileNotFoundError, ProcessLookupError):
             closed[pid] = "dead"
         except (Unreadable, PermissionError):
@@ -77,12 +77,12 @@ def lost_ranks(members: Sequence[Member], pids: Collection[int]) -> int:
     return max(0, sum(size - seen for (_, size), seen in launches.items()) - hidden)
 
 
-def _launcher(target: Target, pids: Collection[int]) -> int | None:
+def _launcher(target: ProcessHandle, pids: Collection[int]) -> int | None:
     """The nearest ancestor that is no part of the rank, if it is selected."""
     for pid, _ in procfs.lineage(target.pid):
         if pid not in pids:
             break
-        with Target(pid) as ancestor:
+        with ProcessHandle(pid) as ancestor:
             if ancestor.environ().keys().isdisjoint(_LOCAL_SIZE_VARIABLES):
                 return pid
     return None

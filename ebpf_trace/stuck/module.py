@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from ebpf_trace.binaries import x86
 from ebpf_trace.binaries.effort import Effort
-from ebpf_trace.binaries.elf import BadElf, ElfFile
-from ebpf_trace.binaries.frames import Frames
-from ebpf_trace.binaries.jumps import Jumps
+from ebpf_trace.binaries.elf.file import BadElf, ElfFile
+from ebpf_trace.binaries.x86 import instructions as x86
+from ebpf_trace.binaries.x86.frames import Frames
+from ebpf_trace.binaries.x86.jumps import Jumps
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 

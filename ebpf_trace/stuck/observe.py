@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 
-from ebpf_trace.binaries.unwind import Frame, Stack, Start, unwind
+from ebpf_trace.binaries.dwarf.unwind import Frame, Stack, Start, unwind
 from ebpf_trace.errors import TraceError
+from ebpf_trace.linux import procfs
 from ebpf_trace.stuck import perf, probed
 from ebpf_trace.stuck.look import Snapshot, Thread, look
 from ebpf_trace.stuck.place import Place, place_of
 from ebpf_trace.stuck.polling import Loop, is_poll, loop_around
 from ebpf_trace.stuck.space import Space
 from ebpf_trace.stuck.verdict import Evidence
-from ebpf_trace.targets import procfs
 
 _LATER_LOOKS = 8
 

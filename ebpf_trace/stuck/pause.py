@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from ebpf_trace.binaries.unwind import REGISTERS
+from ebpf_trace.binaries.dwarf.unwind import REGISTERS
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _POKEUSER, _GETREGS, _DETACH, _SEIZE, _INTERRUPT = 6, 12, 17, 0x4206, 0x4207

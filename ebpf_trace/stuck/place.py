@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ebpf_trace.binaries.unwind import PRESERVED, Frame, Stack
+from ebpf_trace.binaries.dwarf.unwind import PRESERVED, Frame, Stack
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.stuck.look import Snapshot
 from ebpf_trace.stuck.space import Space

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ebpf_trace.binaries.unwind import Frame
+from ebpf_trace.binaries.dwarf.unwind import Frame
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.stuck.space import Space
 

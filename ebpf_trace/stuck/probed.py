@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from ebpf_trace.binaries.elf import BadElf
-from ebpf_trace.binaries.unwind import Frame, Stack
+from ebpf_trace.binaries.dwarf.unwind import Frame, Stack
+from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.stuck.place import Place
 from ebpf_trace.stuck.space import Space

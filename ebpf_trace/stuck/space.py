@@ -7,13 +7,13 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from ebpf_trace.binaries.elf import BadElf
-from ebpf_trace.binaries.unwind import Code
+from ebpf_trace.binaries.dwarf.unwind import Code
+from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
+from ebpf_trace.linux import maps, procfs
+from ebpf_trace.process.handle import ProcessHandle, Unreadable
 from ebpf_trace.stuck.module import Module
-from ebpf_trace.targets import maps, procfs
-from ebpf_trace.targets.process import Target, Unreadable
 
 _STACK_BYTES = 128 << 10
 _WRITABLE = re.compile(rb"\n(\w+)-(\w+) rw")
@@ -34,7 +34,7 @@ class Modules:
         self._resources = resources
         self._known: dict[tuple[maps.FileId, str], Module | None] = {}
 
-    def of(self, target: Target, mapping: maps.Mapping) -> Module | None:
+    def of(self, target: ProcessHandle, mapping: maps.Mapping) -> Module | None:
         key = mapping.file, mapping.path
         if key not in self._known:
             self._known[key] = None
@@ -59,7 +59,7 @@ class Modules:
 class Space:
     """Addresses are the process's."""
 
-    def __init__(self, target: Target, modules: Modules, resources: ExitStack) -> None:
+    def __init__(self, target: ProcessHandle, modules: Modules, resources: ExitStack) -> None:
         self.target = target
         self.root = target.root()
         folder = self.root.rpartition("/")[0]

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ebpf_trace.analysis.findings import with_findings
-from ebpf_trace.binaries.elf import BadElf
-from ebpf_trace.binaries.lines import locate
+from ebpf_trace.binaries.dwarf.lines import locate
+from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.catalog.load import Catalog, built_in
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.model import InFlight, Location, Process, Profile

@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import Self
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.targets.maps import FileId, Mapping, shown_path
+from ebpf_trace.linux.maps import FileId, Mapping, shown_path
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from ebpf_trace.errors import TraceError, UsageError
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
+from ebpf_trace.process.owner import JOB_ID, Owner, owner_of
 from ebpf_trace.targets.events import Mapped
-from ebpf_trace.targets.jobs import JOB_ID, Owner, owner_of
-from ebpf_trace.targets.process import Gone, Target, Unreadable
 from ebpf_trace.text import printable
 
 
@@ -59,7 +59,7 @@ class Pids(Selection):
             raise TraceError(f"PID {os.getpid()} is ebpf-trace itself.", "Give the PID of the program to trace.")
         self._start_ticks = {}
         for pid in pids:
-            with Target(pid) as target:
+            with ProcessHandle(pid) as target:
                 self._start_ticks[pid] = target.start_ticks
 
     def find(self) -> list[int]:
@@ -86,7 +86,7 @@ def job_id(typed: str) -> str:
     return typed.strip()
 
 
-class Job(Selection):
+class SlurmJob(Selection):
     """A Slurm job's processes on this node. Its ID in the environment counts only for the job's own user."""
 
     def __init__(self, id: str | int, uid: int | None = None) -> None:
@@ -111,7 +111,7 @@ class Job(Selection):
         if pid == os.getpid():
             return None
         try:
-            with Target(pid) as target:
+            with ProcessHandle(pid) as target:
                 owner = owner_of(target)
         except (Gone, Unreadable):
             return None
@@ -150,12 +150,12 @@ class Cgroup(Selection):
 
     def admits(self, pid: int) -> bool:
         try:
-            with Target(pid) as target:
+            with ProcessHandle(pid) as target:
                 return pid != os.getpid() and self.holds(target)
         except (Gone, Unreadable):
             return False
 
-    def holds(self, target: Target) -> bool:
+    def holds(self, target: ProcessHandle) -> bool:
         cgroups = target.cgroups()
         return any(
             options.issuperset(controllers.split(",")) and _is_below(PurePosixPath(path), top)

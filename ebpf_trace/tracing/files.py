@@ -12,19 +12,19 @@ from operator import or_
 from typing import NamedTuple
 
 from ebpf_trace.abi.layout import Layout, discover
-from ebpf_trace.binaries.elf import BadElf, ElfFile, Symbol
-from ebpf_trace.binaries.ifunc import Resolvers
-from ebpf_trace.binaries.outlined import region_bodies
-from ebpf_trace.binaries.risk import asks_the_loader, leaves_waits, risk, stack_switcher, unwinds
-from ebpf_trace.binaries.sites import Chooser, Sites
-from ebpf_trace.binaries.version import version
+from ebpf_trace.binaries.elf.file import BadElf, ElfFile, Symbol
+from ebpf_trace.binaries.elf.outlined import region_bodies
+from ebpf_trace.binaries.elf.risk import asks_the_loader, leaves_waits, risk, stack_switcher, unwinds
+from ebpf_trace.binaries.elf.version import version
+from ebpf_trace.binaries.probe_points import Chooser, EntryPoints
+from ebpf_trace.binaries.x86.ifunc import Resolvers
 from ebpf_trace.catalog.coverage import Coverage
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.records import C
+from ebpf_trace.linux.maps import FileId, Mapping
+from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.profile.model import Library, Location
-from ebpf_trace.targets.maps import FileId, Mapping
-from ebpf_trace.targets.process import Target
 from ebpf_trace.tracing.timing import concerns
 
 LOADER_HOOK = "_dl_debug_state"
@@ -135,7 +135,7 @@ class File:
     def layout(self) -> Layout | None:
         return discover(self.elf)
 
-    def sites(self, function: Function) -> Sites | None:
+    def sites(self, function: Function) -> EntryPoints | None:
         return self.chooser.choose(function.symbol.address, function.symbol.size, function.api.arguments)
 
 
@@ -157,8 +157,8 @@ class Files:
         self._by_inode: weakref.WeakValueDictionary[FileId, File] = weakref.WeakValueDictionary()
         self._recent: deque[tuple[float, File]] = deque(maxlen=1024)
 
-    def open(self, target: Target, mapping: Mapping) -> File:
-        """Raises what Target.open does."""
+    def open(self, target: ProcessHandle, mapping: Mapping) -> File:
+        """Raises what ProcessHandle.open does."""
         # While we hold a file open, its device and inode number can be no other file's.
         known = self._by_inode.get(mapping.file)
         if known and self._open.get(_version(known.fd)) is known:

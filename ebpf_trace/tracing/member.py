@@ -5,9 +5,9 @@ from collections.abc import Mapping as Table
 from dataclasses import dataclass, field
 
 from ebpf_trace.kernel.records import C
+from ebpf_trace.linux.maps import Mapping
+from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.profile.model import Location, Process
-from ebpf_trace.targets.maps import Mapping
-from ebpf_trace.targets.process import Target
 from ebpf_trace.tracing.budget import Gaps
 from ebpf_trace.tracing.files import File, Mapped
 
@@ -28,7 +28,7 @@ class Passes:
 
 @dataclass(eq=False)
 class Member:
-    target: Target
+    target: ProcessHandle
     held: bool = False
     """It is stopped whenever its libraries change, so that probes are there before its first call."""
     mapped: dict[Mapping, File | None] = field(default_factory=dict)

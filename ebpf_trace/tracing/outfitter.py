@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from ebpf_trace.binaries.elf import BadElf
+from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C
 from ebpf_trace.tracing import survey

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from ebpf_trace.binaries.lines import locate
+from ebpf_trace.binaries.dwarf.lines import locate
+from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Location
-from ebpf_trace.targets.process import Gone, Unreadable
 from ebpf_trace.tracing.files import File
 from ebpf_trace.tracing.member import Member
 

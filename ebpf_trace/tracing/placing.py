@@ -3,13 +3,13 @@
 A process that keeps its return addresses must not trap on an instruction where another's are replaced.
 """
 
-from ebpf_trace.binaries.sites import Site
+from ebpf_trace.binaries.probe_points import ProbePoint
 from ebpf_trace.kernel.records import C
 from ebpf_trace.tracing.files import File, Function
 from ebpf_trace.tracing.timing import concerns
 
 
-def place_for(file: File, function: Function, timing: int, forced: bool) -> tuple[Site | None, bool]:
+def place_for(file: File, function: Function, timing: int, forced: bool) -> tuple[ProbePoint | None, bool]:
     """`forced` is --return-probes always."""
     api, symbol = function.api, function.symbol
     choices = file.sites(function)

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable, Iterable
 
-from ebpf_trace.binaries.elf import BadElf, Symbol
+from ebpf_trace.binaries.elf.file import BadElf, Symbol
 from ebpf_trace.kernel.features import LinkKind
 from ebpf_trace.kernel.links import Link, Linker
 from ebpf_trace.kernel.maps import in_first_pid_namespace
 from ebpf_trace.kernel.records import C
-from ebpf_trace.targets import maps, procfs
+from ebpf_trace.linux import maps, procfs
 from ebpf_trace.tracing.files import File, Function
 from ebpf_trace.tracing.groups import SHARE_ABOVE, Group, InFlight
 from ebpf_trace.tracing.member import Member

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C
+from ebpf_trace.linux import procfs
 from ebpf_trace.profile.model import Process
-from ebpf_trace.targets import procfs
 from ebpf_trace.tracing import calls, places, regions, survey
 from ebpf_trace.tracing.archive import Archive
 from ebpf_trace.tracing.budget import Gaps

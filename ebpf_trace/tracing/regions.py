@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ebpf_trace.binaries.elf import BadElf
+from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.maps import Maps

@@ -5,8 +5,8 @@ import select
 import time
 from collections.abc import Callable, Iterable
 
+from ebpf_trace.process.handle import Gone, ProcessHandle
 from ebpf_trace.targets.events import Event, Execed, Exited, Forked, Mapped, Overrun
-from ebpf_trace.targets.process import Gone, Target
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.tracing.member import Member
 
@@ -39,7 +39,7 @@ class Roster:
 
     def adopt(self, pid: int, held: bool = False) -> Member | None:
         try:
-            target = Target(pid)
+            target = ProcessHandle(pid)
         except Gone:
             self._departed_ns[pid] = time.monotonic_ns()
             return None

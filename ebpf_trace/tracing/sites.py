@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ebpf_trace.binaries.elf import BadElf
+from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.value import SOURCES
 from ebpf_trace.errors import TraceError

@@ -8,8 +8,8 @@ from typing import Any
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C
+from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import InFlight
-from ebpf_trace.targets.process import Gone, Unreadable
 from ebpf_trace.tracing.member import Member
 
 _CHECK_AFTER_NS = 50_000_000

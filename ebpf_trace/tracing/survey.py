@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ebpf_trace.kernel.features import seccomp_stops_returns
+from ebpf_trace.linux.maps import Mapping
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unmapped, Unreadable
+from ebpf_trace.process.owner import owner_of
+from ebpf_trace.process.ranks import rank_of
 from ebpf_trace.profile.model import Process
-from ebpf_trace.targets.jobs import owner_of
-from ebpf_trace.targets.maps import Mapping
-from ebpf_trace.targets.process import Gone, Target, Unmapped, Unreadable
-from ebpf_trace.targets.ranks import rank_of
 from ebpf_trace.tracing.files import File, Files, Mapped
 from ebpf_trace.tracing.member import Member
 from ebpf_trace.tracing.notes import listed
@@ -84,7 +84,7 @@ def risk_of(member: Member) -> str | None:
 def is_harmless(pid: int, files: Files) -> bool:
     """Whether a process that is not selected would survive having its return addresses replaced."""
     try:
-        with Target(pid) as target:
+        with ProcessHandle(pid) as target:
             member = Member(target)
             problems: list[str] = []
             look(member, files, problems.append)
@@ -119,7 +119,7 @@ def identify(member: Member, files: Files, telling_libs: set[str]) -> None:
 
         def is_worker(pid: int) -> bool:
             try:
-                with Target(pid) as ancestor:
+                with ProcessHandle(pid) as ancestor:
                     return any(mapping.file in ids for mapping in ancestor.mappings(executable_only=True))
             except (Gone, Unreadable):
                 return False

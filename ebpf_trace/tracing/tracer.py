@@ -17,9 +17,9 @@ from ebpf_trace.kernel.features import require_kernel, require_privileges
 from ebpf_trace.kernel.links import out_of_descriptors, raise_descriptor_limit
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import C
+from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Process, Profile
 from ebpf_trace.targets.events import Events, Forked, Mapped, Overrun
-from ebpf_trace.targets.process import Gone, Unreadable
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.text import printable
 from ebpf_trace.tracing import notes, survey

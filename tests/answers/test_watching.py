@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.answers.jobs import held
 from tests.harness import EBPF_TRACE, attached, until
 from tests.prometheus_server import Prometheus, check_metrics, get, samples, total

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import subprocess
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from ebpf_trace.binaries import elf as elf_module
-from ebpf_trace.binaries.elf import BadElf, ElfFile
-from ebpf_trace.binaries.risk import may_throw, risk
-from ebpf_trace.binaries.sites import Chooser
-from ebpf_trace.binaries.version import version
+from ebpf_trace.binaries.elf import file as elf_module
+from ebpf_trace.binaries.elf.file import BadElf, ElfFile
+from ebpf_trace.binaries.elf.risk import may_throw, risk
+from ebpf_trace.binaries.elf.version import version
+from ebpf_trace.binaries.probe_points import Chooser
 from tests.binaries.damage import damaged_copies
 from tests.binaries.tiny_elf import function_symbol, tiny_elf
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from ebpf_trace.binaries import x86
-from ebpf_trace.binaries.sites import Chooser
+from ebpf_trace.binaries.probe_points import Chooser
+from ebpf_trace.binaries.x86 import instructions as x86
 from ebpf_trace.kernel import bpf
 from tests.binaries.tiny_elf import CODE_ADDRESS, tiny_elf
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from ebpf_trace.binaries.lines import locate, location
+from ebpf_trace.binaries.dwarf.lines import locate, location
 from ebpf_trace.profile.model import Location
 from tests.stuck.jobs import marked
 

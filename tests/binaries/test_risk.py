@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.binaries.risk import may_throw, risk
+from ebpf_trace.binaries.elf.risk import may_throw, risk
 
 HANDLER = """
 #include <mpi.h>

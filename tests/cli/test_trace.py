@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.harness import EBPF_TRACE, attached, running, until
 
 

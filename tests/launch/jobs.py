@@ -6,8 +6,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Target, Unmapped, Unreadable
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import ProcessHandle, Unmapped, Unreadable
 from tests.harness import EBPF_TRACE, running, until
 
 OMP = ("--exact", "--lib", "omp")
@@ -51,7 +51,7 @@ def started(*command, options=OMP, prefix=(), **popen):
 
 def patched(pid, name=""):
     """The mapped files, with `name` in their path, whose code in this process is not what is on disk."""
-    with Target(pid) as target:
+    with ProcessHandle(pid) as target:
         found = set()
         for mapping in target.mappings(executable_only=True):
             if name in mapping.path and not _is_as_on_disk(target, mapping):

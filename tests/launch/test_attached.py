@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.harness import MPIS, attached, mpirun, running, trace, until
 from tests.launch.jobs import OMP, SYSTEM_PYTHON, await_probe, barrier_counts, barriers, cued, patched, ptracer_of
 

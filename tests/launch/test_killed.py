@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import pytest
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.harness import EBPF_TRACE, running, until
 from tests.launch.jobs import OMP, patched, ptracer_of, started
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests import wheels
 from tests.harness import ENVIRONMENT, attached, mpirun, trace
 from tests.launch.jobs import MPI, OMP, SYSTEM_PYTHON, barrier_counts, barriers, cued, system_library

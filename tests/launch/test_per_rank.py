@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.harness import EBPF_TRACE, MPIS, Run, attached, mpirun, running, until
 from tests.launch.jobs import MPI, OMP, Cued, barrier_counts, barriers, patched, ptracer_of, started
 from tests.slurm import NODE, SRUN, Slurm

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.accounts import EXTRA_GID, GID, UID, Accounts
 from tests.harness import EBPF_TRACE, mpirun, running, until
 from tests.launch.jobs import MPI, OMP, Cued, barrier_counts, ptracer_of, started

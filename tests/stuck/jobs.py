@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 MPIS = ("openmpi", "mpich")

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 import pytest
 
 from ebpf_trace.catalog.load import load
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.stuck.look import Thread, look
 from ebpf_trace.stuck.pause import pause
 from ebpf_trace.stuck.space import Modules, Space
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Target
 
 pytestmark = pytest.mark.root
 
@@ -38,7 +38,7 @@ def harm(program):
 
 
 def test_looks_disturb_no_system_call(touchy):
-    with ExitStack() as resources, Target(touchy.pid) as target:
+    with ExitStack() as resources, ProcessHandle(touchy.pid) as target:
         space = Space(target, Modules(load(), resources), resources)
         threads = [Thread(space, id) for id in target.threads()]
         for _ in range(30):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Target
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import ProcessHandle
 
 
 class Puppet:
@@ -25,7 +25,7 @@ class Puppet:
         self.process.stdout.readline()
         # Not the PID that it printed, which may be of another namespace.
         self.pid = procfs.with_descendants([self.process.pid])[-1]
-        self.target = Target(self.pid)
+        self.target = ProcessHandle(self.pid)
 
     def __call__(self, verb, argument=""):
         self.process.stdin.write(os.fsencode(f"{verb} {argument}\0"))

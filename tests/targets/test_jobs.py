@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.targets.jobs import identify, owner_of
+from ebpf_trace.process.owner import identify, owner_of
 
 LAYOUTS = tomllib.loads(Path(__file__).with_name("cgroups.toml").read_text())
 USER = 54321

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from ebpf_trace.targets import maps
-from ebpf_trace.targets.maps import FileId, Mapping
+from ebpf_trace.linux import maps
+from ebpf_trace.linux.maps import FileId, Mapping
 
 TEXT = b"""\
 00400000-00401000 r--p 00000000 103:02 77                                /opt/app

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Gone, Target, Unmapped, Unreadable
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unmapped, Unreadable
 
 USER = 54321
 
@@ -30,7 +30,7 @@ def test_it_knows_the_plain_facts(start, puppet_program):
     assert before - 1 < target.start_time < time.time() + 1
     assert (target.comm(), target.cmdline()) == ("puppet", [str(puppet_program)])
     assert target.environ() == {"A": "1=2", "B": "\udcff"}
-    assert target.cgroups() == Target(os.getpid()).cgroups()
+    assert target.cgroups() == ProcessHandle(os.getpid()).cgroups()
     assert target.threads() == (target.pid,)
 
 
@@ -40,7 +40,7 @@ def test_it_knows_the_plain_facts(start, puppet_program):
 )
 def test_a_name_is_only_text(puppet, name, shown):
     puppet("name", name)
-    with Target(puppet.pid) as target:
+    with ProcessHandle(puppet.pid) as target:
         assert (target.comm(), target.ppid) == (shown, os.getpid())
     assert procfs.stat(puppet.pid).ppid == os.getpid()
 
@@ -102,7 +102,7 @@ def test_without_root_another_file_of_that_name_is_refused(start, as_user, libra
 
 @pytest.mark.root
 def test_another_users_process_asks_for_sudo(puppet, as_user):
-    error = as_user(USER, lambda: Target(puppet.pid).mappings())
+    error = as_user(USER, lambda: ProcessHandle(puppet.pid).mappings())
     assert isinstance(error, Unreadable) and error.cure == "Run with sudo."
 
 
@@ -149,7 +149,7 @@ def test_it_goes_on_when_the_main_thread_has_exited(puppet):
     before = look_at_everything(puppet.target)
     survivor = puppet.retire_main_thread()
     assert procfs.read(f"/proc/{puppet.pid}/maps") == b""
-    with Target(puppet.pid) as target:
+    with ProcessHandle(puppet.pid) as target:
         assert target.alive() and target.threads() == (survivor,)
         assert look_at_everything(target)[:2] == before[:2]
         assert os.path.samefile(target.root(), "/")
@@ -157,27 +157,27 @@ def test_it_goes_on_when_the_main_thread_has_exited(puppet):
 
 def test_a_thread_id_names_its_process(puppet):
     with pytest.raises(Gone, match=f"is a thread of PID {puppet.pid}"):
-        Target(puppet("thread"))
+        ProcessHandle(puppet("thread"))
 
 
 @pytest.mark.parametrize("pid", [0, -1, 2**22 + 1, 2**70])
 def test_no_such_pid(pid):
     with pytest.raises(Gone, match=f"no process with PID {pid}"):
-        Target(pid)
+        ProcessHandle(pid)
 
 
 def test_a_kernel_thread_is_named_as_one():
     if not procfs.sees_every_process():
         pytest.skip("a PID namespace has no kernel threads")
     with pytest.raises(Gone, match="kernel thread"):
-        Target(2)
+        ProcessHandle(2)
 
 
 def test_a_zombie_has_exited(puppet):
     puppet.process.kill()
     os.waitid(os.P_PID, puppet.pid, os.WEXITED | os.WNOWAIT)
     assert not puppet.target.alive()
-    for look in (puppet.target.mappings, puppet.target.comm, lambda: Target(puppet.pid)):
+    for look in (puppet.target.mappings, puppet.target.comm, lambda: ProcessHandle(puppet.pid)):
         with pytest.raises(Gone, match="has exited"):
             look()
 
@@ -187,11 +187,11 @@ def test_a_reused_pid_is_not_the_target(in_namespace):
     assert (
         in_namespace("""
         import subprocess
-        from ebpf_trace.targets.process import Gone, Target
+        from ebpf_trace.process.handle import Gone, ProcessHandle
         from ebpf_trace.targets.selection import Pids
 
         first = subprocess.Popen(["sleep", "60"])
-        target, selection = Target(first.pid), Pids([first.pid])
+        target, selection = ProcessHandle(first.pid), Pids([first.pid])
         subprocess.run(["sleep", "0.02"])  # Start times are in hundredths of a second.
         first.kill(), first.wait()
         with open("/proc/sys/kernel/ns_last_pid", "w") as last:
@@ -210,7 +210,11 @@ def test_an_exit_at_any_moment_gives_whole_answers_or_gone():
     delays = random.Random(1)
     for _ in range(100):
         command = ["sleep", f"{delays.uniform(0, 0.004):f}"]
-        with subprocess.Popen(command, env={"A": "1"}) as process, pytest.raises(Gone), Target(process.pid) as target:
+        with (
+            subprocess.Popen(command, env={"A": "1"}) as process,
+            pytest.raises(Gone),
+            ProcessHandle(process.pid) as target,
+        ):
             while True:
                 assert target.environ() == {"A": "1"}
                 mapping = target.mappings(executable_only=True)[0]

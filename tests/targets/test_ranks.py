@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Target
-from ebpf_trace.targets.ranks import Rank, rank_of
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import ProcessHandle
+from ebpf_trace.process.ranks import Rank, rank_of
 
 WRAPPER = ("/bin/sh", "-c", '"$@"; exit', "sh")
 BATCH = ("env", "SLURM_JOB_ID=9", "SLURM_PROCID=0", "SLURM_NTASKS=8")
@@ -39,12 +39,12 @@ def test_real_launchers_number_their_ranks_through_a_wrapper(launcher):
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | outer[launcher]) as mpirun:
         try:
             pids = [int(mpirun.stdout.readline()) for _ in range(3)]
-            ranks = sorted(rank_of(Target(pid), nobody) for pid in pids)
+            ranks = sorted(rank_of(ProcessHandle(pid), nobody) for pid in pids)
             assert [rank[:2] for rank in ranks] == [(0, 3), (1, 3), (2, 3)]
             assert len({rank.launch for rank in ranks}) == 1
-            assert rank_of(Target(mpirun.pid), nobody) is None
+            assert rank_of(ProcessHandle(mpirun.pid), nobody) is None
             wrapper = procfs.stat(pids[0]).ppid
-            assert rank_of(Target(pids[0]), wrapper.__eq__) is None
+            assert rank_of(ProcessHandle(pids[0]), wrapper.__eq__) is None
         finally:
             mpirun.terminate()
 
@@ -78,7 +78,7 @@ def test_slurmstepd_beats_variables_that_srun_carried_along(start, stepd_double)
 
 def test_a_forked_helper_is_no_rank(start):
     puppet = start(*OPEN_MPI, env={})
-    assert rank_of(Target(puppet("fork")), puppet.pid.__eq__) is None
+    assert rank_of(ProcessHandle(puppet("fork")), puppet.pid.__eq__) is None
     assert rank_of(puppet.target, everybody) == Rank(1, 4)
 
 
@@ -90,5 +90,5 @@ def test_a_helper_is_no_rank_although_its_rank_added_torchs_variables(start):
 def test_torchrun_is_no_rank_and_takes_none_from_its_workers(start, public):
     (public / "torchrun").symlink_to("/bin/sh")
     worker = start(*STEP, public / "torchrun", *WRAPPER[1:], *TORCH, env={})
-    assert rank_of(Target(worker.process.pid), nobody) is None
+    assert rank_of(ProcessHandle(worker.process.pid), nobody) is None
     assert rank_of(worker.target, everybody) == Rank(21, 32, "x")

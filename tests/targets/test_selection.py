@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ebpf_trace.errors import TraceError, UsageError
-from ebpf_trace.targets.selection import Cgroup, Job, Pids
+from ebpf_trace.targets.selection import Cgroup, Pids, SlurmJob
 
 WRAPPER = ("/bin/sh", "-c", '"$@"; exit', "sh")
 JOB = str(4_000_000_000 + os.getpid())
@@ -37,7 +37,7 @@ def test_we_never_select_ourselves(puppet):
     ("make", "cause"),
     [
         (lambda: Pids([os.getppid(), 2**22 + 1]), "no process with PID 4194305"),
-        (lambda: Job(JOB), f"No process of job {JOB}"),
+        (lambda: SlurmJob(JOB), f"No process of job {JOB}"),
         (lambda: Cgroup("/no/such\x1b"), r"no cgroup /no/such\\x1b"),
         (lambda: Cgroup("/etc"), "no cgroup /etc"),
         (lambda: Cgroup("/cgroup.procs"), "no cgroup /cgroup.procs"),
@@ -51,13 +51,13 @@ def test_naming_nothing_fails_with_a_cure(make, cause):
 
 def test_a_malformed_job_id_is_a_usage_error():
     with pytest.raises(UsageError, match="not a Slurm job ID"):
-        Job("12_3")
+        SlurmJob("12_3")
 
 
 def test_a_job_keeps_a_child_that_cleared_its_environment(start):
     job = start(*WRAPPER, "env", "-i", env={"SLURM_JOB_ID": JOB})
     other = start(env={"SLURM_JOB_ID": "1"})
-    selection = Job(JOB)
+    selection = SlurmJob(JOB)
     assert selection.find() == [job.process.pid, job.pid]
     assert selection.admits(start(env={"SLURM_JOB_ID": JOB}).pid) and not selection.admits(other.pid)
 
@@ -67,17 +67,17 @@ def test_another_user_cannot_join_a_job_by_claiming_to(start, stepd_double):
     alice = start(*stepd_double(JOB), "setpriv", f"--reuid={ALICE}")
     by_ssh = start(env={"SLURM_JOB_ID": JOB}, user=ALICE)
     bob = start(env={"SLURM_JOB_ID": JOB}, user=BOB)
-    assert set(Job(JOB).find()) == {alice.process.pid, alice.pid, by_ssh.pid}
+    assert set(SlurmJob(JOB).find()) == {alice.process.pid, alice.pid, by_ssh.pid}
     alice.end()
     with pytest.raises(TraceError, match="several users"):
-        Job(JOB)
-    assert Job(JOB, uid=BOB).find() == [bob.pid]
+        SlurmJob(JOB)
+    assert SlurmJob(JOB, uid=BOB).find() == [bob.pid]
 
 
 @pytest.mark.root
 def test_a_job_with_only_its_slurmstepd_admits_no_claim_but_what_that_starts(start, stepd_double):
     stepd = start(*stepd_double(JOB))
-    selection = Job(JOB)
+    selection = SlurmJob(JOB)
     assert not selection.admits(start(env={"SLURM_JOB_ID": JOB}, user=BOB).pid)
     assert selection.admits(stepd("fork"))
 
@@ -116,7 +116,8 @@ def test_pids_are_those_of_our_namespace(start, in_namespace):
     source = """
         import subprocess
         from ebpf_trace.errors import TraceError
-        from ebpf_trace.targets import procfs, selection
+        from ebpf_trace.linux import procfs
+        from ebpf_trace.targets import selection
 
         try:
             print(selection.Pids([subprocess.Popen(["sleep", "60"]).pid]).find(), procfs.sees_every_process())

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from ebpf_trace.kernel.features import link_kinds
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from tests.harness import running, until
 
 

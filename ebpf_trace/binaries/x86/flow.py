@@ -5,11 +5,11 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from ebpf_trace.binaries import x86
 from ebpf_trace.binaries.effort import Effort
-from ebpf_trace.binaries.elf import ElfFile
-from ebpf_trace.binaries.frames import Frames, Piece
-from ebpf_trace.binaries.jumps import Jumps, long_jump_targets
+from ebpf_trace.binaries.elf.file import ElfFile
+from ebpf_trace.binaries.x86 import instructions as x86
+from ebpf_trace.binaries.x86.frames import Frames, Piece
+from ebpf_trace.binaries.x86.jumps import Jumps, long_jump_targets
 
 MAX_FUNCTION_BYTES = 256 << 10  # with its cold parts
 

@@ -5,7 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from ebpf_trace.targets import procfs
+from ebpf_trace.linux import procfs
 from ebpf_trace.text import decode
 
 

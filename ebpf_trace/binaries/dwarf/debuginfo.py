@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from ctypes import c_int, c_uint64
 from typing import Any
 
-from ebpf_trace.binaries import libdw
 from ebpf_trace.binaries.demangle import demangle
+from ebpf_trace.binaries.dwarf import libdw
 
 
 class DebugInfo:

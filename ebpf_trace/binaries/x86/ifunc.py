@@ -7,10 +7,10 @@ the implementation that it chose, so probing them all counts that one.
 import re
 from functools import cached_property
 
-from ebpf_trace.binaries import x86
 from ebpf_trace.binaries.effort import Effort
-from ebpf_trace.binaries.elf import ElfFile, Symbol
-from ebpf_trace.binaries.frames import Frames
+from ebpf_trace.binaries.elf.file import ElfFile, Symbol
+from ebpf_trace.binaries.x86 import instructions as x86
+from ebpf_trace.binaries.x86.frames import Frames
 
 _MOST_RESOLVER_BYTES = 4096
 _RELATIVE = re.compile(r"r\w+, (qword ptr )?\[rip ([-+]) (\w+)\]")

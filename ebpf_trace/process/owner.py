@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Gone, Target, Unreadable
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.text import printable
 
 POD_LOGS = Path("/var/log/pods")
@@ -56,7 +56,7 @@ class Owner:
         return {"user": self.user}
 
 
-def owner_of(target: Target) -> Owner:
+def owner_of(target: ProcessHandle) -> Owner:
     try:
         environ = target.environ()
     except Unreadable:
@@ -68,7 +68,7 @@ def slurm_jobs() -> set[str]:
     """The jobs that have a process on this node, by evidence that only root controls."""
     jobs = set()
     for pid in procfs.pids():
-        with suppress(Gone, Unreadable), Target(pid) as target:
+        with suppress(Gone, Unreadable), ProcessHandle(pid) as target:
             owner = owner_of(target)
             if owner.job and owner.verified:
                 jobs.add(owner.job)

@@ -9,7 +9,7 @@ that it skips.
 import re
 from collections.abc import Collection
 
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 
 _GO_SECTIONS = frozenset((".go.buildinfo", ".gopclntab", ".note.go.buildid"))
 _GO_FUNCTIONS = ("_cgo_topofstack", "crosscall2")

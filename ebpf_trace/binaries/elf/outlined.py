@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 
 _OPENERS = ("GOMP_parallel", "__kmpc_fork_call")
 _OUTLINED = re.compile(r"(\._omp_fn\.|\.omp_outlined\.?\.?)\d*$")

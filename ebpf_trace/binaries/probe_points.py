@@ -8,17 +8,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ebpf_trace.binaries import aarch64, x86
+from ebpf_trace.binaries.aarch64 import instructions as aarch64
 from ebpf_trace.binaries.effort import Effort
-from ebpf_trace.binaries.elf import ElfFile
-from ebpf_trace.binaries.x86_flow import MAX_FUNCTION_BYTES, Flow, WaysOut
+from ebpf_trace.binaries.elf.file import ElfFile
+from ebpf_trace.binaries.x86 import instructions as x86
+from ebpf_trace.binaries.x86.flow import MAX_FUNCTION_BYTES, Flow, WaysOut
 
 _PROLOGUE_BYTES = 96
 _MOST_LEAF_BYTES = 2_000
 
 
 @dataclass(frozen=True, slots=True)
-class Site:
+class ProbePoint:
     """An instruction that runs once in each call, while the arguments are still in place."""
 
     address: int
@@ -27,9 +28,9 @@ class Site:
 
 
 @dataclass(frozen=True, slots=True)
-class Sites:
-    fast: Site  # its sp_delta is 0, as a return probe needs
-    spare: Site | None  # for processes that must not trap where return addresses are replaced
+class EntryPoints:
+    fast: ProbePoint  # its sp_delta is 0, as a return probe needs
+    spare: ProbePoint | None  # for processes that must not trap where return addresses are replaced
     countable: bool  # False when the function jumps back to its own entry
 
 
@@ -40,24 +41,24 @@ class Chooser:
         self._elf = elf
         self._effort = Effort()
 
-    def choose(self, address: int, size: int, arguments: frozenset[int]) -> Sites | None:
-        """The sites of the function at `address`, where `arguments` (from 0) can be read; None if it has none."""
+    def choose(self, address: int, size: int, arguments: frozenset[int]) -> EntryPoints | None:
+        """The points of the function at `address`, where `arguments` (from 0) can be read; None if it has none."""
         if not self._elf.is_code(address):
             return None
         self._effort.begin_function()
         code = self._elf.read(address, min(size or _PROLOGUE_BYTES, _PROLOGUE_BYTES))
         is_x86 = self._elf.machine == "x86_64"
-        prologue, sites = _walk((x86 if is_x86 else aarch64).disassemble(code, address), arguments)
-        if not sites:
+        prologue, points = _walk((x86 if is_x86 else aarch64).disassemble(code, address), arguments)
+        if not points:
             return None
         join = self._flow.first_join(address, size, prologue) if is_x86 else self._first_loop(address, size, prologue)
         if join is not None:
-            sites = [site for site in sites if site.address < join or site.address == address]
-        eligible = [site for site in sites if (site.sp_delta == 0 if is_x86 else site.address == address)]
+            points = [point for point in points if point.address < join or point.address == address]
+        eligible = [point for point in points if (point.sp_delta == 0 if is_x86 else point.address == address)]
         fast = _cheapest(eligible)
         if fast is None:
             return None
-        return Sites(fast, _cheapest(site for site in sites if site != fast), countable=join != address)
+        return EntryPoints(fast, _cheapest(point for point in points if point != fast), countable=join != address)
 
     def exits(self, address: int, size: int) -> tuple[int, ...] | None:
         """Every `ret` of a function that has no other way out; otherwise None."""
@@ -80,8 +81,8 @@ class Chooser:
         nearby = (start for at in places for start in self._flow.starts_between(at - _PROLOGUE_BYTES, at + 1))
         for start in filter(self._elf.is_code, {address, *nearby}):
             self._effort.spend(_PROLOGUE_BYTES)
-            _, sites = _walk(x86.disassemble(self._elf.read(start, _PROLOGUE_BYTES), start), frozenset())
-            fast = _cheapest(site for site in sites if site.sp_delta == 0)
+            _, points = _walk(x86.disassemble(self._elf.read(start, _PROLOGUE_BYTES), start), frozenset())
+            fast = _cheapest(point for point in points if point.sp_delta == 0)
             if fast and fast.address in places:
                 return None
         return ways
@@ -113,22 +114,22 @@ class Chooser:
 
 def _walk(
     instructions: Iterable[x86.Instruction | aarch64.Instruction], arguments: frozenset[int]
-) -> tuple[set[int], list[Site]]:
-    """The addresses of a straight-line prologue, and its sites. It stops once no better pair of sites can follow."""
+) -> tuple[set[int], list[ProbePoint]]:
+    """The addresses of a straight-line prologue, and its points. It stops once no better pair of points can follow."""
     addresses = set()
-    sites = []
+    points = []
     sp_delta = 0
     for instruction in instructions:
         addresses.add(instruction.address)
         if instruction.can_be_probed:
-            sites.append(Site(instruction.address, sp_delta, instruction.emulated))
+            points.append(ProbePoint(instruction.address, sp_delta, instruction.emulated))
         effect = instruction.effect
-        if effect is None or effect.overwritten_argument in arguments or sum(site.emulated for site in sites) == 2:
+        if effect is None or effect.overwritten_argument in arguments or sum(point.emulated for point in points) == 2:
             break
         sp_delta += effect.pushed_bytes
-    return addresses, sites
+    return addresses, points
 
 
-def _cheapest(sites: Iterable[Site]) -> Site | None:
+def _cheapest(points: Iterable[ProbePoint]) -> ProbePoint | None:
     """The first that is emulated, or else the first. A `ret` can only be the last, so it is the last resort."""
-    return min(sites, key=lambda site: not site.emulated, default=None)
+    return min(points, key=lambda point: not point.emulated, default=None)

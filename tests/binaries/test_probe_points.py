@@ -5,9 +5,10 @@ import subprocess
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from ebpf_trace.binaries import effort, jumps
-from ebpf_trace.binaries.elf import BadElf
-from ebpf_trace.binaries.sites import Chooser, Site, Sites
+from ebpf_trace.binaries import effort
+from ebpf_trace.binaries.elf.file import BadElf
+from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
+from ebpf_trace.binaries.x86 import jumps
 from tests.binaries.tiny_elf import CODE_ADDRESS, tiny_elf
 
 # The name of a function, its code, and the offsets expected of its fast and spare sites when it reads argument 0.
@@ -108,7 +109,7 @@ def test_past_the_limit_only_the_entry_is_trusted(load, cases, monkeypatch):
     monkeypatch.setattr(jumps, "MAX_CODE_BYTES", 10)
     elf = load(cases)
     address, size, _ = elf.functions["after_endbr"]
-    assert Chooser(elf).choose(address, size, frozenset()) == Sites(Site(address, 0, False), None, True)
+    assert Chooser(elf).choose(address, size, frozenset()) == EntryPoints(ProbePoint(address, 0, False), None, True)
 
 
 def objdump(path):
@@ -206,7 +207,9 @@ def test_a_jump_is_seen_from_any_distance(load, tmp_path, distance, before):
         code = function + padding[9:] + b"\x0f\x84" + struct.pack("<i", -distance)
     (tmp_path / "f").write_bytes(tiny_elf(code))
     address = CODE_ADDRESS + code.index(function)
-    assert Chooser(load(tmp_path / "f")).choose(address, 7, frozenset()) == Sites(Site(address, 0, False), None, True)
+    assert Chooser(load(tmp_path / "f")).choose(address, 7, frozenset()) == EntryPoints(
+        ProbePoint(address, 0, False), None, True
+    )
 
 
 def test_code_made_to_be_slow_is_given_up_on(load, tmp_path, monkeypatch):

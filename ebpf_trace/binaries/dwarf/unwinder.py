@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from ctypes import CFUNCTYPE, POINTER, c_bool, c_int, c_uint, c_uint64, c_void_p
 from typing import Any
 
-from ebpf_trace.binaries import libdw
-from ebpf_trace.binaries.unwind import PRESERVED, REGISTERS, Code, Frame, Stack
+from ebpf_trace.binaries.dwarf import libdw
+from ebpf_trace.binaries.dwarf.unwind import PRESERVED, REGISTERS, Code, Frame, Stack
 
 _MAX_FRAMES = 512
 _THREAD = 1

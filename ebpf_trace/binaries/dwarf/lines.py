@@ -28,7 +28,7 @@ def locate(
     if not offsets:
         return []
     request = {"fd": fd, "path": path, "offsets": list(offsets), "exact": exact}
-    places = confined.ask("ebpf_trace.binaries.debuginfo", request, [fd], uid, gid, root, limit_s)
+    places = confined.ask("ebpf_trace.binaries.dwarf.debuginfo", request, [fd], uid, gid, root, limit_s)
     places += [None] * (len(offsets) - len(places))
     return [location(path, offset, place) for offset, place in zip(offsets, places, strict=False)]
 

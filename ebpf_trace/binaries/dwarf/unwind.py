@@ -68,7 +68,7 @@ def unwind(starts: Sequence[Start], uid: int, gid: int, root: str, limit_s: floa
         memory.flush()
         request = {"memory": memory.fileno(), "spaces": spaces, "threads": threads}
         fds = [memory.fileno(), *{code.fd for space in spaces.values() for code in space}]
-        answers = confined.ask("ebpf_trace.binaries.unwinder", request, fds, uid, gid, root, limit_s)
+        answers = confined.ask("ebpf_trace.binaries.dwarf.unwinder", request, fds, uid, gid, root, limit_s)
     return [*map(_stack, answers), *[None] * len(starts)][: len(starts)]
 
 

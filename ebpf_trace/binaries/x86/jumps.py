@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from ebpf_trace.binaries.effort import Effort
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 
 MAX_CODE_BYTES = 512 << 20
 MAX_FAR_JUMPS = 2_000_000

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ebpf_trace.binaries.effort import Effort
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 
 _INDEX_HEADER = bytes((1, 0x1B, 0x03, 0x3B))  # version; then pointers that are 4 bytes, relative to the index
 _MAX_RECORD_BYTES = 1 << 16

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
-from ebpf_trace.targets import procfs
-from ebpf_trace.targets.process import Gone, Target, Unreadable
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.text import printable
 
 
@@ -49,7 +49,7 @@ _TORCH_MODULES = frozenset({"torch.distributed.run", "torch.distributed.launch"}
 _COUNT = re.compile(r"[0-9]{1,9}")
 
 
-def rank_of(target: Target, is_worker: Callable[[int], bool]) -> Rank | None:
+def rank_of(target: ProcessHandle, is_worker: Callable[[int], bool]) -> Rank | None:
     """The rank of a process that maps a traced library. `is_worker` says whether one of its ancestors does too.
 
     Everything below a launcher inherits its variables. The rank is the topmost worker there: above it are wrapper
@@ -73,17 +73,17 @@ def rank_of(target: Target, is_worker: Callable[[int], bool]) -> Rank | None:
     return next(iter(claims.values()))
 
 
-def _ancestors(target: Target) -> Iterator[tuple[int, list[_Launcher], dict[_Launcher, Rank]]]:
+def _ancestors(target: ProcessHandle) -> Iterator[tuple[int, list[_Launcher], dict[_Launcher, Rank]]]:
     for pid, found in islice(procfs.lineage(target.pid), 1, None):
         try:
-            with Target(pid) as ancestor:
+            with ProcessHandle(pid) as ancestor:
                 facts = _runs(ancestor), _claims(ancestor.environ())
         except (Gone, Unreadable):  # Another user's process, such as slurmstepd, still shows its name.
             facts = _named(found.comm.decode(errors="replace")), {}
         yield pid, *facts
 
 
-def _runs(target: Target) -> list[_Launcher]:
+def _runs(target: ProcessHandle) -> list[_Launcher]:
     """The launchers that this process may be a part of."""
     return _named(target.comm()) or ([] if _TORCH_MODULES.isdisjoint(target.cmdline()[:4]) else [_TORCHRUN])
 

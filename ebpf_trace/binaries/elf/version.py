@@ -2,7 +2,7 @@
 
 import re
 
-from ebpf_trace.binaries.elf import ElfFile
+from ebpf_trace.binaries.elf.file import ElfFile
 
 _VERSION = re.compile(r"\.so\.(\d{1,10}(?:\.\d{1,10}){0,5})(?: \(deleted\))?\Z", re.ASCII)
 

@@ -10,7 +10,7 @@ import pytest
 import unicorn
 from unicorn import x86_const as x86
 
-from ebpf_trace.binaries.sites import Chooser
+from ebpf_trace.binaries.probe_points import Chooser
 
 ARGUMENTS = (x86.UC_X86_REG_RDI, x86.UC_X86_REG_RSI, x86.UC_X86_REG_RDX, x86.UC_X86_REG_RCX)
 ARGUMENTS += (x86.UC_X86_REG_R8, x86.UC_X86_REG_R9)

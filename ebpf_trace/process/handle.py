@@ -10,8 +10,8 @@ from contextlib import suppress
 from typing import Self, TypeVar
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.targets import maps, procfs
-from ebpf_trace.targets.maps import FileId, Mapping
+from ebpf_trace.linux import maps, procfs
+from ebpf_trace.linux.maps import FileId, Mapping
 from ebpf_trace.text import decode
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Unmapped(Unreadable):
     """The process has dropped the mapping since it was listed."""
 
 
-class Target:
+class ProcessHandle:
     """Every method raises Gone once the process has exited, and Unreadable where we lack the right to look.
 
     Files of /proc are opened by PID, and the pidfd is asked afterwards: if the process still lives, they were its own.

@@ -1,0 +1,1 @@
+"""Debug information, read by libdw in a confined child: source lines and stack unwinding."""

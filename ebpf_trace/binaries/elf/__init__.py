@@ -1,0 +1,1 @@
+"""ELF files: their symbols and segments, and what those say about the program."""
