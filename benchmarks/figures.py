@@ -46,4 +46,4 @@ def _row(*cells: str) -> str:
     return "| " + " | ".join(cell.ljust(width) for cell, width in zip(cells, _WIDTHS, strict=True)) + " |"
 
 
-HEADER = _row("", "Measured", "ProcessHandle", "") + "\n" + _row(*("-" * width for width in _WIDTHS))
+HEADER = _row("", "Measured", "Target", "") + "\n" + _row(*("-" * width for width in _WIDTHS))
