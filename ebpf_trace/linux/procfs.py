@@ -118,8 +118,8 @@ def with_descendants(roots: Iterable[int]) -> list[int]:
     return family
 
 
-def sees_every_process() -> bool:
-    """False inside a PID namespace, where a file may also be mapped by processes that /proc does not show."""
+def in_first_pid_namespace() -> bool:
+    """Whether we are in the host's PID namespace. In any other, /proc shows only some of the processes."""
     return os.stat("/proc/self/ns/pid").st_ino == _PROC_PID_INIT_INO
 
 

@@ -167,7 +167,7 @@ def test_no_such_pid(pid):
 
 
 def test_a_kernel_thread_is_named_as_one():
-    if not procfs.sees_every_process():
+    if not procfs.in_first_pid_namespace():
         pytest.skip("a PID namespace has no kernel threads")
     with pytest.raises(Gone, match="kernel thread"):
         ProcessHandle(2)

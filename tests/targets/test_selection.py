@@ -120,7 +120,7 @@ def test_pids_are_those_of_our_namespace(start, in_namespace):
         from ebpf_trace.targets import selection
 
         try:
-            print(selection.Pids([subprocess.Popen(["sleep", "60"]).pid]).find(), procfs.sees_every_process())
+            print(selection.Pids([subprocess.Popen(["sleep", "60"]).pid]).find(), procfs.in_first_pid_namespace())
         except TraceError as error:
             print(error.cause)
     """
