@@ -43,7 +43,7 @@ bench: setup
 
 test-kernels: setup
 	@scripts/packages.sh $(LISTS)/kernels.txt
-	$(ROOT_PYTHON) -m tests.kernels $(ARGS)
+	$(ROOT_PYTHON) -m tests.qemu $(ARGS)
 
 test-image: setup
 	@scripts/packages.sh $(LISTS)/image.txt

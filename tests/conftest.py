@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-PROGRAMS = Path(__file__).parent / "programs"
+from tests.paths import PROGRAMS
+
 LIBCUDA = Path(__file__).parent.parent / ".tools/cuda/cuda-compat/libcuda.so.1"
 COMPILERS = {".c": "gcc", ".S": "gcc", ".cc": "g++", ".cpp": "g++", ".f": "gfortran", ".f90": "gfortran"}
 
@@ -50,6 +51,14 @@ def libcuda() -> Path:
     if not LIBCUDA.exists():
         pytest.skip("NVIDIA's libcuda is not in .tools/: install micromamba, then run `make setup`")
     return LIBCUDA
+
+
+@pytest.fixture
+def public() -> Iterator[Path]:
+    """A folder that other users can enter, as they cannot pytest's."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
 
 
 def pytest_configure() -> None:

@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ebpf_trace.linux import procfs
-from ebpf_trace.process.handle import ProcessHandle
+from ebpf_trace.process.handle import ProcessHandle, Unmapped, Unreadable
 
 EBPF_TRACE = Path(sys.executable).with_name("ebpf-trace")
 MPIS = ("openmpi", "mpich")
+OMP = ("--exact", "--lib", "omp")
+MPI = ("--exact", "--lib", "mpi")
 ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -34,6 +36,11 @@ def mpirun(mpi, program, *arguments, ranks=2):
     return [f"mpirun.{mpi}", "-n", str(ranks), program, *arguments]
 
 
+def oshrun(program, *arguments, ranks=2):
+    shared_memory_only = ["--mca", "osc", "^rdma", "--mca", "memory", "^patcher", "-x", "UCX_TLS=sm,self"]
+    return ["oshrun", *shared_memory_only, "-n", str(ranks), program, *arguments]
+
+
 @dataclass
 class Run:
     status: int
@@ -49,6 +56,12 @@ class Run:
     @property
     def notes(self):
         return "\n".join(self.profile["notes"])
+
+    @property
+    def findings(self):
+        """By kind."""
+        assert self.profile, self.stderr
+        return {finding["kind"]: finding for finding in self.profile["findings"]}
 
     def process(self, **keys):
         """The one process with these keys, such as rank=1."""
@@ -81,11 +94,29 @@ def trace(*command, options=("--exact",), env=None, prefix=(), **popen):
         return Run(process.returncode, stdout, stderr, _profile_in(output))
 
 
+def printed(*arguments, status=0):
+    """What `ebpf-trace ARGUMENTS` prints. If it is meant to fail, that includes its standard error."""
+    done = subprocess.run([EBPF_TRACE, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE_S)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr * bool(status)
+
+
+@contextmanager
+def started(*command, options=OMP, prefix=(), **popen):
+    """`PREFIX ebpf-trace OPTIONS -- COMMAND`, still running."""
+    with running(*prefix, EBPF_TRACE, *options, "--", *command, **{"stderr": subprocess.PIPE} | popen) as process:
+        yield process
+
+
 @contextmanager
 def running(*command, env=None, **popen):
-    """A process with text pipes for its input and output. It and its descendants end with the block."""
+    """A process with text pipes for its input and output. It and its descendants end with the block.
+
+    `env` is added to ENVIRONMENT. A value of None removes that variable.
+    """
+    env = {name: value for name, value in (ENVIRONMENT | (env or {})).items() if value is not None}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen(list(map(str, command)), env=ENVIRONMENT | (env or {}), **pipes | popen) as process:
+    with subprocess.Popen(list(map(str, command)), env=env, **pipes | popen) as process:
         try:
             yield process
         finally:
@@ -132,14 +163,34 @@ def attached(*options, ready="ebpf-trace: tracing", prefix=(), env=None):
             yield tracing
 
 
-def changed_bytes(pid, soname):
-    """How many bytes of that library's code differ from the file."""
+def changed_bytes(pid, name=""):
+    """How many bytes of the process's code differ from its files, among those with `name` in their path.
+
+    A probe is such a byte. Code that is unmapped while it is read counts as changed, so that a test which waits for
+    clean code looks again.
+    """
     with ProcessHandle(pid) as target:
-        [code] = [each for each in target.mappings(executable_only=True) if each.path.endswith(soname)]
-        memory = target.read(code.start, code.end - code.start)
-    with open(code.path, "rb") as file:
-        original = os.pread(file.fileno(), len(memory), code.offset)
-    return 0 if memory == original else sum(map(int.__ne__, memory, original))
+        return sum(_changed_in(target, each) for each in target.mappings(executable_only=True) if name in each.path)
+
+
+def _changed_in(target, mapping):
+    size = mapping.end - mapping.start
+    with suppress(Unmapped, Unreadable), open(target.open(mapping), "rb") as file:
+        original = os.pread(file.fileno(), size, mapping.offset)
+        memory = target.read(mapping.start, len(original))
+        return 0 if memory == original else sum(map(int.__ne__, memory, original))
+    return size
+
+
+def is_running(pid):
+    found = procfs.stat(pid)
+    return bool(found and found.state not in "ZX")
+
+
+def ptracer_of(pid):
+    """The process that holds this one, or 0."""
+    thread = int(procfs.status(pid).get(b"TracerPid", [0])[0])
+    return thread and int(procfs.status(thread).get(b"Tgid", [0])[0])
 
 
 def until(condition):

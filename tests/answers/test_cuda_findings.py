@@ -2,9 +2,8 @@
 
 import pytest
 
-from tests.answers.jobs import findings
 from tests.harness import trace
-from tests.stuck.jobs import marked
+from tests.paths import marked
 
 pytestmark = pytest.mark.kernel
 
@@ -18,7 +17,7 @@ def on_the_double(build):
 @pytest.mark.parametrize("twin", ["healthy", "polling"])
 def test_waiting_for_a_busy_gpu_is_healthy(on_the_double, twin):
     run = on_the_double(twin)
-    assert findings(run) == {}
+    assert run.findings == {}
     assert [(kernel["name"], kernel["calls"]) for kernel in run.process()["kernels"]] == [("stencil(double*, int)", 10)]
     assert "stencil(double*, int)" in run.stderr
 
@@ -32,13 +31,13 @@ def test_waiting_for_a_busy_gpu_is_healthy(on_the_double, twin):
     ],
 )
 def test_a_planted_fault_is_the_only_finding(on_the_double, fault, kind, words):
-    found = findings(on_the_double(fault))
+    found = on_the_double(fault).findings
     assert found.keys() == {kind}
     assert words in found[kind]["text"]
 
 
 def test_the_real_drivers_failures_are_named(build, libcuda):
     program = build("cuda_faults.c", libcuda, f"-Wl,-rpath,{libcuda.parent}")
-    found = findings(trace(program, "healthy", env={"CUDA_VISIBLE_DEVICES": ""}))
+    found = trace(program, "healthy", env={"CUDA_VISIBLE_DEVICES": ""}).findings
     assert found.keys() == {"cuda_errors"}
     assert "cuLaunchKernel 10 times with CUDA_ERROR_NOT_INITIALIZED" in found["cuda_errors"]["text"]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.answers.jobs import findings, held, watch_hanging
+from tests.drivers.ranks import gated, watch_hanging
 from tests.harness import MPIS, attached, mpirun, trace
-from tests.stuck.jobs import marked
+from tests.paths import marked
 
 pytestmark = pytest.mark.kernel
 
@@ -34,12 +34,12 @@ def test_a_straggler_is_named_above_the_table(build, mpi, ranks, others):
 def test_a_balanced_job_has_no_findings(build, fault):
     run = run_to_end(build, fault)
     assert run.calls()["MPI_Finalize"] == 2
-    assert findings(run) == {}
+    assert run.findings == {}
 
 
 @pytest.mark.parametrize("options", [(), ("--exact",)], ids=["budget", "exact"])
 def test_a_rank_that_polls_is_waiting(build, tmp_path, options):
-    with held(build, tmp_path, "polling_late") as job, attached("-p", job.pid, *options) as tracing:
+    with gated(build, tmp_path, "polling_late") as job, attached("-p", job.pid, *options) as tracing:
         job.release()
         run = tracing.wait()
     [late] = run.profile["findings"]
@@ -51,24 +51,24 @@ def test_a_rank_that_polls_is_waiting(build, tmp_path, options):
 
 
 def test_a_hang_has_its_peer_tag_and_line(build, tmp_path):
-    with held(build, tmp_path, "hang") as job:
-        found = findings(watch_hanging(job))
+    with gated(build, tmp_path, "hang") as job:
+        found = watch_hanging(job).findings
     assert found.keys() == {"stuck"} and found["stuck"]["ranks"] == [0]
     assert f"rank 0: MPI_Recv from rank 1, tag 8 ({line('hang')}); rank 1: in no long call." in found["stuck"]["text"]
 
 
 def test_a_polling_hang_is_seen_through_the_samples(build, tmp_path):
-    with held(build, tmp_path, "polling_hang") as job:
-        found = findings(watch_hanging(job))
+    with gated(build, tmp_path, "polling_hang") as job:
+        found = watch_hanging(job).findings
     assert found.keys() == {"stuck"} and (found["stuck"]["ranks"], found["stuck"]["sampled"]) == ([0], True)
     assert f"rank 0: polling MPI_Test ({line('poll')})" in found["stuck"]["text"]
 
 
 @pytest.mark.parametrize("mpi", MPIS)
 def test_a_cycle_is_a_deadlock(build, tmp_path, mpi):
-    with held(build, tmp_path, "deadlock", mpi) as job:
+    with gated(build, tmp_path, "deadlock", mpi) as job:
         run = watch_hanging(job)
-    found, site = findings(run), line("deadlock")
+    found, site = run.findings, line("deadlock")
     assert found.keys() == {"deadlock", "stuck"} and found["deadlock"]["ranks"] == [0, 1]
     assert found["deadlock"]["text"] == (
         f"Deadlock: rank 0 waits for rank 1 in MPI_Recv ({site}), and rank 1 waits for rank 0 in MPI_Recv ({site})."

@@ -4,9 +4,8 @@ import os
 
 import pytest
 
-from tests.answers.jobs import findings
 from tests.harness import trace
-from tests.stuck.jobs import marked
+from tests.paths import marked
 
 pytestmark = pytest.mark.kernel
 
@@ -20,7 +19,7 @@ def run_with(build, fault, compiler):
 
 def about_time(run):
     """Whether the threads outnumber the CPUs depends on the machine."""
-    found = findings(run)
+    found = run.findings
     if len(os.sched_getaffinity(0)) < len(run.process()["parallel_regions"][0]["thread_ns"]):
         del found["omp_oversubscribed"]
     return found
@@ -53,6 +52,6 @@ def test_a_planted_fault_is_the_only_finding(build, compiler, fault, words):
 
 
 def test_more_threads_than_allowed_cpus(build):
-    found = findings(run_with(build, "oversubscribed", "gcc"))
+    found = run_with(build, "oversubscribed", "gcc").findings
     assert found.keys() == {"omp_oversubscribed"}
     assert found["omp_oversubscribed"]["evidence"] == {"threads": 2, "cpus": 1}

@@ -11,9 +11,8 @@ from urllib.parse import unquote
 import hatchet
 import pytest
 
-from tests.answers.jobs import command
-from tests.harness import PATIENCE_S, mpirun, trace
-from tests.stuck.jobs import marked
+from tests.harness import PATIENCE_S, mpirun, printed, trace
+from tests.paths import marked
 
 pytestmark = pytest.mark.kernel
 
@@ -55,7 +54,7 @@ def saved(build, tmp_path_factory):
 
 def rendered(profile, folder):
     """What Chromium makes of the page."""
-    command("report", profile, "-o", folder / "report.html")
+    printed("report", profile, "-o", folder / "report.html")
     (folder / "measure.html").write_text(MEASURING)
     browser = [
         shutil.which("chromium") or pytest.skip("chromium is not installed: run `make setup`"),
@@ -88,10 +87,10 @@ def test_chromium_shows_a_programs_name_as_text(build, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:::hatchet.*")
 def test_hatchet_finds_each_ranks_calls_and_times(saved, tmp_path):
-    command("report", saved("late"), "--format", "tau", "-o", tmp_path / "tau")
+    printed("report", saved("late"), "--format", "tau", "-o", tmp_path / "tau")
     frame = hatchet.GraphFrame.from_tau(str(tmp_path / "tau")).dataframe.reset_index()
     loaded = frame[frame["name"] == "MPI_Allreduce"].set_index("rank")
-    lines = csv.DictReader(io.StringIO(command("report", saved("late"), "--format", "csv")))
+    lines = csv.DictReader(io.StringIO(printed("report", saved("late"), "--format", "csv")))
     times_us = {int(line["rank"]): int(line["total_ns"]) / 1000 for line in lines if line["name"] == "MPI_Allreduce"}
     assert loaded["Calls"].to_dict() == {0: 12, 1: 12}
     assert loaded["time (inc)"].to_dict() == pytest.approx(times_us)
@@ -99,15 +98,15 @@ def test_hatchet_finds_each_ranks_calls_and_times(saved, tmp_path):
 
 def test_a_report_repeats_the_runs_findings_and_counts_a_file_once(saved):
     [late] = json.loads(saved("late").read_text())["findings"]
-    text = command("report", saved("late"), saved("late"))
+    text = printed("report", saved("late"), saved("late"))
     assert late["text"] in text
     assert re.search(r"^MPI_Allreduce +mpi +24 ", text, re.MULTILINE)
 
 
 def test_diff_blames_communication_and_is_a_gate(saved):
     before, after = saved("healthy"), saved("late")
-    text = command("diff", before, after)
+    text = printed("diff", before, after)
     assert "the later run did 1.00 times as much" in text
     assert text.index("\ncommunication") < text.index("\nMPI_Allreduce") < text.index("Rank 1 arrives last")
-    assert "MPI_Allreduce +" in command("diff", before, after, "--fail-above", "25", status=1)
-    command("diff", after, after, "--fail-above", "0")
+    assert "MPI_Allreduce +" in printed("diff", before, after, "--fail-above", "25", status=1)
+    printed("diff", after, after, "--fail-above", "0")

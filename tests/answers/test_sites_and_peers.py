@@ -9,9 +9,8 @@ import pytest
 from ebpf_trace.analysis.traffic import traffic
 from ebpf_trace.profile.file import from_json
 from ebpf_trace.profile.jobs import jobs_of
-from tests.answers.jobs import OSHRUN
-from tests.harness import MPIS, mpirun, trace
-from tests.stuck.jobs import marked
+from tests.harness import MPIS, mpirun, oshrun, trace
+from tests.paths import marked
 
 pytestmark = pytest.mark.kernel
 
@@ -58,6 +57,6 @@ def test_fortran_gives_the_users_line(build, mpi, flag):
 
 
 def test_a_shmem_get_flows_towards_its_caller(build):
-    run = trace(*OSHRUN, "-n", "2", build("neighbours_shmem.c", compiler="oshcc"), options=())
+    run = trace(*oshrun(build("neighbours_shmem.c", compiler="oshcc")), options=())
     assert matrix(run).bytes == {(0, 1): 4000, (1, 0): 128}
     assert sites(run, 0, "shmem_long_put") == {marked("neighbours_shmem.c", "put"): (5, 4000)}

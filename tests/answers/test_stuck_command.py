@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from tests.answers.jobs import command, held
-from tests.harness import MPIS, attached
-from tests.stuck.jobs import marked
+from tests.drivers.ranks import gated
+from tests.harness import MPIS, attached, printed
+from tests.paths import marked
 
 pytestmark = pytest.mark.kernel
 
@@ -16,10 +16,10 @@ PLACES = [f"rank 0: MPI_Recv from rank 1, tag 7 ({SITE})", f"rank 1: MPI_Recv fr
 
 @pytest.mark.parametrize("mpi", MPIS)
 def test_a_deadlock_behind_return_probes(build, tmp_path, mpi):
-    with held(build, tmp_path, "deadlock", mpi) as job, attached("-p", job.pid, "--exact") as tracing:
+    with gated(build, tmp_path, "deadlock", mpi) as job, attached("-p", job.pid, "--exact") as tracing:
         job.release()
         time.sleep(0.5)
-        answer = command("stuck", "-p", job.pid, "--wait", "0.5").splitlines()
+        answer = printed("stuck", "-p", job.pid, "--wait", "0.5").splitlines()
         run = tracing.stop()
     assert answer[0] == "Stuck: 2 of 2 ranks here did not move in 500 ms."
     assert answer[1].startswith("Deadlock: rank 0 waits for rank 1")
@@ -29,18 +29,18 @@ def test_a_deadlock_behind_return_probes(build, tmp_path, mpi):
 
 @pytest.mark.parametrize("options", [(), ("--exact",)], ids=["budget", "exact"])
 def test_a_polling_hang_that_is_being_traced(build, tmp_path, options):
-    with held(build, tmp_path, "polling_hang") as job, attached("-p", job.pid, *options):
+    with gated(build, tmp_path, "polling_hang") as job, attached("-p", job.pid, *options):
         job.release()
         time.sleep(0.5)
-        answer = command("stuck", "-p", job.pid).splitlines()
+        answer = printed("stuck", "-p", job.pid).splitlines()
     assert answer[2].startswith("rank 0: polling MPI_Test")
     assert answer[3] == f"rank 1: outside MPI ({marked('mpi_faults.c', 'sleep')})"
 
 
 def test_a_traced_job_that_moves_is_not_stuck_and_loses_no_call(build, tmp_path):
-    with held(build, tmp_path, "endless_late") as job, attached("-p", job.pid, "--exact") as tracing:
+    with gated(build, tmp_path, "endless_late") as job, attached("-p", job.pid, "--exact") as tracing:
         job.release()
-        assert command("stuck", "-p", job.pid).startswith("No call waited for all of 1.5 s.")
+        assert printed("stuck", "-p", job.pid).startswith("No call waited for all of 1.5 s.")
         run = tracing.stop()
     first, second = (run.rows(rank=rank)["MPI_Allreduce"] for rank in (0, 1))
     assert first["exact"] and first["calls"] > 0 and abs(first["calls"] - second["calls"]) <= 1
@@ -48,11 +48,11 @@ def test_a_traced_job_that_moves_is_not_stuck_and_loses_no_call(build, tmp_path)
 
 def test_report_finds_the_deadlock_that_no_single_look_shows(build, tmp_path):
     (looks := tmp_path / "looks").mkdir()
-    with held(build, tmp_path, "deadlock") as job:
+    with gated(build, tmp_path, "deadlock") as job:
         job.release()
         for rank, pid in job.ranks.items():
-            alone = command("stuck", "-p", pid, "--wait", "0.3", "-o", looks / f"{rank}.json")
+            alone = printed("stuck", "-p", pid, "--wait", "0.3", "-o", looks / f"{rank}.json")
             assert "Deadlock" not in alone and f"rank {1 - rank}: not seen" in alone
-    merged = command("report", looks).splitlines()
+    merged = printed("report", looks).splitlines()
     assert merged[1].endswith(", 2 stuck") and merged[2].startswith("Deadlock: rank 0 waits for rank 1")
     assert merged[4:] == PLACES

@@ -11,10 +11,10 @@ import subprocess
 import pytest
 
 from ebpf_trace.linux import procfs
-from tests.answers.jobs import held
+from tests.drivers.ranks import gated
 from tests.harness import EBPF_TRACE, attached, until
+from tests.paths import marked
 from tests.prometheus_server import Prometheus, check_metrics, get, samples, total
-from tests.stuck.jobs import marked
 from tests.views.terminals import Pty, Tmux
 
 pytestmark = pytest.mark.kernel
@@ -24,7 +24,7 @@ LATE = "Rank 1 arrives last"
 
 @pytest.fixture
 def job(build, tmp_path):
-    with held(build, tmp_path, "endless_late") as job:
+    with gated(build, tmp_path, "endless_late") as job:
         job.release()
         yield job
 

@@ -1,11 +1,11 @@
 import os
-import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
 from ebpf_trace.binaries.elf.file import ElfFile
+from tests.paths import system_library
 
 
 @pytest.fixture
@@ -29,9 +29,9 @@ def library(request) -> Callable[[str], Path]:
     def find(soname: str) -> Path:
         if soname == "libcuda.so.1":
             return request.getfixturevalue("libcuda").resolve()
-        path = Path(subprocess.check_output(["gcc", f"-print-file-name={soname}"], text=True).strip())
-        if not path.is_absolute():
+        path = system_library(soname)
+        if not path.exists():
             pytest.skip(f"{soname} is not installed: run `make setup`")
-        return path.resolve()
+        return path
 
     return find

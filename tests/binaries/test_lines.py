@@ -6,7 +6,7 @@ import pytest
 
 from ebpf_trace.binaries.dwarf.lines import locate, location
 from ebpf_trace.profile.model import Location
-from tests.stuck.jobs import marked
+from tests.paths import marked
 
 NOBODY = 65534
 

@@ -1,11 +1,11 @@
 import pytest
 
 from tests.catalog.ledgers import Ledger, peers, table, traced
+from tests.harness import oshrun
 
 pytestmark = pytest.mark.kernel
 
 # Without these, Debian's OpenSHMEM crashes in shmem_finalize, traced or not.
-OSHRUN = ("oshrun", "--mca", "osc", "^rdma", "--mca", "memory", "^patcher", "-x", "UCX_TLS=sm,self", "-n", "2")
 BINDINGS = {
     "shmem_init": (1, None),
     "shmem_my_pe": (1, None),
@@ -28,7 +28,7 @@ def test_c_and_a_double_of_the_fortran_bindings_give_the_same_table(build, tmp_p
         program = build("shmem_bindings.f90", underscores, double, compiler="oshfort")
     else:
         program = build("shmem_bindings.c", compiler="oshcc")
-    run = traced(tmp_path, *OSHRUN, program)
+    run = traced(tmp_path, *oshrun(program))
     for rank in (0, 1):
         process = run.process(rank=rank, world_size=2)
         assert table(process, "shmem") == BINDINGS
@@ -37,7 +37,7 @@ def test_c_and_a_double_of_the_fortran_bindings_give_the_same_table(build, tmp_p
 
 
 def test_bytes_and_peers_are_what_the_program_states(build, tmp_path):
-    run = traced(tmp_path, *OSHRUN, build("shmem_payloads.c", compiler="oshcc"))
+    run = traced(tmp_path, *oshrun(build("shmem_payloads.c", compiler="oshcc")))
     for rank in (0, 1):
         process = run.process(rank=rank)
         ledger = Ledger(tmp_path, process)

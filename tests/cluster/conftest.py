@@ -1,6 +1,4 @@
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
@@ -26,11 +24,3 @@ def start(node, build):
 
     with ExitStack() as stack:
         yield start
-
-
-@pytest.fixture
-def public():
-    """A folder that other users can enter, as they cannot pytest's."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        yield Path(folder)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from ebpf_trace.views.prometheus import NODE, Server
-from tests.views.jobs import SECOND, process, profile, row
+from tests.made_up_jobs import SECOND, process, profile, row
 
 
 def rank(job, number, size, waiting=0.5, *rows, user="alice", **fields):

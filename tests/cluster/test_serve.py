@@ -110,7 +110,7 @@ def within(cgroup):
 
 
 def path_of(layout):
-    return tomllib.loads((ROOT / "tests/targets/cgroups.toml").read_text())[layout]["text"].split()[0].split(":/")[1]
+    return tomllib.loads((ROOT / "tests/process/cgroups.toml").read_text())[layout]["text"].split()[0].split(":/")[1]
 
 
 def test_labels_come_from_real_cgroups_of_each_layout(cgroup, node, start):

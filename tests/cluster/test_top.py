@@ -14,8 +14,8 @@ from tests.accounts import Accounts
 from tests.cluster.made_up import answering, exporter, rank
 from tests.cluster.nodes import run, top
 from tests.harness import EBPF_TRACE
+from tests.made_up_jobs import SECOND, row
 from tests.prometheus_server import Prometheus
-from tests.views.jobs import SECOND, row
 from tests.views.terminals import Pty, Tmux
 
 SENDS = row("MPI_Send", [3_000], 100, category="point-to-point", errors=1, sized_bytes=1024)

@@ -10,8 +10,7 @@ import psutil
 
 from tests.accounts import Accounts
 from tests.deploy.layers import layered
-from tests.harness import Run, until
-from tests.launch.jobs import patched
+from tests.harness import Run, changed_bytes, until
 from tests.slurm import SRUN, Slurm
 
 BARRIERS = 25
@@ -61,7 +60,7 @@ class Job:
 
     def await_probes(self):
         """For tracers that cannot be asked. One that has placed its probes is recording by the time it sleeps."""
-        until(lambda: sum(bool(patched(rank.pid, "libmpi.so")) for rank in self.ranks()) == 4)
+        until(lambda: sum(bool(changed_bytes(rank.pid, "libmpi.so")) for rank in self.ranks()) == 4)
         until(lambda: all(map(_in_epoll, processes(self._slurm, "/usr/bin/ebpf-trace", "--job", self.id))))
 
     def finish(self):

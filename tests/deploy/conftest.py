@@ -1,7 +1,6 @@
 """What runs on a node here is what the offline bundle installed, with no network, in layers over /usr and /etc."""
 
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -32,11 +31,3 @@ def installed(bundle, tmp_path_factory):
 @pytest.fixture
 def program(build):
     return build("barriers_on_cue.c", compiler="mpicc.openmpi")
-
-
-@pytest.fixture
-def public():
-    """A folder that other users can enter, as they cannot pytest's."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        yield Path(folder)

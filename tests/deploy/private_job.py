@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from tests import harness
 from tests.cluster.nodes import as_user, tell
-from tests.launch.jobs import system_library
+from tests.paths import system_library
 
 UID = 61001
 PROFILE = f"{UID}/7"

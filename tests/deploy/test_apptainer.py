@@ -11,7 +11,7 @@ from tests.accounts import Accounts
 from tests.cluster import nodes
 from tests.cluster.nodes import serving, tell
 from tests.deploy.manifests import TOOLS, tool
-from tests.launch.jobs import system_library
+from tests.paths import system_library
 
 pytestmark = pytest.mark.kernel
 

@@ -14,8 +14,8 @@ from tests.deploy.cluster import BARRIERS, RANKS, Job, all_barriers, barriers, c
 from tests.deploy.layers import CHECKOUT
 from tests.deploy.scrapes import scrape
 from tests.harness import until
+from tests.paths import marked
 from tests.prometheus_server import total
-from tests.stuck.jobs import marked
 
 pytestmark = pytest.mark.kernel
 

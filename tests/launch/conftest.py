@@ -1,19 +1,9 @@
-import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.launch.jobs import system_library
-
-
-@pytest.fixture
-def public():
-    """A folder that other users may enter."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        yield Path(folder)
+from tests.paths import system_library
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from ebpf_trace.linux import procfs
-from tests.harness import MPIS, attached, mpirun, running, trace, until
-from tests.launch.jobs import OMP, SYSTEM_PYTHON, await_probe, barrier_counts, barriers, cued, patched, ptracer_of
+from tests.drivers.on_cue import await_probe, barrier_counts, barriers, cued
+from tests.harness import MPIS, OMP, attached, changed_bytes, mpirun, ptracer_of, running, trace, until
+from tests.paths import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.kernel
 
@@ -51,7 +52,7 @@ def test_later_libraries_and_children_are_picked_up_and_marked(on_cue, gomp, sel
             await_probe(job("load", gomp))
             job("call", 20)
             neighbour("call", 1000)
-            assert not ptracer_of(parent) and not ptracer_of(child) and not patched(neighbour.pid)
+            assert not ptracer_of(parent) and not ptracer_of(child) and not changed_bytes(neighbour.pid)
             job.end()
             run = tracing.wait()
     assert run.status == 0 and "ebpf-trace: tracing" in run.stderr
@@ -168,7 +169,7 @@ def test_a_job_started_by_a_script_beside_another(on_cue, gomp, mpi, public):
         with script("theirs") as theirs:
             others = ranks(theirs)
             with attached("-p", ours.pid, *BARRIER) as tracing:
-                assert not any(map(patched, others))
+                assert not any(map(changed_bytes, others))
                 for name, calls in (("theirs", 1000), ("ours", 10)):
                     for fifo in (public / name).iterdir():
                         fifo.write_text(f"call {calls}\nexit\n")

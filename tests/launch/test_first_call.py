@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.harness import ENVIRONMENT, MPIS, mpirun, trace
-from tests.launch.jobs import MPI, OMP, SYSTEM_PYTHON, await_probe, barrier_counts, started
+from tests.drivers.on_cue import await_probe, barrier_counts
+from tests.harness import ENVIRONMENT, MPI, MPIS, OMP, mpirun, started, trace
+from tests.paths import SYSTEM_PYTHON
 
 pytestmark = pytest.mark.kernel
 

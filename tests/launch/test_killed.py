@@ -13,8 +13,7 @@ from contextlib import suppress
 import pytest
 
 from ebpf_trace.linux import procfs
-from tests.harness import EBPF_TRACE, running, until
-from tests.launch.jobs import OMP, patched, ptracer_of, started
+from tests.harness import EBPF_TRACE, OMP, changed_bytes, ptracer_of, running, started, until
 
 pytestmark = pytest.mark.kernel
 
@@ -49,7 +48,7 @@ def await_tracing(stderr):
 
 
 def assert_free(pid):
-    until(lambda: not ptracer_of(pid) and not patched(pid))
+    until(lambda: not ptracer_of(pid) and not changed_bytes(pid))
     assert procfs.stat(pid).state in "RSD"
 
 
@@ -60,7 +59,7 @@ def test_attached(churn, env, seed):
         for milestone, delay_s in moments(seed):
             with running(EBPF_TRACE, *OMP, "-p", pid, stderr=subprocess.PIPE) as tracer:
                 if milestone == "attaching":
-                    until(lambda: patched(pid, "gomp"))
+                    until(lambda: changed_bytes(pid, "gomp"))
                 elif milestone != "starting":
                     await_tracing(tracer.stderr)
                 kill(os.pidfd_open(tracer.pid), milestone, delay_s)

@@ -12,8 +12,9 @@ import pytest
 
 from ebpf_trace.linux import procfs
 from tests import wheels
-from tests.harness import ENVIRONMENT, attached, mpirun, trace
-from tests.launch.jobs import MPI, OMP, SYSTEM_PYTHON, barrier_counts, barriers, cued, system_library
+from tests.drivers.on_cue import barrier_counts, barriers, cued
+from tests.harness import ENVIRONMENT, MPI, OMP, attached, mpirun, trace
+from tests.paths import SYSTEM_PYTHON, system_library
 
 pytestmark = pytest.mark.kernel
 
@@ -164,8 +165,8 @@ def test_starting_a_command_inside_a_pid_namespace(on_cue, gomp):
 def test_attaching_inside_a_pid_namespace(on_cue, gomp):
     script = """
         import json, sys
-        from tests.harness import attached
-        from tests.launch.jobs import OMP, cued
+        from tests.harness import OMP, attached
+        from tests.drivers.on_cue import cued
 
         with cued(*sys.argv[1:]) as job, attached("-p", job.pid, *OMP) as tracing:
             job("call", 10)

@@ -8,8 +8,21 @@ import psutil
 import pytest
 
 from ebpf_trace.linux import procfs
-from tests.harness import EBPF_TRACE, MPIS, Run, attached, mpirun, running, until
-from tests.launch.jobs import MPI, OMP, Cued, barrier_counts, barriers, patched, ptracer_of, started
+from tests.drivers.on_cue import Cued, barrier_counts, barriers
+from tests.harness import (
+    EBPF_TRACE,
+    MPI,
+    MPIS,
+    OMP,
+    Run,
+    attached,
+    changed_bytes,
+    mpirun,
+    ptracer_of,
+    running,
+    started,
+    until,
+)
 from tests.slurm import NODE, SRUN, Slurm
 
 pytestmark = pytest.mark.kernel
@@ -98,7 +111,9 @@ def test_under_srun_the_ranks_elect_one_tracer(build, slurm):
 def probed_ranks():
     """By name, as their PIDs are those of Slurm's namespace."""
     family = procfs.with_descendants(child.pid for child in psutil.Process().children())
-    return [pid for pid in family if (found := procfs.stat(pid)) and found.comm == b"on_cue" and patched(pid, "gomp")]
+    return [
+        pid for pid in family if (found := procfs.stat(pid)) and found.comm == b"on_cue" and changed_bytes(pid, "gomp")
+    ]
 
 
 def test_srun_as_the_command_covers_its_ranks_on_this_node(slurm, on_cue, gomp, tmp_path):

@@ -10,8 +10,20 @@ from pathlib import Path
 import pytest
 
 from ebpf_trace.linux import procfs
-from tests.harness import EBPF_TRACE, MPIS, mpirun, running, trace, until
-from tests.launch.jobs import OMP, Cued, barrier_counts, is_running, patched, ptracer_of, started
+from tests.drivers.on_cue import Cued, barrier_counts
+from tests.harness import (
+    EBPF_TRACE,
+    MPIS,
+    OMP,
+    changed_bytes,
+    is_running,
+    mpirun,
+    ptracer_of,
+    running,
+    started,
+    trace,
+    until,
+)
 
 pytestmark = pytest.mark.kernel
 
@@ -172,7 +184,7 @@ def test_when_the_duration_ends_first_the_command_runs_on(on_cue, gomp, tmp_path
         job = Cued(command)
         until(output.exists)
         written = output.read_text()
-        until(lambda: not patched(job.pid) and not ptracer_of(job.pid))
+        until(lambda: not changed_bytes(job.pid) and not ptracer_of(job.pid))
         job("call", 10)
         job("exec")
         command.communicate()
@@ -197,7 +209,7 @@ def test_a_daemon_is_let_go_and_not_waited_for(on_cue, gomp):
         daemon = int(command.stdout.readline())
         assert command.wait() == 0
         assert is_running(daemon) and not ptracer_of(daemon)
-        until(lambda: not patched(daemon))
+        until(lambda: not changed_bytes(daemon))
     until(lambda: not is_running(daemon))
 
 
@@ -208,7 +220,7 @@ def test_when_ebpf_trace_is_killed_the_file_is_written_and_the_command_runs_on(o
         job("call", 10)
         command.kill()
         until(output.exists)
-        until(lambda: not patched(job.pid) and not ptracer_of(job.pid))
+        until(lambda: not changed_bytes(job.pid) and not ptracer_of(job.pid))
         job("call", 10)
     assert barrier_counts(json.loads(output.read_text())) == [(10, True)]
 

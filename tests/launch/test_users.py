@@ -10,8 +10,8 @@ import pytest
 
 from ebpf_trace.linux import procfs
 from tests.accounts import EXTRA_GID, GID, UID, Accounts
-from tests.harness import EBPF_TRACE, mpirun, running, until
-from tests.launch.jobs import MPI, OMP, Cued, barrier_counts, ptracer_of, started
+from tests.drivers.on_cue import Cued, barrier_counts
+from tests.harness import EBPF_TRACE, MPI, OMP, mpirun, ptracer_of, running, started, until
 
 pytestmark = pytest.mark.kernel
 

@@ -32,7 +32,7 @@ def test_known_fault(): assert False
 )
 def test_ci_skips_nothing_but_gpu_tests(tmp_path, ci, outcome):
     shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)
-    (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers = gpu\n")
+    (tmp_path / "pytest.ini").write_text(f"[pytest]\nmarkers = gpu\npythonpath = {Path(__file__).parents[2]}\n")
     (tmp_path / "test_suite.py").write_text(SUITE)
     (tmp_path / "test_module.py").write_text("import pytest\npytest.importorskip('no_such_module')\n")
     result = subprocess.run(

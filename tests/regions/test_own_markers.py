@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.conftest import PROGRAMS
 from tests.harness import attached, running, trace
+from tests.paths import PROGRAMS
 from tests.regions.marked import include, passes, regions
 
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Wredundant-decls", "-pedantic", "-Werror")

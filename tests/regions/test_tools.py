@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.conftest import PROGRAMS
 from tests.harness import MPIS, attached, mpirun, running, trace
+from tests.paths import PROGRAMS
 from tests.regions.marked import calls_by_region, inexact, passes, regions
 
 pytestmark = pytest.mark.kernel

@@ -5,8 +5,8 @@ from functools import cache
 
 import pytest
 
-from tests.conftest import PROGRAMS
-from tests.safety.jobs import SONAMES
+from tests.drivers.harm import SONAMES
+from tests.paths import PROGRAMS, system_library
 
 
 @pytest.fixture(scope="session")
@@ -48,5 +48,5 @@ def own_mpi(tmp_path):
     folder = tmp_path / "lib"
     folder.mkdir()
     for soname in SONAMES.values():
-        shutil.copy(subprocess.check_output(["gcc", f"-print-file-name={soname}"], text=True).strip(), folder)
+        shutil.copy(system_library(soname), folder / soname)
     return {"LD_LIBRARY_PATH": str(folder), "OMPI_MCA_ess_singleton_isolated": "1", "OMPI_MCA_btl": "self"}

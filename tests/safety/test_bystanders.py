@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from ebpf_trace.tracing.groups import SHARE_ABOVE
-from tests.harness import attached, until
-from tests.safety.jobs import CALLS, FEW, LINKS, SONAMES, counted, pids, ready, untraced
+from tests.drivers.harm import CALLS, FEW, LINKS, SONAMES, counted, pids, ready, untraced
+from tests.harness import attached, changed_bytes, until
 
 pytestmark = pytest.mark.kernel
 
@@ -23,7 +23,7 @@ def bystander_of_a_crowd(command_of, env, *options):
         tracing.process.send_signal(signal.SIGSTOP)
         stack.callback(tracing.process.send_signal, signal.SIGCONT)
         bystander = stack.enter_context(ready(command_of("throws", "openmpi"), env))
-        assert bystander.changed_bytes(LIBRARY)
+        assert changed_bytes(bystander.pid, LIBRARY)
         yield bystander, crowd, tracing
 
 
@@ -32,9 +32,9 @@ def test_it_is_freed_of_probes_and_the_job_keeps_its_own(command_of, own_mpi, li
     options = ("--links", links, *FEW)
     with bystander_of_a_crowd(command_of, own_mpi, *options) as (bystander, crowd, tracing):
         tracing.process.send_signal(signal.SIGCONT)
-        until(lambda: not bystander.changed_bytes(LIBRARY))
+        until(lambda: not changed_bytes(bystander.pid, LIBRARY))
         assert bystander.finish() == untraced(command_of("throws", "openmpi"), own_mpi)
-        until(lambda: all(job.changed_bytes(LIBRARY) for job in crowd))
+        until(lambda: all(changed_bytes(job.pid, LIBRARY) for job in crowd))
         run = tracing.stop()
     assert bystander.pid not in [process["pid"] for process in run.processes]
     assert "Calls were missed while the probes were moved" in run.notes

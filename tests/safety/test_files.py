@@ -11,8 +11,9 @@ import pytest
 from ebpf_trace.kernel.records import C
 from tests.binaries.damage import damaged_copies
 from tests.binaries.tiny_elf import CODE_ADDRESS, function_symbol, tiny_elf
+from tests.drivers.harm import CALLS, SONAMES, STATUS, counted, ready
 from tests.harness import EBPF_TRACE, attached, trace
-from tests.safety.jobs import CALLS, SONAMES, STATUS, counted, ready
+from tests.paths import system_library
 
 pytestmark = pytest.mark.kernel
 
@@ -117,7 +118,7 @@ def test_names_stay_text(build, own_mpi, tmp_path):
 
 @pytest.mark.parametrize("soname", ["libgomp.so.1", "libmpi.so.40"])
 def test_damaged_libraries_beside_a_sound_one(program, own_mpi, tmp_path, soname):
-    original = Path(subprocess.check_output(["gcc", f"-print-file-name={soname}"], text=True).strip())
+    original = system_library(soname)
     paths = []
     for seed, content in enumerate(damaged_copies(original, int(os.environ.get("FUZZ_ROUNDS", 100)) // 8)):
         paths.append(tmp_path / f"{seed}-{soname}")

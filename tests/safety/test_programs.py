@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.drivers.harm import CALLS, FEW, LINKS, counted, pids, ready, untraced
 from tests.harness import attached, trace
-from tests.safety.jobs import CALLS, FEW, LINKS, counted, pids, ready, untraced
 
 pytestmark = pytest.mark.kernel
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from ebpf_trace.kernel.features import link_kinds, seccomp_stops_returns
+from tests.drivers.harm import CALLS, FEW, counted, pids, ready, untraced
 from tests.harness import attached, trace
-from tests.safety.jobs import CALLS, FEW, counted, pids, ready, untraced
 
 pytestmark = pytest.mark.kernel
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from tests.drivers.harm import CALLS, FEW, LINKS, counted, ready, untraced
 from tests.harness import ENVIRONMENT, attached, mpirun, trace
-from tests.safety.jobs import CALLS, FEW, LINKS, counted, ready, untraced
 
 pytestmark = pytest.mark.kernel
 

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -9,11 +11,26 @@ from ebpf_trace.analysis.stuck import groups
 from ebpf_trace.errors import TraceError
 from ebpf_trace.stuck.survey import survey
 from ebpf_trace.targets.selection import Pids
-from tests.stuck.jobs import ENVIRONMENT, MPIS, marked, mpirun, running
+from tests.drivers.ranks import launched
+from tests.harness import MPIS, mpirun, oshrun
+from tests.paths import marked
 
 pytestmark = pytest.mark.root
 
 BARRIER = f"MPI_Barrier ({marked('hang.c', 'barrier')})"
+
+
+DEFAULT_WAITING = dict.fromkeys(
+    ["OMPI_MCA_mpi_yield_when_idle", "OMPI_MCA_hwloc_base_binding_policy", "OMP_WAIT_POLICY"]
+)
+"""Other tests make waiting ranks give up their CPU. These leave them to spin, as users' ranks do."""
+
+
+@contextmanager
+def hanging(command, ranks=2, **env):
+    with launched(command, ranks, DEFAULT_WAITING | env) as job:
+        time.sleep(0.1)
+        yield job
 
 
 def look(*pids):
@@ -31,7 +48,7 @@ def kinds(profile):
 @pytest.fixture
 def hang(build):
     def start(case, mpi="openmpi", *flags, ranks=2):
-        return running(mpirun(mpi, build("hang.c", *flags, compiler=f"mpicc.{mpi}"), case, ranks=ranks), ranks)
+        return hanging(mpirun(mpi, build("hang.c", *flags, compiler=f"mpicc.{mpi}"), case, ranks=ranks), ranks)
 
     return start
 
@@ -53,7 +70,7 @@ def test_the_odd_rank_stands_out(hang, mpi, flags):
 @pytest.mark.parametrize("mpi", MPIS)
 @pytest.mark.parametrize("flags", [(), ("-DF08",)], ids=["use mpi", "use mpi_f08"])
 def test_fortran_gives_the_users_line(build, mpi, flags):
-    with running(mpirun(mpi, build("hang.F90", *flags, compiler=f"mpif90.{mpi}"))) as job:
+    with hanging(mpirun(mpi, build("hang.F90", *flags, compiler=f"mpif90.{mpi}"))) as job:
         barrier, receive = (process.in_flight[0] for process in look(job.pid).processes)
     assert (barrier.name, str(barrier.site)) == ("MPI_Barrier", marked("hang.F90", "barrier"))
     assert (receive.name, str(receive.site)) == ("MPI_Recv", marked("hang.F90", "recv"))
@@ -112,7 +129,7 @@ def test_a_stopped_rank_stays_stopped(hang):
 
 def test_a_dead_rank(build):
     command = mpirun("openmpi", build("hang.c", compiler="mpicc.openmpi"), "exit", ranks=3)
-    with running(command, 3, ENVIRONMENT | {"OMPI_MCA_orte_allowed_exit_without_sync": "1"}) as job:
+    with hanging(command, 3, OMPI_MCA_orte_allowed_exit_without_sync="1") as job:
         whole, part = look(job.pid), look(job.ranks[0])
     assert lines(whole) == [f"ranks 0, 2: {BARRIER}"]
     assert whole.notes == (f"1 rank that was started on {os.uname().nodename} is dead.",)
@@ -120,15 +137,14 @@ def test_a_dead_rank(build):
 
 
 def test_a_rank_that_never_left_its_wrapper_script():
-    with running(["mpirun.mpich", "-n", "2", "sh", "-c", "echo $PMI_RANK $$; sleep 60; true"]) as job:
+    with hanging(["mpirun.mpich", "-n", "2", "sh", "-c", "echo $PMI_RANK $$; sleep 60; true"]) as job:
         profile = look(job.pid)
     assert {process.rank: process.pid for process in profile.processes} == job.ranks
     assert {process.state for process in profile.processes} == {"outside"}
 
 
 def test_shmem(build):
-    options = ["--mca", "osc", "^rdma", "--mca", "memory", "^patcher", "-x", "UCX_TLS=sm,self"]
-    with running(["oshrun", *options, "-n", "2", build("hang_shmem.c", compiler="oshcc")]) as job:
+    with hanging(oshrun(build("hang_shmem.c", compiler="oshcc"))) as job:
         assert lines(look(job.pid)) == [
             f"rank 0: shmem_barrier_all ({marked('hang_shmem.c', 'barrier')})",
             f"rank 1: shmem_long_wait_until ({marked('hang_shmem.c', 'wait')})",
@@ -137,7 +153,7 @@ def test_shmem(build):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_openmp_threads_that_wait_for_each_other(build, compiler):
-    with running([build("hang_omp.c", "-fopenmp", compiler=compiler), "lock"], 1) as job:
+    with hanging([build("hang_omp.c", "-fopenmp", compiler=compiler), "lock"], 1) as job:
         [process] = look(job.pid).processes
     # In libgomp, omp_set_lock jumps to a function with no name, so only the call instruction tells.
     lock, end_of_region = process.in_flight
@@ -147,11 +163,11 @@ def test_openmp_threads_that_wait_for_each_other(build, compiler):
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_a_team_that_waits_for_a_busy_thread_is_not_hung(build, compiler):
-    with running([build("hang_omp.c", "-fopenmp", compiler=compiler), "work"], 1) as job:
+    with hanging([build("hang_omp.c", "-fopenmp", compiler=compiler), "work"], 1) as job:
         [process] = look(job.pid).processes
     assert (process.state, str(process.site)) == ("outside", marked("hang_omp.c", "work"))
 
 
 def test_a_process_with_none_of_the_libraries():
-    with running(["sh", "-c", "echo 0 $$; exec sleep 60"], 1) as job, pytest.raises(TraceError, match="Nothing in"):
+    with hanging(["sh", "-c", "echo 0 $$; exec sleep 60"], 1) as job, pytest.raises(TraceError, match="Nothing in"):
         look(job.pid)

@@ -14,8 +14,8 @@ from ebpf_trace.profile.model import FunctionRow, InFlight, Kernel, Region, Regi
 from ebpf_trace.views.prometheus import DETAILED, NODE, metrics
 from ebpf_trace.views.prometheus.ledger import Ledger
 from ebpf_trace.views.prometheus.metrics import families
+from tests.made_up_jobs import SECOND, process, profile, row, solver
 from tests.prometheus_server import check_metrics, samples, total
-from tests.views.jobs import SECOND, process, profile, row, solver
 
 CALLS = "call_duration_seconds_count"
 SERVERS_OWN = 7

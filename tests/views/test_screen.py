@@ -17,7 +17,7 @@ from ebpf_trace.views.live.listings import listing
 from ebpf_trace.views.live.loop import CPU_SHARE, Allowance
 from ebpf_trace.views.live.screen import Feed, screen
 from ebpf_trace.views.live.state import State, keys_in, press
-from tests.views.jobs import SECOND, process, profile, row, solver
+from tests.made_up_jobs import SECOND, process, profile, row, solver
 
 DOWN, END = "\x1b[B", "\x1b[F"
 NASTY = "[red]\x1b[2J\n\udcff漢字" * 9

@@ -12,8 +12,8 @@ import pytest
 from ebpf_trace.errors import TraceError, UsageError
 from ebpf_trace.views.prometheus import Server
 from ebpf_trace.views.prometheus.server import MAX_CONNECTIONS, split_address
+from tests.made_up_jobs import process, profile, row, solver
 from tests.prometheus_server import Prometheus, check_metrics, get, samples, total
-from tests.views.jobs import process, profile, row, solver
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.model import Finding, FunctionRow, InFlight, Kernel, Location, ParallelRegion, Peer, Region
 from ebpf_trace.views.grid import plain, width_of
 from ebpf_trace.views.summary import print_summary, summary_lines
-from tests.views.jobs import SECOND, process, profile, row, solver
+from tests.made_up_jobs import SECOND, process, profile, row, solver
 
 
 def summary(of):
@@ -127,7 +127,7 @@ def test_an_encoding_that_lacks_a_name():
 def test_a_reader_that_has_gone_is_no_failure(connect, pytestconfig):
     theirs, ours = connect()
     os.close(theirs)
-    code = "import sys, ebpf_trace.views.summary as s, tests.views.jobs as j; s.print_summary(j.solver(), sys.stdout)"
+    code = "import sys, ebpf_trace.views.summary as s, tests.made_up_jobs as j; s.print_summary(j.solver(), sys.stdout)"
     result = subprocess.run(
         [sys.executable, "-c", code], stdout=ours, stderr=subprocess.PIPE, cwd=pytestconfig.rootpath
     )

@@ -9,7 +9,7 @@ import pytest
 
 from tests.views.terminals import ROOT, Pty, Tmux
 
-VIEW = [sys.executable, "-m", "tests.views.jobs", "4"]
+VIEW = [sys.executable, "-m", "tests.made_up_jobs", "4"]
 ENDED = (0, "the view has ended\n")
 COLOUR = rb"\x1b\[(\d+;)*[349]\d(;\d+)*m"
 
@@ -17,7 +17,7 @@ COLOUR = rb"\x1b\[(\d+;)*[349]\d(;\d+)*m"
 def view_of(snapshot):
     """A command that shows a snapshot function, given as source."""
     imports = "import threading, time\nfrom ebpf_trace import errors\nfrom ebpf_trace.views import live\n"
-    code = f"{imports}from tests.views.jobs import solver\ndef snapshot(): {snapshot}\n"
+    code = f"{imports}from tests.made_up_jobs import solver\ndef snapshot(): {snapshot}\n"
     return [sys.executable, "-c", f"{code}live.run(snapshot, threading.Event())"]
 
 

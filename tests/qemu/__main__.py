@@ -5,11 +5,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from tests.kernels import guest
-from tests.kernels.packages import Unavailable
+from tests.qemu import guest
+from tests.qemu.packages import Unavailable
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-TESTS = ["tests/kernels", "tests/tracing/test_counting.py"]
+TESTS = ["tests/qemu", "tests/tracing/test_counting.py"]
 PATIENCE_S = 600
 
 
@@ -29,7 +29,7 @@ def script(command):
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m tests.kernels", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser("python -m tests.qemu", description=__doc__, allow_abbrev=False)
     parser.epilog = "Other arguments go to pytest, in place of the usual tests."
     parser.add_argument("--kernel", default="linux-image-amd64", help="a package or a .deb file (%(default)s)")
     parser.add_argument("--limit", type=int, default=1800, metavar="SECONDS", help="for the whole run (%(default)s)")

@@ -1,11 +1,11 @@
-"""Stepping the programs of tests/programs/harm/, and looking for breakpoints in them."""
+"""Steps the programs of tests/programs/harm/, each of which a careless probe would crash."""
 
 import os
 import resource
 from collections import Counter
 from contextlib import contextmanager, suppress
 
-from tests.harness import PATIENCE_S, changed_bytes, running
+from tests.harness import PATIENCE_S, running
 
 SONAMES = {"openmpi": "libmpi.so.40", "mpich": "libmpich.so.12"}
 LINKS = ("session", "multi", "perf")
@@ -15,7 +15,7 @@ FEW = ("--exclude", "MPI_[!SB]*")
 """Perf links close one at a time, in about 0.1 s each."""
 
 
-class Job:
+class Stepped:
     def __init__(self, process):
         self._process = process
         self.pid = process.pid
@@ -37,16 +37,13 @@ class Job:
         rest, _ = self._process.communicate(timeout=PATIENCE_S)
         return self._output + rest, self._process.returncode
 
-    def changed_bytes(self, soname):
-        return changed_bytes(self.pid, soname)
-
 
 @contextmanager
 def ready(command, env):
     """The program, once it has initialised MPI."""
     with running(*command, env=env) as process:
         resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
-        job = Job(process)
+        job = Stepped(process)
         job._read_to("ready")
         yield job
 

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.kernels.packages import Unavailable, unpack
+from tests.qemu.packages import Unavailable, unpack
 
 QEMU = "qemu-system-x86_64"
 # In the order of their dependencies. A kernel may have some built in, or not have them.

@@ -1,0 +1,1 @@
+from tests.drivers.puppet import *  # noqa: F403
