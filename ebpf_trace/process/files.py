@@ -1,0 +1,62 @@
+"""The files that processes map. Each is opened once, however many processes map it."""
+
+import os
+import threading
+import weakref
+from typing import NamedTuple
+
+from ebpf_trace.linux.maps import FileId, Mapping
+from ebpf_trace.process.handle import ProcessHandle
+
+
+class ContentId(NamedTuple):
+    """Identifies one build of a file. It changes when the file is rewritten, or when its inode is used again."""
+
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+class MappedFile:
+    """An open file. It takes over `fd`, and closes it when nothing refers to the object any more."""
+
+    def __init__(self, fd: int, file_id: FileId, path: str) -> None:
+        weakref.finalize(self, os.close, fd)
+        found = os.fstat(fd)
+        self.fd = fd
+        self.id = file_id
+        self.path = path
+        """As the first process that mapped it names it. It is for showing only."""
+        self.name = path.rpartition("/")[2]
+        self.content = ContentId(found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        self.uid = found.st_uid
+
+
+def _version(fd: int) -> tuple[int, ...]:
+    """The ctime is left out: renaming or deleting an open file changes it, and must not make it a second file."""
+    found = os.fstat(fd)
+    return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns
+
+
+class OpenFiles:
+    """Finds the files that are open already, but keeps none open itself. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._by_version: weakref.WeakValueDictionary[tuple[int, ...], MappedFile] = weakref.WeakValueDictionary()
+        self._by_inode: weakref.WeakValueDictionary[FileId, MappedFile] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def open(self, process: ProcessHandle, mapping: Mapping) -> MappedFile:
+        """Raises what `ProcessHandle.open` does."""
+        # While we hold a file open, its device and inode number can be no other file's.
+        known = self._by_inode.get(mapping.file)
+        if known and self._by_version.get(_version(known.fd)) is known:
+            return known
+        opened = MappedFile(process.open(mapping), mapping.file, mapping.path)
+        version = opened.content[:4]
+        with self._lock:
+            file = self._by_version.setdefault(version, opened)
+            self._by_inode[FileId(*version[:2])] = file
+        return file
