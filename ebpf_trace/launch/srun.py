@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
+from ebpf_trace.process.launchers import SRUN
 from ebpf_trace.process.owner import owner_of
 from ebpf_trace.targets.selection import Nothing
 
@@ -34,7 +35,7 @@ class CommandSelection(Nothing):
     def note_exec(self, pid: int) -> bool:
         """Look at a process that has just called exec. True for the first srun."""
         found = procfs.stat(pid)
-        if not found or found.comm != b"srun":
+        if not found or found.comm != SRUN.encode():
             return False
         try:
             target = ProcessHandle(pid)

@@ -1,52 +1,40 @@
-"""Which rank a process is, from the variables that its launcher set."""
+"""Which launcher started a process, and as which rank, from its variables and those of its ancestors."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
-from ebpf_trace.text import printable
+from ebpf_trace.process.launchers import LAUNCHERS, Launcher, launchers_running
 
 
 class Rank(NamedTuple):
     rank: int
     world_size: int | None
     launch: str | None = None
-    """Tells this launch from others, and is the same on every node. Hydra gives none."""
+    """The same for all ranks of one launch, on every node, and different for a launch that runs at the same time.
+
+    None if the launcher's variables or its daemon are missing, as when a script sets the rank by hand.
+    """
 
 
-class _Launcher(NamedTuple):
-    rank_variable: str
-    size_variables: tuple[str, ...]
-    launch_variables: tuple[str, ...]
-    programs: frozenset[str]
-    """The names of its own processes, cut to the 15 bytes that the kernel keeps."""
+class LocalLaunch(NamedTuple):
+    """The part of a launch that is on this node."""
+
+    launcher_pid: int
+    ranks: int
 
 
-_TORCHRUN = _Launcher("RANK", ("WORLD_SIZE",), ("TORCHELASTIC_RUN_ID",), frozenset({"torchrun", "pt_elastic"}))
-_OPEN_MPI = _Launcher(
-    "OMPI_COMM_WORLD_RANK",
-    ("OMPI_COMM_WORLD_SIZE",),
-    ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
-    frozenset({"mpirun.openmpi", "mpiexec.openmpi", "orterun", "orted", "oshrun", "prterun", "prte", "prted"}),
-)
-_HYDRA = _Launcher(
-    "PMI_RANK", ("PMI_SIZE",), (), frozenset({"mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "hydra_pmi_proxy"})
-)
-_SLURM = _Launcher(
-    "SLURM_PROCID",
-    ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
-    ("SLURM_STEP_ID", "SLURM_STEPID"),
-    frozenset({"srun", "slurmstepd"}),
-)
-_LAUNCHERS = (_TORCHRUN, _OPEN_MPI, _HYDRA, _SLURM)
-"""Innermost first, as they usually nest. The order decides only where the process tree does not."""
+class Ancestor(NamedTuple):
+    """What could be read of a process above a rank. Another user's, such as slurmstepd, hides its environment."""
 
-_EITHER_MPI = frozenset({"mpirun", "mpiexec"})
-_TORCH_MODULES = frozenset({"torch.distributed.run", "torch.distributed.launch"})
-_COUNT = re.compile(r"[0-9]{1,9}")
+    pid: int
+    launchers: Sequence[Launcher]
+    """Those that this process may be a part of."""
+    cmdline: Sequence[str] = ()
+    environ: Mapping[str, str] = {}
+    start_time: float = 0.0
 
 
 def rank_of(target: ProcessHandle, is_worker: Callable[[int], bool]) -> Rank | None:
@@ -56,60 +44,79 @@ def rank_of(target: ProcessHandle, is_worker: Callable[[int], bool]) -> Rank | N
     scripts, and below it helpers.
     """
     try:
-        claims = _claims(target.environ())
-        if not claims or _runs(target):
+        environ = target.environ()
+        launcher = launcher_of(target.pid, environ, is_worker)
+        if launcher is None or launchers_running(target.comm(), target.cmdline()):
             return None
     except Unreadable:
         return None
-    for pid, launchers, inherited in _ancestors(target):
+    rank = _claims(environ)[launcher]
+    daemon = parent_launcher(target.pid, environ, launcher) if launcher.address_options else None
+    address = launcher.address(environ, daemon.cmdline if daemon else ())
+    return rank._replace(launch="@".join(filter(None, (rank.launch, address))) or None)
+
+
+def started_here(target: ProcessHandle) -> LocalLaunch | None:
+    """Which process started this rank, and how many ranks it started. None if the launcher does not say."""
+    environ = target.environ()
+    launcher = launcher_of(target.pid, environ)
+    if launcher is None or (ranks := launcher.local_size(environ)) is None:
+        return None
+    parent = parent_launcher(target.pid, environ, launcher)
+    return LocalLaunch(parent.pid, ranks) if parent else None
+
+
+def launcher_of(
+    pid: int, environ: Mapping[str, str], is_worker: Callable[[int], bool] = lambda _: False
+) -> Launcher | None:
+    """The launcher that made this process a rank. None if there is none, or if a worker above it has that rank.
+
+    Launchers nest, so a process may have the variables of several. The nearest ancestor that is a launcher, or that
+    lacks some of the variables, tells which were set last.
+    """
+    claims = _claims(environ)
+    if not claims:
+        return None
+    for ancestor in _ancestors(pid):
+        inherited = _claims(ancestor.environ).values()
         # A rank may copy its own number into another launcher's variables, as PyTorch programs do.
-        known = {*inherited.values(), *(rank._replace(launch=None) for rank in inherited.values())}
-        new = [rank for rank in claims.values() if rank not in known]
-        launched = [rank for launcher, rank in claims.items() if launcher in launchers]
-        if best := [rank for rank in launched if rank in new] or launched or new:
+        known = {*inherited, *(rank._replace(launch=None) for rank in inherited)}
+        new = [launcher for launcher, rank in claims.items() if rank not in known]
+        running = [launcher for launcher in claims if launcher in ancestor.launchers]
+        if best := [launcher for launcher in running if launcher in new] or running or new:
             return best[0]
-        if is_worker(pid):
+        if is_worker(ancestor.pid):
             return None
-    return next(iter(claims.values()))
+    return next(iter(claims))
 
 
-def _ancestors(target: ProcessHandle) -> Iterator[tuple[int, list[_Launcher], dict[_Launcher, Rank]]]:
-    for pid, found in islice(procfs.lineage(target.pid), 1, None):
+def parent_launcher(pid: int, environ: Mapping[str, str], launcher: Launcher) -> Ancestor | None:
+    """The launcher's process on this node: the nearest ancestor that is not one of the rank's wrapper scripts."""
+    ancestor = None
+    for ancestor in _ancestors(pid):
+        if launcher in ancestor.launchers or launcher.rank(ancestor.environ) != launcher.rank(environ):
+            break
+    return ancestor
+
+
+def _ancestors(child: int) -> Iterator[Ancestor]:
+    for pid, stat in islice(procfs.lineage(child), 1, None):
+        comm = stat.comm.decode(errors="replace")
+        ancestor = Ancestor(pid, launchers_running(comm))
         try:
-            with ProcessHandle(pid) as ancestor:
-                facts = _runs(ancestor), _claims(ancestor.environ())
-        except (Gone, Unreadable):  # Another user's process, such as slurmstepd, still shows its name.
-            facts = _named(found.comm.decode(errors="replace")), {}
-        yield pid, *facts
+            with ProcessHandle(pid) as handle:
+                cmdline = handle.cmdline()
+                ancestor = Ancestor(pid, launchers_running(comm, cmdline), cmdline, {}, handle.start_time)
+                ancestor = ancestor._replace(environ=handle.environ())
+        except (Gone, Unreadable):
+            pass
+        yield ancestor
 
 
-def _runs(target: ProcessHandle) -> list[_Launcher]:
-    """The launchers that this process may be a part of."""
-    return _named(target.comm()) or ([] if _TORCH_MODULES.isdisjoint(target.cmdline()[:4]) else [_TORCHRUN])
-
-
-def _named(comm: str) -> list[_Launcher]:
-    if comm in _EITHER_MPI:
-        return [_OPEN_MPI, _HYDRA]
-    return [launcher for launcher in _LAUNCHERS if comm in launcher.programs]
-
-
-def _claims(environ: Mapping[str, str]) -> dict[_Launcher, Rank]:
-    claims = {}
-    for launcher in _LAUNCHERS:
-        rank = _count(environ, launcher.rank_variable)
-        size = _count(environ, *launcher.size_variables)
-        if rank is None or (size is not None and rank >= size):
-            continue
-        if launcher is _TORCHRUN and size is None:  # RANK alone could mean anything.
-            continue
-        # A batch script has SLURM_PROCID=0 and no step. The interactive and extern steps have IDs of ten digits.
-        if launcher is _SLURM and _count(environ, *launcher.launch_variables) is None:
-            continue
-        launch = next((printable(environ[name][:128]) for name in launcher.launch_variables if name in environ), None)
-        claims[launcher] = Rank(rank, size, launch)
-    return claims
-
-
-def _count(environ: Mapping[str, str], *names: str) -> int | None:
-    return next((int(environ[name]) for name in names if _COUNT.fullmatch(environ.get(name, ""))), None)
+def _claims(environ: Mapping[str, str]) -> dict[Launcher, Rank]:
+    """The rank that each launcher's variables give. Its `launch` is only the launcher's ID, without the address."""
+    return {
+        launcher: Rank(rank, launcher.size(environ), launcher.launch_id(environ))
+        for launcher in LAUNCHERS
+        if (rank := launcher.rank(environ)) is not None
+    }

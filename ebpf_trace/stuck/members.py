@@ -13,13 +13,12 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.process.owner import owner_of
-from ebpf_trace.process.ranks import rank_of
+from ebpf_trace.process.ranks import rank_of, started_here
 from ebpf_trace.profile.model import Process
 from ebpf_trace.stuck.space import Modules, Space
 from ebpf_trace.text import decode
 
 _LOCKED_S = 0.3
-_LOCAL_SIZE_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 class Member(NamedTuple):
@@ -69,23 +68,10 @@ def lost_ranks(members: Sequence[Member], pids: Collection[int]) -> int:
     for process, space in members:
         if space and process.rank is not None:
             with suppress(Gone, Unreadable):
-                environ = space.target.environ()
-                size = next((environ[name] for name in _LOCAL_SIZE_VARIABLES if name in environ), "")
-                if size.isdecimal() and len(size) < 9 and (launcher := _launcher(space.target, pids)):
-                    launches[launcher, int(size)] += 1
+                if (started := started_here(space.target)) and started.launcher_pid in pids:
+                    launches[started] += 1
     hidden = sum(member.process.state in ("uninterruptible", "unreadable") for member in members)
     return max(0, sum(size - seen for (_, size), seen in launches.items()) - hidden)
-
-
-def _launcher(target: ProcessHandle, pids: Collection[int]) -> int | None:
-    """The nearest ancestor that is no part of the rank, if it is selected."""
-    for pid, _ in procfs.lineage(target.pid):
-        if pid not in pids:
-            break
-        with ProcessHandle(pid) as ancestor:
-            if ancestor.environ().keys().isdisjoint(_LOCAL_SIZE_VARIABLES):
-                return pid
-    return None
 
 
 def _is_worker(space: Space) -> bool:

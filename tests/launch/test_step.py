@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -35,7 +37,6 @@ def test_a_rank_knows_its_step(monkeypatch, environment, expected):
         {},
         {"RANK": "3"},
         {"SLURM_JOB_ID": "12", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"},
-        SRUN | {"SLURM_PTY_PORT": "4000"},
         SRUN | {"SLURM_STEP_NUM_TASKS": "1"},
         SRUN | {"SLURM_PROCID": "../x"},
     ],
@@ -43,6 +44,16 @@ def test_a_rank_knows_its_step(monkeypatch, environment, expected):
 def test_what_is_not_one_of_several_ranks(monkeypatch, environment):
     monkeypatch.setattr(os, "environ", environment)
     assert current_step() is None
+
+
+@pytest.mark.parametrize(("terminal", "rank"), [(True, "None"), (False, "9")])
+def test_an_interactive_shell_is_no_rank_but_the_ranks_of_its_srun_are(terminal, rank):
+    source = "from ebpf_trace.launch.step import current_step as step; print(step() and step().rank)"
+    near, far = os.openpty()
+    command = ["setsid", "--wait", *["--ctty"] * terminal, sys.executable, "-c", source]
+    with open(near), open(far) as stdin:
+        environment = os.environ | SRUN | {"SLURM_PTY_PORT": "4000"}
+        assert subprocess.check_output(command, stdin=stdin, env=environment, text=True).strip() == rank
 
 
 def address(name="step", arguments=()):

@@ -55,11 +55,11 @@ def test_real_launchers_number_their_ranks_through_a_wrapper(launcher):
         ((), None),
         (BATCH, None),
         ((*STEP, "SLURM_STEP_ID=4294967290"), None),
-        (STEP, Rank(5, 8, "2")),
+        (STEP, Rank(5, 8, "9.2")),
         ((*BATCH, *WRAPPER, *OPEN_MPI), Rank(1, 4)),
         ((*STEP, *WRAPPER, *OPEN_MPI, *WRAPPER), Rank(1, 4)),
         ((*STEP, *WRAPPER, *TORCH), Rank(21, 32, "x")),
-        ((*TORCH, *WRAPPER, *STEP), Rank(5, 8, "2")),
+        ((*TORCH, *WRAPPER, *STEP), Rank(5, 8, "9.2")),
         (("env", "PMI_RANK=3"), Rank(3, None)),
         (("env", "RANK=3"), None),
         (("env", "PMI_RANK=4", "PMI_SIZE=4"), None),
@@ -73,7 +73,7 @@ def test_the_innermost_launcher_wins(start, above, expected):
 
 def test_slurmstepd_beats_variables_that_srun_carried_along(start, stepd_double):
     puppet = start(*stepd_double(9), *STEP, *OPEN_MPI, env={})
-    assert rank_of(puppet.target, nobody) == Rank(5, 8, "2")
+    assert rank_of(puppet.target, nobody) == Rank(5, 8, "9.2")
 
 
 def test_a_forked_helper_is_no_rank(start):

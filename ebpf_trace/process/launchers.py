@@ -1,0 +1,145 @@
+"""The table of launchers: the names of their processes, and the variables that they set for a rank.
+
+Everything that ebpf-trace knows about a launcher is here. To support another one, add a row.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ebpf_trace.text import printable
+
+SRUN = "srun"
+
+_NUMBER = re.compile(r"[0-9]{1,9}")
+_LAUNCH_PART_CHARS = 128
+
+
+class Launcher(NamedTuple):
+    """Where a field lists several variables for one number, the first that is set counts."""
+
+    name: str
+    programs: frozenset[str]
+    """The names of its own processes, cut to the 15 bytes that the kernel keeps."""
+    rank_variable: str
+    size_variables: tuple[str, ...]
+    local_size_variables: tuple[str, ...] = ()
+    """How many ranks it started on this node."""
+    required_variables: tuple[str, ...] = ()
+    """The rank variable counts only if one of these is a number too."""
+    id_variables: tuple[tuple[str, ...], ...] = ()
+    """The parts of the ID that it gives a launch. Each part lists its alternative variables."""
+    address_variables: tuple[str, ...] = ()
+    """Where the ranks of a launch meet. A launcher has these if its ID alone does not tell launches apart."""
+    address_options: tuple[str, ...] = ()
+    """The same, for a launcher that puts the address on its daemon's command line and in no variable."""
+    terminal_variable: str = ""
+    """Set when the launcher gives a rank a terminal, which it does for an interactive shell."""
+    python_modules: frozenset[str] = frozenset()
+    """The launcher's names under `python -m`."""
+
+    def rank(self, environ: Mapping[str, str]) -> int | None:
+        """None unless the environment is that of one of this launcher's ranks."""
+        rank, size = _number(environ, self.rank_variable), self.size(environ)
+        if self.required_variables and _number(environ, *self.required_variables) is None:
+            return None
+        return rank if rank is not None and (size is None or rank < size) else None
+
+    def size(self, environ: Mapping[str, str]) -> int | None:
+        return _number(environ, *self.size_variables)
+
+    def local_size(self, environ: Mapping[str, str]) -> int | None:
+        if self is not SLURM:
+            return _number(environ, *self.local_size_variables)
+        return self.size(environ) if environ.get("SLURM_STEP_NUM_NODES") == "1" else _slurm_tasks_here(environ)
+
+    def launch_id(self, environ: Mapping[str, str]) -> str | None:
+        parts = (next((environ[name] for name in names if name in environ), "") for names in self.id_variables)
+        return _joined(".", list(parts))
+
+    def address(self, environ: Mapping[str, str], daemon_cmdline: Sequence[str]) -> str | None:
+        options = dict(pairwise(daemon_cmdline))
+        parts = [environ.get(name, "") for name in self.address_variables]
+        return _joined(":", parts + [options.get(name, "") for name in self.address_options])
+
+
+TORCHRUN = Launcher(
+    "torchrun",
+    frozenset({"torchrun", "pt_elastic"}),
+    "RANK",
+    ("WORLD_SIZE",),
+    ("LOCAL_WORLD_SIZE",),
+    required_variables=("WORLD_SIZE",),  # RANK alone could mean anything.
+    id_variables=(("TORCHELASTIC_RUN_ID",),),  # It is "none" unless the user gives --rdzv-id.
+    address_variables=("MASTER_ADDR", "MASTER_PORT"),
+    python_modules=frozenset({"torch.distributed.run", "torch.distributed.launch"}),
+)
+OPEN_MPI = Launcher(
+    "Open MPI",
+    frozenset({"mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "oshrun"})
+    | {"orterun", "orted", "prterun", "prte", "prted"},
+    "OMPI_COMM_WORLD_RANK",
+    ("OMPI_COMM_WORLD_SIZE",),
+    ("OMPI_COMM_WORLD_LOCAL_SIZE",),
+    id_variables=(("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),),
+)
+PALS = Launcher(
+    "PALS",
+    frozenset({"palsd"}),
+    "PALS_RANKID",
+    ("PMI_SIZE",),
+    ("PALS_LOCAL_SIZE",),
+    id_variables=(("PALS_APID",),),
+)
+HYDRA = Launcher(
+    "Hydra",
+    frozenset({"mpirun", "mpiexec", "mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "hydra_pmi_proxy"}),
+    "PMI_RANK",
+    ("PMI_SIZE",),
+    ("MPI_LOCALNRANKS",),
+    id_variables=(("I_MPI_HYDRA_UUID",),),  # Only Intel MPI's Hydra sets it.
+    # mpiexec gives the proxy on every node the same host and port to connect back to. MPI_Comm_spawn raises the pgid.
+    address_options=("--control-port", "--pgid"),
+)
+SLURM = Launcher(
+    "Slurm",
+    frozenset({SRUN, "slurmstepd"}),
+    "SLURM_PROCID",
+    ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
+    # A batch script has SLURM_PROCID=0 and no step. The interactive and extern steps have IDs of ten digits.
+    required_variables=("SLURM_STEP_ID", "SLURM_STEPID"),
+    id_variables=(("SLURM_JOB_ID", "SLURM_JOBID"), ("SLURM_STEP_ID", "SLURM_STEPID")),
+    terminal_variable="SLURM_PTY_PORT",
+)
+
+LAUNCHERS = (TORCHRUN, OPEN_MPI, PALS, HYDRA, SLURM)
+"""Innermost first, as they usually nest. The order decides only where the process tree does not.
+
+PALS comes before Hydra because it sets Hydra's variables too.
+"""
+
+
+def launchers_running(comm: str, cmdline: Sequence[str] = ()) -> list[Launcher]:
+    """The launchers that a process with this name and command line may be a part of."""
+    return [each for each in LAUNCHERS if comm in each.programs or not each.python_modules.isdisjoint(cmdline[:4])]
+
+
+def _number(environ: Mapping[str, str], *names: str) -> int | None:
+    return next((int(environ[name]) for name in names if _NUMBER.fullmatch(environ.get(name, ""))), None)
+
+
+def _joined(separator: str, parts: Sequence[str]) -> str | None:
+    return separator.join(printable(part[:_LAUNCH_PART_CHARS]) for part in parts if part) or None
+
+
+def _slurm_tasks_here(environ: Mapping[str, str]) -> int | None:
+    """Slurm lists the tasks of all nodes. "4(x2),3" means four tasks on each of two nodes, and three on the next."""
+    node = _number(environ, "SLURM_NODEID")
+    if node is None:
+        return None
+    for tasks, nodes in re.findall(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?", environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        node -= int(nodes or 1)
+        if node < 0:
+            return int(tasks)
+    return None
