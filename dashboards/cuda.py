@@ -3,11 +3,12 @@
 from grafana_foundation_sdk.models import dashboard as model
 
 from dashboards import pages, panels
+from dashboards.libraries import GPU_DRIVERS, GPU_LIBS
 from dashboards.panels import BYTES_PER_S, COUNT, PER_S, SECONDS, Column, Panel, graph, listing
 from dashboards.queries import JOB, calls, rate, seconds, top
 
 _JOBS = 'slurm_job=~"$slurm_job", user=~"$user", namespace=~"$namespace"'
-_CALLS = f'{_JOBS}, lib=~"cuda|cudart"'
+_CALLS = f"{_JOBS}, {GPU_LIBS}"
 """The runtime calls the driver, so the two are never added up."""
 _BY_FUNCTION = "{{function}}"
 
@@ -49,8 +50,8 @@ def _kernels() -> list[Panel]:
     return [
         graph("Launches", "Of the calls that were counted.", PER_S, {"{{kernel}}": top(launches)}),
         graph("Mean time to enqueue", "Not the kernel's time on the GPU.", SECONDS, {"{{kernel}}": enqueue}),
-        panels.latencies("Latency of launches", "The driver's calls.", f'{_of("launch")}, lib="cuda"'),
-        panels.latencies("Latency of syncs", "The driver's calls.", f'{_of("sync")}, lib="cuda"'),
+        panels.latencies("Latency of launches", "The driver's calls.", f"{_of('launch')}, {GPU_DRIVERS}"),
+        panels.latencies("Latency of syncs", "The driver's calls.", f"{_of('sync')}, {GPU_DRIVERS}"),
     ]
 
 
@@ -76,7 +77,7 @@ def _memory() -> list[Panel]:
 
 
 def page() -> model.Dashboard:
-    users = 'ebpf_trace_call_duration_seconds_count{lib=~"cuda|cudart"}'
+    users = f"ebpf_trace_call_duration_seconds_count{{{GPU_LIBS}}}"
     titles = {"slurm_job": "Job", "user": "User", "namespace": "Namespace"}
     variables = [pages.any_of(label, title, users) for label, title in titles.items()]
     return pages.page("cuda", "CUDA", variables, {"Calls": _calls(), "Kernels": _kernels(), "Memory": _memory()})

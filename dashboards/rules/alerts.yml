@@ -1,3 +1,4 @@
+# Generated from alerts.template.yml by `python -m dashboards`.
 # These need recording.yml. docs/dashboards.md says what to do about each.
 groups:
   - name: ebpf-trace-jobs
@@ -6,7 +7,7 @@ groups:
       - alert: EbpfTraceJobStuck
         expr: |
           max by (slurm_job, user, namespace) (
-            ebpf_trace_oldest_call_age_seconds{lib=~"mpi|shmem|omp|cuda|cudart|nccl"}
+            ebpf_trace_oldest_call_age_seconds{lib=~"cuda|cudart|mpi|nccl|omp|shmem"}
           ) > 600
         labels:
           severity: warning
@@ -31,7 +32,7 @@ groups:
             the others lose {{ $value | humanizePercentage }} of their time waiting for it.
 
       # A function that fails at its first call starts above zero, where increase() sees nothing.
-      # The functions left out are questions that expect a "no", as in ebpf_trace/cluster/job.py.
+      # The functions left out are those that the catalog expects to fail in a healthy job.
       - alert: EbpfTraceCudaErrors
         expr: |
           sum by (slurm_job, user, namespace, instance, function) (
@@ -42,7 +43,7 @@ groups:
             or increase(ebpf_trace_errors_total{lib=~"cuda|cudart"}[10m])
           ) > 0
           unless on (function) last_over_time(ebpf_trace_errors_total{
-            function=~".*(GetProcAddress|GetExportTable|GetAttribute|cuCtxGet|GetLastError|PeekAtLastError|EnablePeerAccess).*"
+            function=~"cu.*GetAttribute.*|cuCtxEnablePeerAccess|cuCtxGet.*|cuGet(?:ProcAddress|ExportTable)|cuda(?:Get|PeekAt)LastError|cuda.*GetAttribute.*|cudaDeviceEnablePeerAccess|cudaGetExportTable"
           }[10m])
         labels:
           severity: warning

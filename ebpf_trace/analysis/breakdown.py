@@ -1,7 +1,8 @@
 """A process's wall time, divided among the categories of its calls."""
 
-from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END
+from ebpf_trace.analysis.efficiency import START_AND_END
 from ebpf_trace.analysis.stuck import waits_of
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.model import FunctionRow, InFlight, Process
 from ebpf_trace.profile.sums import best_ns
 
@@ -11,8 +12,8 @@ Category = tuple[str, str]
 COMPUTE: Category = ("", "compute")
 START: Category = ("", "start and end")
 
-_USER_CODE = frozenset({("omp", "parallel"), ("omp", "task")})
-"""Their self time is the program's own work."""
+_USER_CODE = frozenset({"parallel", "task"})
+"""In a threading runtime, the self time of these categories is the program's own work."""
 
 
 def _category(call: FunctionRow | InFlight) -> Category:
@@ -37,10 +38,11 @@ def breakdown(process: Process) -> dict[Category, float]:
         category = _category(call)
         known_ns, age_ns = times_ns.get(category, 0), call.age_ns or 0
         times_ns[category] = max(known_ns, age_ns) if call.polling else known_ns + age_ns
+    threading = with_role(Role.THREADS)
     times_ns = {
-        category: time_ns / team if category[0] == "omp" else time_ns
+        category: time_ns / team if category[0] in threading else time_ns
         for category, time_ns in times_ns.items()
-        if time_ns and category not in _USER_CODE
+        if time_ns and not (category[0] in threading and category[1] in _USER_CODE)
     }
     in_calls_ns = sum(times_ns.values())
     if in_calls_ns > process.observed_ns > 0:
@@ -50,4 +52,4 @@ def breakdown(process: Process) -> dict[Category, float]:
 
 
 def is_communication(category: Category) -> bool:
-    return category[0] in COMMUNICATION or category[0] == "nccl"
+    return category[0] in with_role(Role.RANKS, Role.GPU_COLLECTIVES)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ebpf_trace.analysis import words
 from ebpf_trace.analysis.stuck import direction, is_stuck, place_of
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, InFlight
 
@@ -39,7 +40,7 @@ def _blocked(job: Job) -> dict[int, InFlight]:
     calls = {}
     for process in job.processes:
         state, call = place_of(process)
-        threads = {call.thread for call in process.in_flight if call.lib == "mpi"}
+        threads = {call.thread for call in process.in_flight if call.lib in with_role(Role.MESSAGES)}
         if process.rank is not None and state == "hung" and call and len(threads) == 1 and not call.polling:
             calls[process.rank] = call
     return calls

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from math import sqrt
 from statistics import fmean
 
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Efficiency, InFlight, Process
 from ebpf_trace.profile.sums import best_ns
-
-COMMUNICATION = frozenset({"mpi", "shmem"})
 
 START_AND_END = frozenset(
     {
@@ -53,7 +52,7 @@ def waiting(process: Process) -> Waiting | None:
     by_function: dict[str, int] = {}
     polls_ns = sampled_ns = 0
     for row in process.functions:
-        if row.lib in COMMUNICATION and row.total_ns is not None:
+        if row.lib in with_role(Role.RANKS) and row.total_ns is not None:
             by_function[row.name] = time_ns = best_ns(row)
             polls_ns += time_ns if row.category == "poll" else 0
             sampled_ns += time_ns if row.sampled else 0
@@ -76,7 +75,7 @@ def _doubt_ns(process: Process) -> float:
     doubts = (
         max(process.observed_ns - row.observed_ns, 0) / sqrt(row.windows or 1)
         for row in process.functions
-        if row.lib in COMMUNICATION and row.sampled and row.windows is not None and row.category != "other"
+        if row.lib in with_role(Role.RANKS) and row.sampled and row.windows is not None and row.category != "other"
     )
     return max(doubts, default=0)
 
@@ -90,7 +89,7 @@ def in_flight(process: Process) -> list[InFlight]:
 def _outermost_waits(process: Process) -> list[InFlight]:
     by_thread: dict[int | None, InFlight] = {}
     for call in in_flight(process):
-        if call.lib in COMMUNICATION:
+        if call.lib in with_role(Role.RANKS):
             by_thread.setdefault(call.thread, call)
     return list(by_thread.values())
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ebpf_trace.analysis.cuda import cuda
 from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
+from ebpf_trace.analysis.gpu import gpu
 from ebpf_trace.analysis.openmp import openmp
 from ebpf_trace.analysis.straggler import straggler
 from ebpf_trace.analysis.stuck import stuck
@@ -23,7 +23,7 @@ def with_findings(profile: Profile) -> Profile:
         # In a job that hangs, who waits most says only who got there first.
         hang = stuck(job)
         found = [deadlock(job), hang] if hang else [straggler(waits, pop) if pop else None]
-        found += [*openmp(job), *cuda(job)]
+        found += [*openmp(job), *gpu(job)]
         prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]
     return replace(profile, findings=tuple(findings), efficiency=tuple(metrics))

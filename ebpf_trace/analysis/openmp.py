@@ -7,6 +7,7 @@ from statistics import fmean
 
 from ebpf_trace.analysis import words
 from ebpf_trace.analysis.efficiency import waiting
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Location, ParallelRegion, Process
 from ebpf_trace.profile.sums import best_ns, counts
@@ -60,9 +61,10 @@ class Usage:
 
 def usage(process: Process) -> Usage | None:
     """None for a process in which no parallel region was timed."""
-    rows = tuple(row for row in process.functions if row.lib == "omp")
+    threading = with_role(Role.THREADS)
+    rows = tuple(row for row in process.functions if row.lib in threading)
     running_ns = max(
-        (call.age_ns or 0 for call in process.in_flight if call.lib == "omp" and call.runs_user_code), default=0
+        (call.age_ns or 0 for call in process.in_flight if call.lib in threading and call.runs_user_code), default=0
     )
     parallel_ns = running_ns + max(
         sum(best_ns(row) for row in rows if row.category == "parallel"),

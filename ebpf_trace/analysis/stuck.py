@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from ebpf_trace.analysis import words
-from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END, in_flight
+from ebpf_trace.analysis.efficiency import START_AND_END, in_flight
+from ebpf_trace.catalog.roles import GPU, PARALLEL, Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, InFlight, Location, Process
 
@@ -18,7 +19,6 @@ STUCK_PATIENT_NS = 60_000_000_000
 STUCK_SURELY_NS = 600_000_000_000
 """However long earlier calls of the function took."""
 
-_GPU = frozenset({"cuda", "cudart", "nccl"})
 _GROUPS_IN_A_SENTENCE = 5
 _TOLD_APART = 4
 
@@ -77,24 +77,25 @@ def direction(call: InFlight) -> str:
 
 def waits_of(process: Process) -> list[InFlight]:
     """Each thread's innermost call, if that can be a wait: MPI and SHMEM first, then the oldest first."""
+    communication = with_role(Role.RANKS)
     innermost: dict[int | None, InFlight] = {}
     for call in in_flight(process):
         known = innermost.get(call.thread)
         # What MPI calls on its own behalf, such as CUDA or a lock, is still a wait in MPI.
-        if known is None or known.lib not in COMMUNICATION or known.runs_user_code:
+        if known is None or known.lib not in communication or known.runs_user_code:
             innermost[call.thread] = call
     waits = [call for call in innermost.values() if not call.runs_user_code and (process.state or _can_hang(call))]
     # `stuck` lists the main thread first, and its ages say only how long it looked.
-    return sorted(waits, key=lambda call: (call.lib not in COMMUNICATION, 0 if process.state else -(call.age_ns or 0)))
+    return sorted(waits, key=lambda call: (call.lib not in communication, 0 if process.state else -(call.age_ns or 0)))
 
 
 def _can_hang(call: InFlight) -> bool:
     """An idle thread sits in read or pthread_cond_wait for ever, and a user's own function may run for hours."""
-    return call.lib in COMMUNICATION or call.lib in _GPU or call.lib == "omp" or call.category == "lock"
+    return call.lib in with_role(*PARALLEL) or call.category == "lock"
 
 
 def _limit_ns(call: InFlight, process: Process) -> int:
-    if call.lib in _GPU or call.name in START_AND_END or call.category.lower() in ("i/o", "io"):
+    if call.lib in with_role(*GPU) or call.name in START_AND_END or call.category.lower() in ("i/o", "io"):
         limit_ns = STUCK_PATIENT_NS
     else:
         limit_ns = min(STUCK_NS, max(STUCK_EARLY_NS, process.observed_ns // 2))

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ebpf_trace.catalog.hazards import KEEP_RETURN_ADDRESS
 from ebpf_trace.catalog.model import MARKER_READERS, Api
 from ebpf_trace.catalog.patterns import Patterns
-from ebpf_trace.catalog.readers import reading
+from ebpf_trace.catalog.readers import reader_config
+from ebpf_trace.catalog.roles import Role
 
 Written = Callable[[], Mapping[str, str]]
 """Gives a file's functions whose symbols are not the names that the programmer wrote, with those names."""
@@ -70,6 +71,7 @@ class LibrarySpec:
     rules: tuple[Rule, ...]
     functions: Patterns
     """The reported names that are traced."""
+    roles: frozenset[Role] = frozenset()
     aliases: tuple[str, ...] = ()
     default: bool = False
     system: bool = False
@@ -80,6 +82,8 @@ class LibrarySpec:
     """A file holds the library if it defines one of these, or imports a symbol that starts as one of `imports`."""
     imports: tuple[str, ...] = ()
     files: Patterns = field(default_factory=Patterns)
+    plugins: Patterns = field(default_factory=Patterns)
+    """Names of files that the library loads as parts of itself. Calls from them are not the application's."""
     profiled: bool = False
     """A function counts only where the file defines or imports a profiling spelling of it."""
     cxx_beside: tuple[str, ...] = ()
@@ -150,7 +154,7 @@ class LibrarySpec:
         if binding and not settings.get("by_reference"):
             fields["support"] = False
         elif reader and form != _CLONE.form:
-            fields["reading"] = reading(reader, settings)
+            fields["reader_config"] = reader_config(reader, settings)
             if reader in MARKER_READERS:
                 fields |= {"category": "marker", "listed": False, "runs_user_code": False}
         if binding or form == _CLONE.form:

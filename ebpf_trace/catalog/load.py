@@ -1,14 +1,15 @@
 """The libraries that a run traces, chosen by name."""
 
 import difflib
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from ebpf_trace import PROBES
 from ebpf_trace.catalog.library import LibrarySpec, Written
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.parse import read_library
+from ebpf_trace.catalog.roles import PARALLEL, Role, catalog_files
 from ebpf_trace.errors import UsageError
 
 
@@ -21,12 +22,20 @@ class Catalog:
     requests: tuple[LibrarySpec, ...] = ()
     """The user's own. One with the name of a built-in library asks for functions of that."""
     notes: tuple[str, ...] = ()
+    specs: Mapping[str, LibrarySpec] = field(init=False, repr=False, compare=False)
+    """Every library that a function may belong to, by name."""
 
-    @property
-    def specs(self) -> dict[str, LibrarySpec]:
-        """Every library that a function may belong to, by name."""
+    def __post_init__(self) -> None:
         bases = (known_as(request.name) or request for request in self.requests)
-        return {spec.name: spec for spec in (*self.libraries, *self.markers, *bases)}
+        object.__setattr__(self, "specs", {spec.name: spec for spec in (*self.libraries, *self.markers, *bases)})
+
+    def with_role(self, *roles: Role) -> set[str]:
+        """The names of this catalog's libraries that have any of these roles."""
+        return {name for name, spec in self.specs.items() if not spec.roles.isdisjoint(roles)}
+
+    def with_plugin(self, file_name: str) -> list[str]:
+        """The names of the libraries that load a file of this name as a part of themselves."""
+        return [name for name, spec in self.specs.items() if file_name in spec.plugins]
 
     @property
     def names(self) -> list[str]:
@@ -36,7 +45,7 @@ class Catalog:
     @property
     def runtimes(self) -> set[str]:
         """The parallel libraries, which are known to handle errors and cancel threads for themselves."""
-        return {name for name, spec in self.specs.items() if not (spec.system or spec.own)} - {"regions", "pauses"}
+        return self.with_role(*PARALLEL)
 
     @property
     def readers(self) -> set[str]:
@@ -51,14 +60,15 @@ class Catalog:
     ) -> dict[str, Api]:
         """The functions to trace in a file, by symbol. Of symbols that share an address, the first names it best."""
         requests = self.requests_in(defined, imports, file_name)
-        bases = (known_as(request.name) for request in requests)
+        bases = {request.name: self.specs[request.name] for request in requests}
         found: dict[str, Api] = {}
         for library in (*self.libraries, *self.markers):
             for symbol, api in library.recognise(defined, imports, file_name, written).items():
                 known = found.setdefault(symbol, api)
-                if api.is_marker and not known.reading and not known.binding:
-                    found[symbol] = replace(known, reading=api.reading)  # MPI_Pcontrol is a call of MPI's too.
-        for library in {base.name: base for base in bases if base and base not in self.libraries}.values():
+                if api.is_marker and not known.reader_config and not known.binding:
+                    # MPI_Pcontrol is both a marker and an MPI call with a row.
+                    found[symbol] = replace(known, reader_config=api.reader_config)
+        for library in (base for base in bases.values() if not base.own and base not in self.libraries):
             for symbol, api in library.recognise(defined, imports, file_name, written).items():
                 if api.support or any(api.name in request.functions for request in requests):
                     found.setdefault(symbol, replace(api, listed=False))
@@ -71,7 +81,7 @@ class Catalog:
 
 @cache
 def built_in() -> tuple[LibrarySpec, ...]:
-    return tuple(read_library(path) for path in sorted((PROBES / "catalog").glob("*.toml")))
+    return tuple(map(read_library, catalog_files().values()))
 
 
 def load(names: Iterable[str] = (), regions: bool = False, pauses: bool = False) -> Catalog:
@@ -81,7 +91,7 @@ def load(names: Iterable[str] = (), regions: bool = False, pauses: bool = False)
     chosen = {library.name: library for library in libraries}
     if not chosen:
         raise UsageError("--lib names no library", _choices())
-    markers = [_find("regions")] if regions and "regions" not in chosen else []
+    markers = [each for each in built_in() if regions and Role.MARKERS in each.roles and each.name not in chosen]
     if pauses:
         markers.append(read_library(PROBES / "catalog/optional/pauses.toml"))
     return Catalog(tuple(chosen.values()), tuple(markers))

@@ -5,10 +5,12 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
+from ebpf_trace.catalog.patterns import Patterns, problem
 from ebpf_trace.errors import UsageError
 from ebpf_trace.text import printable
 
 T = TypeVar("T")
+P = TypeVar("P", bound=Patterns)
 
 _KINDS = {str: "a string", bool: "true or false", int: "an integer", list: "a list", dict: "a table"}
 
@@ -65,6 +67,12 @@ class Table:
         if not all(isinstance(each, str) for each in values):
             self.fail(key, f"{key} must be a string or a list of strings")
         return tuple(each.strip() for each in values)
+
+    def patterns(self, key: str, kind: type[P]) -> P:
+        for pattern in self.strings(key):
+            if (why := problem(pattern)) and not (key == "files" and "/" in pattern):
+                self.fail(key, f"the pattern {pattern!r} in {key} {why}", text=pattern)
+        return kind(self.strings(key))
 
     def table(self, key: str, keys: Collection[str] | None) -> "Table":
         values: dict[str, Any] = self.get(key, {})

@@ -9,7 +9,7 @@ MARKER_READERS = ("marker", "labels")
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ReaderConfig:
     """How to read a call's arguments: which BPF reader runs, and with what settings."""
 
     reader: str
@@ -48,7 +48,7 @@ class Api:
     """It carries a payload, so a call whose size no reader gave has unknown bytes."""
     support: bool = False
     """A reader needs to see its calls, so it is probed even where a filter leaves it out of the table."""
-    reading: Reading | None = None
+    reader_config: ReaderConfig | None = None
     listed: bool = True
     """False if it is probed only for its reader."""
     cancellable: bool = False
@@ -61,10 +61,10 @@ class Api:
 
     @property
     def is_marker(self) -> bool:
-        return self.reading is not None and self.reading.reader in MARKER_READERS
+        return self.reader_config is not None and self.reader_config.reader in MARKER_READERS
 
     @property
     def arguments(self) -> frozenset[int]:
         """The integer arguments that must be intact at the probe site, counted from 0."""
         logged = {self.value.argument - 1} if self.value and self.value.argument else set()
-        return frozenset(logged).union(self.reading.arguments if self.reading else ())
+        return frozenset(logged).union(self.reader_config.arguments if self.reader_config else ())

@@ -5,19 +5,18 @@ import tomllib
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from ebpf_trace.catalog import patterns
+from ebpf_trace.catalog.gpu import parse_gpu
 from ebpf_trace.catalog.library import AS_WRITTEN, LibrarySpec, Rule, Spelling
 from ebpf_trace.catalog.located import Table, suggest
 from ebpf_trace.catalog.names import FileNames, Names
 from ebpf_trace.catalog.patterns import Patterns
 from ebpf_trace.catalog.readers import MAX_ARGUMENT, MAX_TYPES, MAX_WORD, READERS, Reader
+from ebpf_trace.catalog.roles import Role
 from ebpf_trace.catalog.value import Value, integer_type
 from ebpf_trace.errors import UsageError
 from ebpf_trace.text import printable
-
-P = TypeVar("P", bound=Patterns)
 
 _FLAGS = ("essential", "returns", "runs_user_code", "inner", "sized", "support", "cancellable")
 _RULE_KEYS = (
@@ -29,18 +28,23 @@ _LIBRARY_KEYS = (
     *("name", "title", "aliases", "default", "system", "hides", "defines", "imports", "files", "profiled"),
     *("cxx_beside", "functions", "ignore", "spelling", "rule", "error_names"),
 )
+_BUILT_IN_KEYS = (*_LIBRARY_KEYS, "roles", "prefix", "plugins", "gpu")
+"""A stored profile holds only a library's name, so a user's file cannot give its library a role."""
 _VALUES = "Use argN, *argN, strlen(argN), result or getpid(). Arguments count from 1."
 
 
 def read_library(path: Path) -> LibrarySpec:
-    return parse_library(path.read_text(encoding="utf-8"), str(path))
+    library = parse_library(path.read_text(encoding="utf-8"), str(path))
+    if library.name != path.stem:
+        raise UsageError(f"{path} describes the library {library.name}", f"Name the file {library.name}.toml.")
+    return library
 
 
 def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
     """`source` names the file in error messages. A user's `own` file needs no name, and has looser patterns."""
     lines = text.split("\n")
     try:
-        table = Table(tomllib.loads(text), _LIBRARY_KEYS, source, lines)
+        table = Table(tomllib.loads(text), _LIBRARY_KEYS if own else _BUILT_IN_KEYS, source, lines)
     except (ValueError, RecursionError) as error:
         reason = str(error).replace("at end of document", f"at line {len(text.rstrip().splitlines())}, the last")
         raise UsageError(printable(f"{source} is not valid TOML: {reason}")) from None
@@ -51,7 +55,7 @@ def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
     spellings = tuple(map(_spelling, table.tables("spelling", _SPELLING_KEYS))) or (AS_WRITTEN,)
     forms = sorted({spelling.form for spelling in spellings})
     rules = tuple(_rule(each, forms, kind) for each in table.tables("rule", _RULE_KEYS))
-    functions = _patterns(table, "functions", kind)
+    functions = table.patterns("functions", kind)
     ruled = [each for rule in rules for each in rule.names.patterns]
     if own and functions:  # A rule that names a function outright would otherwise do nothing, and say nothing.
         ruled = [*functions.patterns, *(each for each in ruled if "*" not in each and each not in functions)]
@@ -64,27 +68,34 @@ def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
         title=printable(table.get("title", name)),
         rules=rules,
         functions=functions,
+        roles=_roles(table),
         aliases=table.strings("aliases"),
         default=table.get("default", False),
         system=table.get("system", False),
         hides=frozenset(table.strings("hides")),
         defines=table.strings("defines"),
         imports=table.strings("imports"),
-        files=_patterns(table, "files", FileNames if own else Patterns),
+        files=table.patterns("files", FileNames if own else Patterns),
+        plugins=table.patterns("plugins", Patterns),
         profiled=table.get("profiled", False),
         cxx_beside=table.strings("cxx_beside"),
         spellings=spellings,
-        ignore=_patterns(table, "ignore", kind),
+        ignore=table.patterns("ignore", kind),
         error_names=_error_names(table.table("error_names", None)),
         own=own,
     )
 
 
-def _patterns(table: Table, key: str, kind: type[P]) -> P:
-    for pattern in table.strings(key):
-        if (problem := patterns.problem(pattern)) and not (key == "files" and "/" in pattern):
-            table.fail(key, f"the pattern {pattern!r} in {key} {problem}", text=pattern)
-    return kind(table.strings(key))
+def _roles(table: Table) -> frozenset[Role]:
+    """Also checks the keys that roles.py and gpu.py read for themselves."""
+    words = table.get("roles", list[Any]())
+    for word in words:
+        if word not in list(Role):
+            table.fail("roles", f"there is no role {word!r}", suggest(str(word), list(Role)))
+    table.get("prefix", "")
+    if Role.GPU_RUNTIME in words:
+        parse_gpu(table)
+    return frozenset(map(Role, words))
 
 
 def _spelling(table: Table) -> Spelling:
@@ -102,7 +113,7 @@ def _spelling(table: Table) -> Spelling:
 
 
 def _rule(table: Table, forms: Collection[str], kind: type[Patterns]) -> Rule:
-    names = _patterns(table, "names", kind) or table.fail(None, "this rule has no names", 'Add names = ["f", ...].')
+    names = table.patterns("names", kind) or table.fail(None, "this rule has no names", 'Add names = ["f", ...].')
     for form in table.strings("forms"):
         if form not in forms:
             table.fail("forms", f"no spelling has the form {form!r}", suggest(form, forms))

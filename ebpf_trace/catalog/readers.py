@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ebpf_trace.catalog.model import Reading
+from ebpf_trace.catalog.model import ReaderConfig
 
 MAX_ARGUMENT = 14
 MAX_WORD = 31
@@ -72,7 +72,7 @@ READERS = {
 }
 
 
-def reading(reader: str, given: Mapping[str, int]) -> Reading:
+def reader_config(reader: str, given: Mapping[str, int]) -> ReaderConfig:
     settings = dict(given)
     numbers = {given[key] + given.get("shift", 0) for key in READERS[reader].arguments if given.get(key)}
     if reader == "size":
@@ -82,7 +82,7 @@ def reading(reader: str, given: Mapping[str, int]) -> Reading:
             numbers = {given["record"]}
     elif reader == "mpi":
         # The communicator is often on the stack, where it costs a read, and few collectives need it.
-        settings["reads_comm"] = _needs_comm(given)
+        settings["reads_comm"] = int(_needs_comm(given))
         if not settings["reads_comm"]:
             numbers.discard(given.get("comm", 0))
         if given.get("receives"):
@@ -91,7 +91,7 @@ def reading(reader: str, given: Mapping[str, int]) -> Reading:
             numbers.add(given.get("comm", 0) + given["persistent"])
     settings["last"] = max(numbers, default=0)
     at_return = bool(given.get("persistent") or given.get("yields") or given.get("returns_handle"))
-    return Reading(reader, settings, frozenset(number - 1 for number in numbers), at_return)
+    return ReaderConfig(reader, settings, frozenset(number - 1 for number in numbers), at_return)
 
 
 def _needs_comm(given: Mapping[str, int]) -> bool:

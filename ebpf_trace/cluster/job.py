@@ -1,12 +1,14 @@
 """A whole job as one profile, read from the Prometheus that scrapes its nodes."""
 
-import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from ebpf_trace.analysis.efficiency import COMMUNICATION, START_AND_END
+from ebpf_trace.analysis.efficiency import START_AND_END
 from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.catalog.gpu import gpu_runtime
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.cluster import nodes
 from ebpf_trace.cluster.query import Prometheus, matchers
 from ebpf_trace.cluster.series import JobSeries
@@ -19,10 +21,6 @@ from ebpf_trace.text import printable
 WINDOW_S = 300
 """The straggler and the efficiency are judged on this much of the recent past."""
 
-# Error codes are not exported, so the calls that are expected to fail are known by name, as in dashboards/rules/.
-EXPECTED_TO_FAIL = re.compile(
-    "GetProcAddress|GetExportTable|GetAttribute|cuCtxGet|GetLastError|PeekAtLastError|EnablePeerAccess"
-)
 _COARSE = "Percentiles come from the exporters' buckets. Those of `serve` put them within a factor of about two."
 
 
@@ -96,7 +94,7 @@ class JobReader:
             text = f"The missing ranks may be on a node that does not answer: {nodes.in_words(others)}."
             findings.append(Finding("silent", printable(text)))
         findings += [_with_function(finding, functions) for finding in judged.findings]
-        return replace(profile, findings=(*findings, *_cuda_errors(functions)), efficiency=judged.efficiency)
+        return replace(profile, findings=(*findings, *_gpu_errors(functions)), efficiency=judged.efficiency)
 
     def _notes(self, series: JobSeries) -> Iterator[str]:
         if series.largest("processes") == 0:
@@ -161,15 +159,21 @@ def _with_past(series: JobSeries, processes: Sequence[Process]) -> tuple[Process
 
 def _with_function(finding: Finding, functions: Sequence[FunctionRow]) -> Finding:
     """Time by function is known for the job, not for its ranks."""
-    waits = [row for row in functions if row.lib in COMMUNICATION and row.name not in START_AND_END]
+    waits = [row for row in functions if row.lib in with_role(Role.RANKS) and row.name not in START_AND_END]
     if finding.kind != "straggler" or not waits:
         return finding
     return replace(finding, text=f"{finding.text} The job waits longest in {printable(max(waits, key=best_ns).name)}.")
 
 
-def _cuda_errors(functions: Sequence[FunctionRow]) -> Iterator[Finding]:
-    rows = [row for row in functions if row.lib in ("cuda", "cudart") and not EXPECTED_TO_FAIL.search(row.name)]
-    if failing := sorted((row for row in rows if row.errors), key=lambda row: -(row.errors or 0)):
+def _gpu_errors(functions: Sequence[FunctionRow]) -> Iterator[Finding]:
+    """Error codes are not exported, so harmless errors are told apart by the function's name, as the alert does."""
+    platforms = defaultdict(list)
+    for row in sorted(functions, key=lambda row: -(row.errors or 0)):
+        if row.errors and row.lib in with_role(Role.GPU_RUNTIME):
+            runtime = gpu_runtime(row.lib)
+            if row.name not in runtime.expected_to_fail and row.name not in runtime.often_harmless:
+                platforms[runtime.platform].append(row)
+    for platform, failing in platforms.items():
         named = ", ".join(f"{row.name} ({row.errors:,})" for row in failing[:3])
         more = f" and {len(failing) - 3:,} more functions" if len(failing) > 3 else ""
-        yield Finding("cuda_errors", printable(f"CUDA calls fail: {named}{more}."))
+        yield Finding("cuda_errors", printable(f"{platform} calls fail: {named}{more}."))

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 
 import msgspec
 
+from ebpf_trace.catalog.roles import library_by_prefix
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.codec import as_dict, decode, encode
 from ebpf_trace.profile.histogram import LATENCY, SIZE
@@ -161,10 +162,8 @@ def _with_libs_in_flight(process: Process) -> Process:
     if all(call.lib for call in process.in_flight):
         return process
     libs = {row.name: row.lib for row in process.functions}
-    prefixes = {"MPI_": "mpi", "shmem_": "shmem", "GOMP_": "omp", "omp_": "omp", "cuda": "cudart", "cu": "cuda"}
-
-    def lib_of(name: str) -> str:
-        return libs.get(name) or next((lib for prefix, lib in prefixes.items() if name.startswith(prefix)), "other")
-
-    calls = tuple(replace(call, lib=call.lib or lib_of(call.name)) for call in process.in_flight)
+    calls = tuple(
+        replace(call, lib=call.lib or libs.get(call.name) or library_by_prefix(call.name) or "other")
+        for call in process.in_flight
+    )
     return replace(process, in_flight=calls)

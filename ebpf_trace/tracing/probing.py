@@ -78,7 +78,7 @@ class Probing:
     def opens_regions(self, member: Member, file: File) -> bool:
         """Whether a function that starts OpenMP regions is probed in this file."""
         sites = self._group(file, member).sites.values()
-        return any(site.api.reading and site.api.reading.reader == "parallel" for site in sites)
+        return any(site.api.reader_config and site.api.reader_config.reader == "parallel" for site in sites)
 
     def add_body(self, member: Member, file: File, offset: int) -> int | None:
         """Times an OpenMP region's body, in each process that is probed in its file. Returns the site's index."""

@@ -129,7 +129,7 @@ class SiteTable:
 
     def _set_readers(self, record: Any, api: Api) -> None:
         """The reader of a logged value runs first, and then hands over to the function's own."""
-        reading, value = api.reading, api.value
+        reading, value = api.reader_config, api.value
         if reading:
             settings = bytes(STRUCTURES[f"{reading.reader}_settings"](**reading.settings))
             assert len(settings) <= 8 * C.VALUE_SETTINGS_WORD
@@ -194,7 +194,7 @@ def _flags(api: Api, at_exits: bool, timed: bool) -> int:
         C.SITE_UNTIMED: not timed,
         # A return probe learns the caller for nothing.
         C.SITE_CALLER: at_exits or not timed or api.inner,
-        C.SITE_READ_RETURN: (api.reading and api.reading.at_return) or (api.value and api.value.steady),
+        C.SITE_READ_RETURN: (api.reader_config and api.reader_config.at_return) or (api.value and api.value.steady),
         C.SITE_MAY_RECURSE: api.own,
         C.SITE_STATUS: api.errors == "nonzero",
     }

@@ -7,6 +7,7 @@ from heapq import nlargest
 from ebpf_trace.analysis import stuck, words
 from ebpf_trace.analysis.openmp import imbalance
 from ebpf_trace.analysis.regions import attribution
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.model import InFlight, Process, Profile, Region
@@ -16,20 +17,20 @@ from ebpf_trace.views.times import Key, Usage, observed_ns
 
 MARK = Column("", left=True)
 
-_LIBRARY_STYLES = {
-    "mpi": "cyan",
-    "shmem": "blue",
-    "omp": "magenta",
-    "cuda": "green",
-    "cudart": "green",
-    "nccl": "green",
+_ROLE_STYLES = {
+    Role.MESSAGES: "cyan",
+    Role.RANKS: "blue",
+    Role.THREADS: "magenta",
+    Role.GPU_RUNTIME: "green",
+    Role.GPU_COLLECTIVES: "green",
 }
+"""A library has the colour of the first of these roles that it has."""
 _PEERS_TOLD_APART = 4
 _FUNCTIONS_OF_A_REGION = 3
 
 
 def library_style(lib: str) -> str:
-    return _LIBRARY_STYLES.get(lib, "")
+    return next((style for role, style in _ROLE_STYLES.items() if lib in with_role(role)), "")
 
 
 def number(value: float | None, text: str, style: str = "") -> Cell:
@@ -163,7 +164,7 @@ def parallel_regions(profile: Profile) -> Table:
     for region in sums.parallel_regions(profile.processes):
         balance = None if (uneven := imbalance(region)) is None else 1 - uneven
         cells = (
-            name(str(region.site), library_style("omp")),
+            name(str(region.site), _ROLE_STYLES[Role.THREADS]),
             marks.cell("" if region.exact else marks.INEXACT),
             count(region.calls),
             duration(region.total_ns),

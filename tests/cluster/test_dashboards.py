@@ -15,9 +15,11 @@ from tests.prometheus_server import RULES, Prometheus
 each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=DASHBOARDS)
 
 
-def test_the_json_is_current(tmp_path):
-    run(sys.executable, "-m", "dashboards", tmp_path, cwd=ROOT, check=True)
-    fresh, kept = ({path.name: path.read_text() for path in folder.iterdir()} for folder in (tmp_path, FOLDER))
+def test_the_generated_files_are_current(tmp_path):
+    alerts = tmp_path / "alerts.yml"
+    run(sys.executable, "-m", "dashboards", tmp_path, "--alerts", alerts, cwd=ROOT, check=True)
+    assert alerts.read_text() == (RULES / "alerts.yml").read_text(), "run `.venv/bin/python -m dashboards`"
+    fresh, kept = ({path.name: path.read_text() for path in folder.glob("*.json")} for folder in (tmp_path, FOLDER))
     assert len(fresh) == 4 and fresh == kept, "run `.venv/bin/python -m dashboards`"
 
 

@@ -5,7 +5,6 @@ import json
 import pytest
 import yaml
 
-from ebpf_trace.cluster.job import EXPECTED_TO_FAIL
 from tests.prometheus_server import RULES, promtool
 
 FILES = [str(RULES / name) for name in ("recording.yml", "alerts.yml")]
@@ -172,11 +171,8 @@ def test_a_cuda_error_fires_for_ten_minutes(check, values):
 
 def test_expected_failures_and_those_of_mpi_are_no_cuda_errors(check):
     inputs = errors("0+9x20", "cuPointerGetAttribute") + errors("0+9x20", "MPI_Send", "mpi") + errors("0x20")
+    inputs += errors("0+9x20", "cudaPeekAtLastError", "cudart") + errors("0+9x20", "cuCtxEnablePeerAccess")
     check(inputs, alert("CudaErrors", "5m"), alert("CudaErrors", "15m"))
-
-
-def test_top_and_the_alert_expect_the_same_failures():
-    assert f'function=~".*({EXPECTED_TO_FAIL.pattern}).*"' in (RULES / "alerts.yml").read_text()
 
 
 @pytest.mark.parametrize("values", ["0x14 3x25", "_x15 3x25"], ids=["later", "before the first scrape"])

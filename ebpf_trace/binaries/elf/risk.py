@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection
 
 from ebpf_trace.binaries.elf.file import ElfFile
+from ebpf_trace.catalog.roles import library_by_prefix
 
 _GO_SECTIONS = frozenset((".go.buildinfo", ".gopclntab", ".note.go.buildid"))
 _GO_FUNCTIONS = ("_cgo_topofstack", "crosscall2")
@@ -43,7 +44,6 @@ _THROWS = ("__cxa_throw", "__cxa_rethrow", "__gxx_personality_v0", "_Unwind_Rais
 _UNWINDERS = re.compile(r"lib(gcc_s|unwind)[-.]")
 _STANDARD_THROWS = re.compile(r"_ZSt\d+(__throw_|rethrow_exception)")
 _STACK_WALKS = ("backtrace", "_Unwind_Backtrace")
-_PARALLEL_CALL = re.compile(r"P?MPI_|mpi_|p?shmem_|GOMP_|__kmpc_|cu[A-Z]|cuda[A-Z]")
 
 
 def risk(elf: ElfFile, is_runtime: bool = False) -> str | None:
@@ -114,7 +114,7 @@ def _unwinding_risk(elf: ElfFile, names: "_Names") -> str | None:
     if any(name.startswith("libmpi") for name in elf.needed) and any(map(elf.has_dynamic_name, _CXX_ERROR_HANDLERS)):
         return "has MPI throw C++ exceptions"
     # Many libraries cancel helper threads of their own, which are never inside a traced call.
-    if names.calls("pthread_cancel") and (elf.is_executable or any(map(_PARALLEL_CALL.match, elf.imports))):
+    if names.calls("pthread_cancel") and (elf.is_executable or any(map(library_by_prefix, elf.imports))):
         return "cancels threads, whose cleanup would be skipped"
     return None
 

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from math import ceil, log
 
-from ebpf_trace.analysis.efficiency import COMMUNICATION
 from ebpf_trace.analysis.traffic import Pair, Traffic, traffic
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.views import units
 from ebpf_trace.views.html.markup import Markup, box, join, label, legend, note, plot, table, tag
@@ -56,7 +56,7 @@ def matrix(job: Job) -> Markup | None:
         not row.exact and row.sized_bytes
         for process in job.processes
         for row in process.functions
-        if row.lib in COMMUNICATION
+        if row.lib in with_role(Role.RANKS)
     )
     busiest = [
         (*pair, _size(flows, pair), units.count(flows.calls[pair])) for pair, _ in Counter(flows.bytes).most_common(10)

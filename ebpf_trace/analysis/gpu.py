@@ -1,12 +1,13 @@
-"""What the host's CUDA calls say about a job. The GPU itself is not seen."""
+"""What the host's calls to a GPU runtime say about a job. The GPU itself is not seen."""
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ebpf_trace.analysis import words
 from ebpf_trace.analysis.efficiency import waiting
+from ebpf_trace.catalog.gpu import gpu_runtime
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.histogram import SIZE, count
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Process
@@ -22,22 +23,15 @@ OFTEN_PER_S = 50
 COSTLY_SHARE = 0.05
 """Churn and tiny copies are findings if they happen often or take this much of the window."""
 
-# Stream-ordered allocations come from a pool, and are the cure for churn.
-_ALLOCATION = re.compile(r"cu(MemAlloc|MemHostAlloc|daMalloc|daHostAlloc)(?!.*Async)")
-_RELEASE = re.compile(r"cu(MemFree|daFree)(?!.*Async)")
-_START_UP = re.compile(r"cuInit|cu(Ctx|DevicePrimaryCtx)(Create|Retain|Destroy|Release)|cu(Module|Library)Load")
-# The runtime and CUDA-aware MPI ask these questions expecting a "no".
-_QUESTION = re.compile(r"GetProcAddress|GetExportTable|GetAttribute|cuCtxGet|GetLastError|PeekAtLastError")
-_HARMLESS_CODE = re.compile(r"NOT_?READY|DEINITIALIZED|UNLOADING|ALREADY_?ENABLED", re.IGNORECASE)
-
 
 @dataclass(frozen=True, slots=True)
-class _User:
-    """A process that calls CUDA."""
+class _GpuProcess:
+    """A process and its calls to one GPU platform."""
 
     process: Process
-    rows: tuple[FunctionRow, ...]
-    """Of the driver if it was traced, else of the runtime, which calls the driver."""
+    rows: Sequence[FunctionRow]
+    """The driver's rows if it was traced, else the runtime's. Using both would count each call twice."""
+    all_rows: Sequence[FunctionRow]
 
     def frequent(self, calls: int, rows: Iterable[FunctionRow]) -> bool:
         window_ns = self.process.observed_ns
@@ -45,34 +39,44 @@ class _User:
         return window_ns > 0 and (costly or calls * 1e9 >= OFTEN_PER_S * window_ns)
 
 
-def cuda(job: Job) -> Iterator[Finding]:
-    users = []
+def gpu(job: Job) -> Iterator[Finding]:
+    """The kinds of these findings start with `cuda_` whatever the platform, because scripts test for them."""
+    platforms: dict[str, list[_GpuProcess]] = defaultdict(list)
     for process in job.processes:
-        rows = [row for row in process.functions if row.lib in ("cuda", "cudart")]
-        if rows:
-            users.append(_User(process, tuple([row for row in rows if row.lib == "cuda"] or rows)))
-    yield from _failing([user.process for user in users])
-    yield from _starved(users)
-    yield from _churn(users)
-    yield from _tiny_copies(users)
+        by_platform = defaultdict(list)
+        for row in process.functions:
+            if row.lib in with_role(Role.GPU_RUNTIME):
+                by_platform[gpu_runtime(row.lib).platform].append(row)
+        for platform, rows in by_platform.items():
+            platforms[platform].append(_GpuProcess(process, _layer(rows, above_driver=False), rows))
+    for platform, users in platforms.items():
+        yield from _failing(platform, users)
+        yield from _starved(users)
+        yield from _churn(users)
+        yield from _tiny_copies(users)
+
+
+def _layer(rows: Sequence[FunctionRow], above_driver: bool) -> Sequence[FunctionRow]:
+    """The rows of the driver, or of the runtime above it. If that layer has none, those of the other."""
+    return [row for row in rows if gpu_runtime(row.lib).above_driver == above_driver] or rows
 
 
 def _failures(row: FunctionRow) -> dict[str, int]:
-    if not row.errors or _QUESTION.search(row.name):
+    runtime = gpu_runtime(row.lib)
+    if not row.errors or row.name in runtime.expected_to_fail:
         return {}
     codes = {**row.error_codes, "": row.errors - sum(row.error_codes.values())}
-    return {code: number for code, number in codes.items() if number > 0 and not _HARMLESS_CODE.search(code)}
+    return {code: number for code, number in codes.items() if number > 0 and code not in runtime.harmless_errors}
 
 
-def _failing(processes: Sequence[Process]) -> Iterator[Finding]:
+def _failing(platform: str, users: Sequence[_GpuProcess]) -> Iterator[Finding]:
     failures: Counter[tuple[str, str]] = Counter()
     failed, sampled = [], False
-    for process in processes:
-        rows = [row for row in process.functions if row.lib in ("cuda", "cudart") and _failures(row)]
+    for user in users:
         # The runtime passes the driver's failures on, and its name for the call is the one in the source.
-        for row in [row for row in rows if row.lib == "cudart"] or rows:
+        for row in _layer([row for row in user.all_rows if _failures(row)], above_driver=True):
             failures.update({(row.name, code): number for code, number in _failures(row).items()})
-            failed.append(process)
+            failed.append(user.process)
             sampled |= row.sampled
     if failures:
         named = [
@@ -81,27 +85,28 @@ def _failing(processes: Sequence[Process]) -> Iterator[Finding]:
         ]
         if rest := failures.total() - sum(number for _, number in failures.most_common(3)):
             named.append(f"and {rest:,} more")
-        text = f"CUDA calls fail in {words.who(failed)}: {', '.join(named)}"
+        text = f"{platform} calls fail in {words.who(failed)}: {', '.join(named)}"
         yield words.finding("cuda_errors", text, failed, sampled, errors=failures.total())
 
 
-def _starved(users: Sequence[_User]) -> Iterator[Finding]:
+def _starved(users: Sequence[_GpuProcess]) -> Iterator[Finding]:
     """A host that keeps a GPU busy must wait for it: in a sync, a blocking copy, or a launch into a full queue."""
     starved, sampled = [], False
     all_launches = all_outside_ns = all_window_ns = 0
     for user in users:
         process = user.process
         launches = sum(best_calls(row) for row in user.rows if row.category == "launch")
-        polls = sum(best_calls(row) for row in user.rows if row.name.endswith("Query"))
+        polls = sum(best_calls(row) for row in user.rows if row.name in gpu_runtime(row.lib).queries)
         timed = all(row.total_ns is not None for row in user.rows if row.category in ("launch", "sync", "copy"))
         if launches < STARVED_LAUNCHES or polls > 10 * launches or not timed:
             continue
         # The GPU may well work while its host is in MPI.
         wait = waiting(process)
         window_ns = wait.useful_ns if wait else process.observed_ns
-        window_ns -= sum(best_ns(row) for row in user.rows if _START_UP.match(row.name))
-        inside_ns = sum(best_ns(row) for row in user.rows if not _START_UP.match(row.name))
-        inside_ns += max((call.age_ns or 0 for call in process.in_flight if call.lib in ("cuda", "cudart")), default=0)
+        window_ns -= sum(best_ns(row) for row in user.rows if row.name in gpu_runtime(row.lib).start_up)
+        inside_ns = sum(best_ns(row) for row in user.rows if row.name not in gpu_runtime(row.lib).start_up)
+        running = (call for call in process.in_flight if call.lib in with_role(Role.GPU_RUNTIME))
+        inside_ns += max((call.age_ns or 0 for call in running), default=0)
         if window_ns - inside_ns >= max(STARVED_NS, STARVED_SHARE * window_ns):
             starved.append(process)
             sampled |= any(row.sampled for row in user.rows)
@@ -117,18 +122,18 @@ def _starved(users: Sequence[_User]) -> Iterator[Finding]:
         yield words.finding("gpu_starved", text, starved, sampled, outside_share=share, launches_per_s=rate)
 
 
-def _churn(users: Sequence[_User]) -> Iterator[Finding]:
+def _churn(users: Sequence[_GpuProcess]) -> Iterator[Finding]:
     churning, rows, all_pairs = [], [], 0
     for user in users:
-        allocations = [row for row in user.rows if _ALLOCATION.match(row.name)]
-        releases = [row for row in user.rows if _RELEASE.match(row.name)]
+        allocations = [row for row in user.rows if row.name in gpu_runtime(row.lib).allocations]
+        releases = [row for row in user.rows if row.name in gpu_runtime(row.lib).releases]
         pairs = min(sum(map(best_calls, allocations)), sum(map(best_calls, releases)))
         if pairs >= CHURN_PAIRS and user.frequent(pairs, allocations + releases):
             churning.append(user.process)
             rows += allocations + releases
             all_pairs += pairs
     if churning:
-        function = max((row for row in rows if _ALLOCATION.match(row.name)), key=best_calls).name
+        function = max((row for row in rows if row.name in gpu_runtime(row.lib).allocations), key=best_calls).name
         share = _share(rows, churning)
         text = (
             f"allocation churn in {words.who(churning)}: {all_pairs:,} buffers are allocated by "
@@ -144,10 +149,10 @@ def _tiny(row: FunctionRow) -> int:
     return seen * best_calls(row) // max(row.calls, count(row.sizes), 1)
 
 
-def _tiny_copies(users: Sequence[_User]) -> Iterator[Finding]:
+def _tiny_copies(users: Sequence[_GpuProcess]) -> Iterator[Finding]:
     copying, rows = [], []
     for user in users:
-        copies = [row for row in user.rows if "Memcpy" in row.name]
+        copies = [row for row in user.rows if row.name in gpu_runtime(row.lib).copies]
         tiny = sum(map(_tiny, copies))
         # The time of a function that also makes large copies is not the tiny ones' cost.
         only_tiny = [row for row in copies if _tiny(row) == best_calls(row)]

@@ -1,0 +1,81 @@
+# These need recording.yml. docs/dashboards.md says what to do about each.
+groups:
+  - name: ebpf-trace-jobs
+    rules:
+      # An idle thread sits in read or pthread_cond_wait for ever, so only these libraries count.
+      - alert: EbpfTraceJobStuck
+        expr: |
+          max by (slurm_job, user, namespace) (
+            ebpf_trace_oldest_call_age_seconds{@PARALLEL_LIBS@}
+          ) > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: A process of this job has been in one call for {{ $value | humanizeDuration }}.
+
+      # In a job that hangs, who waits least says only who has not got there.
+      - alert: EbpfTraceStraggler
+        expr: |
+          (
+            slurm_job:ebpf_trace_median_waiting:ratio_rate5m
+            - on (slurm_job, user, namespace) group_right ()
+            rank:ebpf_trace_waiting:ratio_rate5m
+          ) >= 0.2
+          unless on (slurm_job, user, namespace) ALERTS{alertname="EbpfTraceJobStuck"}
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Rank {{ $labels.rank }} on {{ $labels.instance }} arrives last:
+            the others lose {{ $value | humanizePercentage }} of their time waiting for it.
+
+      # A function that fails at its first call starts above zero, where increase() sees nothing.
+      # The functions left out are those that the catalog expects to fail in a healthy job.
+      - alert: EbpfTraceCudaErrors
+        expr: |
+          sum by (slurm_job, user, namespace, instance, function) (
+            (
+              max_over_time(ebpf_trace_errors_total{@GPU_LIBS@}[10m])
+              unless last_over_time(ebpf_trace_errors_total{@GPU_LIBS@}[1h] offset 10m)
+            )
+            or increase(ebpf_trace_errors_total{@GPU_LIBS@}[10m])
+          ) > 0
+          unless on (function) last_over_time(ebpf_trace_errors_total{
+            @HARMLESS_GPU_FUNCTIONS@
+          }[10m])
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.function }} fails on {{ $labels.instance }}."
+
+  - name: ebpf-trace-exporters
+    rules:
+      # As above: an exporter may have lost calls before its first scrape.
+      - alert: EbpfTraceDataLost
+        expr: |
+          (
+            (max_over_time(ebpf_trace_lost_total[10m]) unless last_over_time(ebpf_trace_lost_total[1h] offset 10m))
+            or increase(ebpf_trace_lost_total[10m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Calls on {{ $labels.instance }} go unrecorded ({{ $labels.reason }}). The exporter's log names the cure.
+
+      - alert: EbpfTraceSeriesFolded
+        expr: ebpf_trace_folded{what=~"job|rank"} > 0
+        for: 10m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.instance }} has no room for the series of every {{ $labels.what }}, and counts {{ $value }} as other."
+
+      - alert: EbpfTraceExporterDown
+        expr: |
+          up == 0 and on (job, instance) (last_over_time(ebpf_trace_start_time_seconds[1h]) or up{job="ebpf-trace"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} does not answer, so its jobs are not seen."

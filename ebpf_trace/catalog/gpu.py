@@ -1,0 +1,47 @@
+"""The [gpu] table of a GPU runtime's catalog file: what the findings need to know about its functions."""
+
+import tomllib
+from dataclasses import dataclass, fields
+from functools import cache
+
+from ebpf_trace.catalog.located import Table
+from ebpf_trace.catalog.patterns import Patterns
+from ebpf_trace.catalog.roles import catalog_files
+
+
+@dataclass(frozen=True, slots=True)
+class GpuRuntime:
+    platform: str
+    """The name that findings use, such as CUDA. A driver and the runtime above it have the same one."""
+    above_driver: bool
+    """The library passes its work on to a driver library of the platform, so the two see the same calls."""
+    allocations: Patterns
+    """Functions that allocate a buffer outside any pool."""
+    releases: Patterns
+    """Functions that free such a buffer."""
+    copies: Patterns
+    queries: Patterns
+    """Functions that ask whether the GPU has finished, and do not wait for it."""
+    start_up: Patterns
+    """Functions that set up a context or load code. Their time is neither work nor waiting."""
+    expected_to_fail: Patterns
+    """Functions that a healthy program calls expecting an error."""
+    harmless_errors: Patterns
+    """Names of error codes that report no fault."""
+    often_harmless: Patterns
+    """Functions whose usual error is a harmless one. They are ignored where only a count of errors is known."""
+
+
+def parse_gpu(library: Table) -> GpuRuntime:
+    keys = [field.name for field in fields(GpuRuntime)]
+    table = library.table("gpu", keys)
+    patterns = (table.patterns(key, Patterns) for key in keys[2:])
+    return GpuRuntime(table.required("platform"), table.get("above_driver", False), *patterns)
+
+
+@cache
+def gpu_runtime(lib: str) -> GpuRuntime:
+    """`lib` names a built-in library with the role `gpu_runtime`."""
+    path = catalog_files()[lib]
+    text = path.read_text(encoding="utf-8")
+    return parse_gpu(Table(tomllib.loads(text), None, str(path), text.split("\n")))
