@@ -1,1 +1,1 @@
-"""The only code that knows BPF: compile, attach and read maps."""
+"""The only package that knows BPF. It compiles and loads programs, attaches them, and reads their maps."""

@@ -1,23 +1,21 @@
-"""The bpf and perf_event_open system calls. Each returns a descriptor or raises OSError."""
+"""The bpf system call. A function that makes a map, a program or a link returns its descriptor. All raise OSError."""
 
 import ctypes
 import errno
 import os
-import platform
 import struct
 from array import array
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from pathlib import Path
-from typing import Any
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.syscall.restype = ctypes.c_long
-_libc.syscall.argtypes = [ctypes.c_long] * 6
-_SYS_BPF, _SYS_PERF_EVENT_OPEN = (280, 241) if platform.machine() == "aarch64" else (321, 298)
+from ebpf_trace.kernel import bpf_attr
+from ebpf_trace.linux import perf
+from ebpf_trace.linux.syscall import BPF, syscall
 
 NO_PREALLOC = 1
 MMAPABLE = 1 << 10
+
+_LOG_ERRORS, _LOG_STATISTICS = 1, 4
 
 
 class _Command(IntEnum):
@@ -55,138 +53,169 @@ class AttachType(IntEnum):
     UPROBE_SESSION = 57
 
 
-def _syscall(number: int, *arguments: int) -> int:
-    result: int = _libc.syscall(number, *arguments, *[0] * (5 - len(arguments)))
-    if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
-    return result
+def _bpf(command: _Command, attributes: ctypes.Structure) -> int:
+    return syscall(BPF, command, ctypes.addressof(attributes), ctypes.sizeof(attributes))
 
 
-def _buffer(content: bytes | int) -> "ctypes.Array[ctypes.c_char]":
-    return ctypes.create_string_buffer(content)
+def _object_name(name: str) -> bytes:
+    return name.encode()[: bpf_attr.NAME_BYTES - 1]
 
 
-def _attributes(layout: str, *fields: Any) -> "ctypes.Array[ctypes.c_char]":
-    """Packs a bpf_attr. A ctypes value goes in as its address, so the caller keeps it alive."""
-    values = [field if isinstance(field, int | bytes) else ctypes.addressof(field) for field in fields]
-    return _buffer(struct.pack("=" + layout, *values))
+def _words(values: Sequence[int]) -> bytes:
+    return array("Q", values).tobytes()
 
 
-def _bpf(command: _Command, layout: str, *fields: Any) -> int:
-    attributes = _attributes(layout, *fields)
-    return _syscall(_SYS_BPF, command, ctypes.addressof(attributes), len(attributes) - 1)
+def _path_of(file: int) -> bytes:
+    return f"/proc/self/fd/{file}".encode()
 
 
 def create_map(name: str, kind: MapType, key_size: int, value_size: int, entries: int, flags: int = 0) -> int:
-    return _bpf(_Command.MAP_CREATE, "IIIII8x16s", kind, key_size, value_size, entries, flags, name.encode()[:15])
+    attributes = bpf_attr.MapCreate(
+        map_type=kind,
+        key_size=key_size,
+        value_size=value_size,
+        max_entries=entries,
+        map_flags=flags,
+        map_name=_object_name(name),
+    )
+    return _bpf(_Command.MAP_CREATE, attributes)
 
 
 def create_task_storage(name: str, value_size: int) -> int:
-    """The kernel wants BTF for this map, so its key is described as an int and its value as an array of them."""
-    types = struct.pack("=4I", 1, 1 << 24, 4, 1 << 24 | 32) + struct.pack("=6I", 0, 3 << 24, 0, 1, 1, value_size // 4)
-    names = b"\0int\0"
+    """The kernel requires BTF for this kind of map. We describe the key as an int, and the value as an int array."""
+    int_id, array_id = 1, 2
+    int_type = struct.pack("=4I", 1, 1 << 24, 4, 1 << 24 | 32)  # name, kind, size, and 32 signed bits
+    array_type = struct.pack("=6I", 0, 3 << 24, 0, int_id, int_id, value_size // 4)  # then element, index and length
+    types, names = int_type + array_type, b"\0int\0"
     blob = struct.pack("=HBB5I", 0xEB9F, 1, 0, 24, 0, len(types), len(types), len(names)) + types + names
-    btf = _bpf(_Command.BTF_LOAD, "QQI", _buffer(blob), 0, len(blob))
+    btf = _bpf(_Command.BTF_LOAD, bpf_attr.BtfLoad(btf=blob, btf_size=len(blob)))
     try:
-        shape = (MapType.TASK_STORAGE, 4, value_size, 0, NO_PREALLOC)
-        return _bpf(_Command.MAP_CREATE, "IIIII8x16s4xIII", *shape, name.encode()[:15], btf, 1, 2)
+        attributes = bpf_attr.MapCreate(
+            map_type=MapType.TASK_STORAGE,
+            key_size=4,
+            value_size=value_size,
+            map_flags=NO_PREALLOC,
+            map_name=_object_name(name),
+            btf_fd=btf,
+            btf_key_type_id=int_id,
+            btf_value_type_id=array_id,
+        )
+        return _bpf(_Command.MAP_CREATE, attributes)
     finally:
         os.close(btf)
 
 
 def lookup(fd: int, key: bytes, size: int) -> bytes | None:
-    value = _buffer(size)
+    """Returns the key's value, which has `size` bytes, or None if the map does not have the key."""
+    value = ctypes.create_string_buffer(size)
     try:
-        _bpf(_Command.MAP_LOOKUP, "I4xQQ", fd, _buffer(key), value)
+        _bpf(_Command.MAP_LOOKUP, bpf_attr.MapLookup(map_fd=fd, key=key, value=ctypes.addressof(value)))
     except FileNotFoundError:
         return None
     return value.raw
 
 
 def update(fd: int, key: bytes | None, value: bytes) -> None:
-    """Without a key, pushes to a queue."""
-    _bpf(_Command.MAP_UPDATE, "I4xQQ", fd, 0 if key is None else _buffer(key), _buffer(value))
+    """Sets a key's value. Without a key, it pushes the value onto a queue."""
+    _bpf(_Command.MAP_UPDATE, bpf_attr.MapChange(map_fd=fd, key=key, value=value))
 
 
 def delete(fd: int, key: bytes) -> None:
-    _bpf(_Command.MAP_DELETE, "I4xQ", fd, _buffer(key))
+    _bpf(_Command.MAP_DELETE, bpf_attr.MapChange(map_fd=fd, key=key))
 
 
 def items(fd: int, key_size: int, value_size: int) -> Iterator[tuple[bytes, bytes]]:
-    """A hash map's content in batches, each as its keys end to end and its values end to end."""
+    """Yields a hash map's content in batches. A batch is a pair: its keys end to end, and its values end to end."""
     batch = 2048
-    keys, values, cursor = _buffer(batch * key_size), _buffer(batch * value_size), ctypes.c_uint64()
-    start: Any = 0
+    keys, values = ctypes.create_string_buffer(batch * key_size), ctypes.create_string_buffer(batch * value_size)
+    cursor = ctypes.c_uint64()
+    attributes = bpf_attr.MapBatch(
+        out_batch=ctypes.addressof(cursor), keys=ctypes.addressof(keys), values=ctypes.addressof(values), map_fd=fd
+    )
     more = True
     while more:
-        attributes = _attributes("QQQQII", start, cursor, keys, values, batch, fd)
+        attributes.count = batch
         try:
-            _syscall(_SYS_BPF, _Command.MAP_LOOKUP_BATCH, ctypes.addressof(attributes), len(attributes) - 1)
-        except FileNotFoundError:
+            _bpf(_Command.MAP_LOOKUP_BATCH, attributes)
+        except FileNotFoundError:  # This batch is the last.
             more = False
-        (count,) = struct.unpack_from("=I", attributes, 32)
+        count = attributes.count
         yield ctypes.string_at(keys, count * key_size), ctypes.string_at(values, count * value_size)
-        start = cursor
+        attributes.in_batch = attributes.out_batch
 
 
 def load_program(name: str, code: bytes, kind: ProgramType, attach: AttachType = AttachType.NONE) -> tuple[int, str]:
-    """Also returns the verifier's statistics. On a refusal, the error's text is the end of the verifier's log."""
-    instructions, licence = _buffer(code), _buffer(b"GPL")
+    """Returns the program's descriptor and the verifier's statistics.
 
-    def attempt(level: int, log: Any) -> int:
-        fields = (kind, len(code) // 8, instructions, licence, level, len(log), log, name.encode()[:15], attach)
+    If the verifier refuses the program, the error's text is the end of its log.
+    """
+
+    def attempt(log_level: int, log: "ctypes.Array[ctypes.c_char]") -> int:
+        attributes = bpf_attr.ProgramLoad(
+            prog_type=kind,
+            insn_cnt=len(code) // 8,
+            insns=code,
+            license=b"GPL",
+            log_level=log_level,
+            log_size=len(log),
+            log_buf=ctypes.addressof(log),
+            prog_name=_object_name(name),
+            expected_attach_type=attach,
+        )
         while True:
             try:
-                return _bpf(_Command.PROG_LOAD, "IIQQIIQ8x16s4xI", *fields)
+                return _bpf(_Command.PROG_LOAD, attributes)
             except BlockingIOError:  # The verifier gives up when a signal arrives.
                 continue
 
-    log = _buffer(4096)
+    log = ctypes.create_string_buffer(4096)
     try:
-        return attempt(4, log), log.value.decode()
+        return attempt(_LOG_STATISTICS, log), log.value.decode()
     except OSError as error:
         if error.errno == errno.EPERM:
             raise
-        log = _buffer(1 << 24)
+        log = ctypes.create_string_buffer(1 << 24)
         try:
-            return attempt(1, log), ""
+            return attempt(_LOG_ERRORS, log), ""
         except OSError:
             raise OSError(error.errno, log.value[-2000:].decode(errors="replace") or error.strerror) from None
 
 
 def attach_tracepoint(program: int, name: str) -> int:
-    return _bpf(_Command.RAW_TRACEPOINT_OPEN, "QI", _buffer(name.encode()), program)
+    return _bpf(_Command.RAW_TRACEPOINT_OPEN, bpf_attr.RawTracepoint(name=name.encode(), prog_fd=program))
 
 
 def run_program(program: int, *arguments: int) -> None:
-    """Runs a raw tracepoint's program once, here and now."""
-    _bpf(_Command.PROG_RUN, "I36xI4xQ", program, 8 * len(arguments), _buffer(array("Q", arguments).tobytes()))
-
-
-def _path_of(file: int) -> Any:
-    return _buffer(f"/proc/self/fd/{file}".encode())
+    """Runs a raw tracepoint's program once, on the calling thread."""
+    context = _words(arguments)
+    _bpf(_Command.PROG_RUN, bpf_attr.ProgramRun(prog_fd=program, ctx_size_in=len(context), ctx_in=context))
 
 
 def attach_uprobes(
     program: int, attach: AttachType, file: int, places: Sequence[tuple[int, int]], pid: int, at_return: bool = False
 ) -> int:
-    """One link on many (offset, cookie) places of a file. PID 0 is every process."""
-    offsets, cookies = (_buffer(array("Q", column).tobytes()) for column in zip(*places, strict=True))
-    fields = (program, attach, _path_of(file), offsets, 0, cookies, len(places), at_return, pid)
-    return _bpf(_Command.LINK_CREATE, "I4xI4xQQQQIIi", *fields)
+    """Makes one link on many probe points of a file. Each is an offset and a cookie. PID 0 is every process."""
+    offsets, cookies = zip(*places, strict=True)
+    attributes = bpf_attr.UprobeMultiLink(
+        prog_fd=program,
+        attach_type=attach,
+        path=_path_of(file),
+        offsets=_words(offsets),
+        cookies=_words(cookies),
+        cnt=len(places),
+        uprobe_flags=at_return,
+        pid=pid,
+    )
+    return _bpf(_Command.LINK_CREATE, attributes)
 
 
 def attach_uprobe_event(program: int, file: int, offset: int, cookie: int, pid: int, at_return: bool = False) -> int:
-    """One link on one place, through a perf event, which the link keeps alive. PID 0 is every process."""
-    source = int(Path("/sys/bus/event_source/devices/uprobe/type").read_text())
-    path = _path_of(file)
-    attributes = _attributes("IIQ40xQQ56x", source, 128, at_return, path, offset)
-    close_on_exec = 8
-    # An event for every process needs a CPU, yet its program runs on all of them.
-    scope = (pid, -1) if pid else (-1, 0)
-    event = _syscall(_SYS_PERF_EVENT_OPEN, ctypes.addressof(attributes), *scope, -1, close_on_exec)
+    """Makes one link on one probe point, through a perf event that the link keeps alive. PID 0 is every process."""
+    event = perf.open_uprobe(_path_of(file), offset, at_return, pid)
     try:
-        return _bpf(_Command.LINK_CREATE, "IIIIQ", program, event, AttachType.PERF_EVENT, 0, cookie)
+        attributes = bpf_attr.PerfEventLink(
+            prog_fd=program, target_fd=event, attach_type=AttachType.PERF_EVENT, bpf_cookie=cookie
+        )
+        return _bpf(_Command.LINK_CREATE, attributes)
     finally:
         os.close(event)

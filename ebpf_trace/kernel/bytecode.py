@@ -1,4 +1,4 @@
-"""Finishing compiled instructions for the kernel."""
+"""Patches compiled BPF instructions, so that the kernel can load them."""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,11 @@ _Program = list[tuple[int, int, int, int]]
 
 
 def link(code: bytes, maps: Mapping[int, int]) -> bytes:
-    """Puts in each map's descriptor, by its place in `enum map`, and the compare-and-swap instructions."""
+    """Returns the code, ready to load. `maps` gives each map's descriptor, by its index in `enum map`.
+
+    Each map's index becomes its descriptor, and each call to the compare-and-swap stand-in becomes the atomic
+    instruction.
+    """
     program = list(_INSTRUCTION.iter_unpack(code))
     for at, (opcode, registers, offset, immediate) in enumerate(program[:]):
         if opcode == _LOAD_WIDE and registers >> 4:
@@ -49,7 +53,7 @@ def _successors(program: _Program, at: int) -> Iterator[int]:
 
 
 def _back_edges(program: _Program) -> list[tuple[int, int]]:
-    """The steps that close a loop, as the verifier's own depth-first search finds them."""
+    """The control-flow edges that close a loop, as the verifier's own depth-first search finds them."""
     edges = []
     seen = {0}
     path = {0: _successors(program, 0)}
@@ -67,6 +71,6 @@ def _back_edges(program: _Program) -> list[tuple[int, int]]:
 
 
 def empty_program(helper: int | None = None) -> bytes:
-    """A program that returns 0, after calling a helper with its context."""
+    """A program that returns 0. If a helper is given, the program first calls it with its context."""
     call = [] if helper is None else [(_CALL, 0, 0, helper)]
     return b"".join(_INSTRUCTION.pack(*each) for each in [*call, (_MOVE_NUMBER, 0, 0, 0), (_EXIT, 0, 0, 0)])

@@ -1,4 +1,4 @@
-"""Compiled programs, kept until the next boot: BCC takes a second and 200 MB, on a node that is busy."""
+"""Keeps compiled programs until the next boot. Compiling takes a second and 200 MB from a node that is busy."""
 
 import hashlib
 import json
@@ -11,17 +11,18 @@ from typing import NamedTuple
 from ebpf_trace import PROBES
 
 RUN_FOLDER = Path("/run/ebpf-trace")
-"""Only root can make or change it."""
+"""Only root can create or change this folder, so its contents can be trusted."""
 
 
 class Compiled(NamedTuple):
     bcc: str
-    """A file of the BCC that compiled them."""
+    """The path of the BCC module that compiled the programs."""
     programs: dict[str, str]
-    """Instructions, as hex."""
+    """Each program's instructions as hex, by its name."""
 
 
 def key_of(options: Iterable[str]) -> str:
+    """A hash of what the result depends on, other than BCC: the kernel, the options and the probes' source."""
     digest = hashlib.blake2b("\0".join([os.uname().release, os.uname().version, *options]).encode(), digest_size=16)
     for path in sorted(PROBES.rglob("*.[ch]")):
         digest.update(path.read_bytes())
@@ -29,7 +30,7 @@ def key_of(options: Iterable[str]) -> str:
 
 
 def find(key: str) -> Compiled | None:
-    """Nothing is found once that BCC has been changed or removed."""
+    """Returns the programs kept under a key, unless the BCC that compiled them has since been changed or removed."""
     path = RUN_FOLDER / f"{key}.json"
     try:
         compiled = Compiled(*json.loads(path.read_bytes()))

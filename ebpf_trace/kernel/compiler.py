@@ -1,11 +1,13 @@
-"""Turning probes/ into BPF instructions, with BCC and without kernel headers."""
+"""Compiles probes/ into BPF instructions. It uses BCC, and needs no kernel headers."""
 
 import ctypes
 import json
 import subprocess
 import sys
+import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache as memoize
 from pathlib import Path
 
 from ebpf_trace import PROBES
@@ -16,34 +18,57 @@ from ebpf_trace.kernel.records import HEADERS, STRUCTURES
 
 _PYTHONS = ("/usr/bin/python3", sys.executable)
 _INSTALL = "Install it: apt install python3-bpfcc, or dnf install python3-bcc. PyPI's bcc is something else."
+_KERNEL_FIELDS = (
+    ("task_struct", "group_leader"),
+    ("task_struct", "utask"),
+    ("uprobe_task", "return_instances"),
+    ("return_instance", "stack"),
+    ("return_instance", "orig_ret_vaddr"),
+    ("return_instance", "next"),
+)
+"""The fields of kernel structures that the probes read. Each one's offset becomes a macro, such as UTASK_OFFSET."""
+_reading_btf = threading.Lock()
 
 
 def compile_source(source: str, programs: Sequence[str], flags: Sequence[str] = ()) -> Compiled:
-    """The instructions of each named program, with maps still named by their place in `enum map`."""
+    """Returns the instructions of each named program. They still refer to a map by its index in `enum map`."""
     probes = PROBES.resolve()
-    request = json.dumps({"source": source, "flags": [f"-I{probes}", *flags], "programs": programs})
     for python in filter(lambda path: Path(path).exists(), _PYTHONS):
-        child = subprocess.run(
+        with subprocess.Popen(
             [python, "-I", bcc_child.__file__],
-            input=request,
-            capture_output=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
             env={"BCC_KERNEL_SOURCE": str(probes / "headers"), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
-            start_new_session=True,  # A Ctrl-C is ours to handle.
-        )
+            start_new_session=True,  # A Ctrl-C must reach only us.
+        ) as child:
+            # We read BTF while the child imports BCC. The lock lets two compilations share one reading.
+            with _reading_btf:
+                request = {"source": source, "flags": [f"-I{probes}", *flags, *_offset_flags()], "programs": programs}
+            answer, messages = child.communicate(json.dumps(request))
         if child.returncode == 0:
-            return Compiled(**json.loads(child.stdout))
-        if child.returncode == bcc_child.NO_LIBBPF:
-            raise TraceError("libbpf is not installed", "Install it: apt install libbpf1, or dnf install libbpf.")
+            return Compiled(**json.loads(answer))
         if child.returncode != bcc_child.NO_BCC:
-            lines = child.stderr.splitlines() or [f"status {child.returncode}"]
+            lines = messages.splitlines() or [f"status {child.returncode}"]
             cause = next((line for line in lines if "error" in line), lines[-1])
             raise TraceError(f"BCC could not compile the probes: {cause}", "Run `ebpf-trace doctor`.")
     raise TraceError("BCC is not installed for the system's Python", _INSTALL)
 
 
+@memoize
+def _offset_flags() -> list[str]:
+    from ebpf_trace.kernel import btf  # Only the first run since boot compiles, so the others skip this import.
+
+    try:
+        offsets = btf.field_offsets(Path(btf.VMLINUX).read_bytes(), _KERNEL_FIELDS)
+    except (OSError, btf.BadBtf) as error:
+        raise TraceError(f"cannot read this kernel's BTF: {error}", "Run `ebpf-trace doctor`.") from None
+    return [f"-D{field.upper()}_OFFSET={offset}" for (_, field), offset in zip(_KERNEL_FIELDS, offsets, strict=True)]
+
+
 def compile_probes(readers: Iterable[str], timeline: bool = False, cached: bool = True) -> dict[str, bytes]:
-    """The tracer's own programs, and read_NAME for each reader. The two halves are compiled side by side."""
+    """Compiles the tracer's own programs and, in a second child at the same time, read_NAME for each reader."""
     programs = ["probe", "thread_ends", "find_caller", "libraries_change"]
     with ThreadPoolExecutor(1) as other:
         half = other.submit(compile_readers, readers, timeline, cached)

@@ -1,4 +1,4 @@
-"""What this kernel can do. Distributions backport features, so they are tried, never inferred from a version."""
+"""Finds out what this kernel can do. Distributions backport features, so we try each one where we can."""
 
 import errno
 import os
@@ -31,6 +31,7 @@ def _capabilities() -> int:
 
 
 def reads_other_users() -> bool:
+    """Whether we have the capabilities to inspect other users' processes and open their files."""
     held = _capabilities()
     return bool(held >> _CAP_SYS_PTRACE & 1 and (held >> _CAP_DAC_READ_SEARCH & 1 or held >> _CAP_DAC_OVERRIDE & 1))
 
@@ -62,17 +63,21 @@ def require_kernel() -> None:
 
 
 def seccomp_stops_returns() -> bool:
-    """From 6.11 a probed function returns through a system call, for which a filter may kill the process.
+    """Whether a return probe may kill a process that has a seccomp filter.
 
-    "seccomp: passthrough uretprobe systemcall without filtering" came in 6.14. Trying it would take a fatal signal, and
-    the system call has been backported, so every earlier kernel is suspect.
+    From Linux 6.11, a probed function returns through a system call, which the filter may forbid. The fix, "seccomp:
+    passthrough uretprobe systemcall without filtering", came in 6.14. We go by the version here, because trying it
+    would take a fatal signal. The system call has been backported, so we assume that all earlier kernels are affected.
     """
     release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
     return platform.machine() == "x86_64" and release < (6, 14)
 
 
 def _refusal(attach: AttachType, pid: int) -> int | None:
-    """Why the kernel refuses a link on a directory. EBADF means that it knew the kind of link, and got that far."""
+    """Tries to make a link on a directory, and returns the errno.
+
+    EBADF means that the kernel supports this kind of link, because it got as far as checking the file.
+    """
     program, _ = bpf.load_program("feature", empty_program(), ProgramType.PROBE, attach)
     directory = os.open("/", os.O_PATH)
     try:
@@ -86,9 +91,9 @@ def _refusal(attach: AttachType, pid: int) -> int | None:
 
 
 def link_kinds() -> list[LinkKind]:
-    """The kinds that work here, best first."""
+    """The kinds of link that work on this kernel, best first."""
     # Until "bpf: fix multi-uprobe PID filtering logic", a multi link saw only a process's first thread. The same
-    # series made a negative PID invalid, which tells the two apart.
+    # series made a negative PID invalid, which is how we recognise a fixed kernel.
     multi = (
         _refusal(AttachType.UPROBE_MULTI, 0) == errno.EBADF and _refusal(AttachType.UPROBE_MULTI, -1) == errno.EINVAL
     )

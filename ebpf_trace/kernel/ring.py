@@ -1,4 +1,4 @@
-"""A BPF ring buffer of records of one kind."""
+"""Reads a BPF ring buffer whose records are all of one type."""
 
 import ctypes
 import mmap
@@ -17,7 +17,7 @@ class Ring:
         self._step = _HEADER_BYTES + ctypes.sizeof(record)
         self.fd = bpf.create_map(name, bpf.MapType.RINGBUF, 0, 0, size)
         self._consumer = ctypes.c_uint64.from_buffer(mmap.mmap(self.fd, mmap.PAGESIZE))
-        # The kernel maps the data twice over, so a record never wraps.
+        # The kernel maps the data twice in a row, so a record that wraps around is still contiguous.
         self._data = mmap.mmap(self.fd, mmap.PAGESIZE + 2 * size, prot=mmap.PROT_READ, offset=mmap.PAGESIZE)
 
     def read(self) -> list[Any]:

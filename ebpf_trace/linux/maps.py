@@ -1,4 +1,4 @@
-"""The files that processes map."""
+"""Parses /proc/PID/maps, and finds the processes that map a file."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from ebpf_trace.text import decode
 
 
 class FileId(NamedTuple):
-    """A mapped file, as /proc/PID/maps and perf events name it. On overlayfs and btrfs, fstat names it otherwise.
+    """A mapped file, as /proc/PID/maps and perf events name it. On overlayfs and btrfs, fstat gives other numbers.
 
     Unequal IDs can be one file: each overlay mount has a device of its own, and on some kernels perf events name
     the layer below it. Equal IDs can be two files, as btrfs snapshots share a device and inode numbers.
@@ -21,7 +21,7 @@ class FileId(NamedTuple):
 
     @property
     def kin(self) -> int:
-        """Equal for IDs that may be one file. Overlayfs keeps inode numbers, but can put a layer in the high bits."""
+        """A key that is equal for all IDs of one file: the inode's low bits. Overlayfs can put a layer in the rest."""
         return self.inode & 0xFFFFFFFF
 
 
@@ -32,7 +32,7 @@ class Mapping(NamedTuple):
     executable: bool
     file: FileId
     path: str
-    """Printable, and for showing only: it may name another file by now, or none."""
+    """For display only. It has been made printable, and by now it may name another file, or none."""
 
 
 _LINE = rb"\n([^-]++)-([^ ]++) ..(%b). ([^ ]++) ([^ ]++ [1-9].*+)"
@@ -48,7 +48,7 @@ def shown_path(raw: bytes) -> str:
 
 @lru_cache(maxsize=4096)
 def _file_and_path(tail: bytes) -> tuple[FileId, str]:
-    """The ranks of a job map the same files, so the end of a line is parsed once for all of them."""
+    """Parses a line's device, inode and path. It is cached, because the ranks of a job map the same files."""
     device, inode, path = tail.split(b" ", 2)
     major, minor = device.split(b":")
     file = FileId(os.makedev(int(major, 16), int(minor, 16)), int(inode))
@@ -64,7 +64,7 @@ def parse(maps: bytes, executable_only: bool = False) -> tuple[Mapping, ...]:
 
 
 def mappers(file: FileId) -> set[int]:
-    """Every process in /proc that may map the file. Those of `hidden()` are always among them."""
+    """Every process in /proc that may map the file. That includes all whose mappings we cannot read."""
     return {pid for pid in procfs.pids() if _may_map(pid, file)}
 
 

@@ -1,4 +1,7 @@
-"""Unpinned looks at /proc, for scans of many processes. Any process may be gone by the time of the answer."""
+"""Reads /proc by PID, for scans of many processes.
+
+A process may have exited, and its PID been reused, by the time a function returns. ProcessHandle guards against that.
+"""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -21,11 +24,11 @@ class Stat(NamedTuple):
     has_memory: bool
     """False for a kernel thread, and for a thread that is exiting or has exited."""
     in_exec: bool
-    """The old program is gone, and the new one's environment is not yet in place."""
+    """The process is in the middle of exec: the old program is gone, and the new environment is not yet in place."""
 
 
 def read(path: str) -> bytes:
-    """A whole file of /proc, in half the time that `open` takes."""
+    """Reads a whole file of /proc or /sys, in half the time that `open` takes."""
     fd = os.open(path, os.O_RDONLY)
     try:
         chunks = []
@@ -78,14 +81,14 @@ def threads(pid: int) -> list[int]:
 
 
 def live_thread(pid: int) -> int | None:
-    """A thread through which the process's memory shows: the main one, unless that has exited before the others."""
+    """Finds a thread whose /proc files show the process's memory. It is the main thread, unless that has exited."""
     tried: list[int] = []
     candidates = [pid]
     while True:
         for thread in candidates:
             if (found := stat(pid, thread)) and found.has_memory:
                 return thread
-        # Threads come and go during the search, so only a list that has stopped changing is a no.
+        # Threads come and go during the search, so we give up only when their list has stopped changing.
         candidates = threads(pid)
         if candidates == tried:
             return None
@@ -102,7 +105,7 @@ def lineage(pid: int) -> Iterator[tuple[int, Stat]]:
 
 
 def with_descendants(roots: Iterable[int]) -> list[int]:
-    """The roots and all below them, parents first, but for this process and what hangs from it."""
+    """The roots and their descendants, parents first. Our own process and its descendants are left out."""
     children: dict[int, list[int]] = {}
     for pid in pids():
         if found := stat(pid):
@@ -124,7 +127,7 @@ def in_first_pid_namespace() -> bool:
 
 
 def require_own_namespace() -> None:
-    """System calls number processes by our PID namespace. A /proc of another would name the wrong ones."""
+    """Raises unless /proc is of our PID namespace. Otherwise its PIDs would mean other processes to system calls."""
     try:
         ours = read("/proc/self/status").partition(b"\nNSpid:")[2].partition(b"\n")[0].split()
     except FileNotFoundError:

@@ -1,6 +1,7 @@
-"""The few ptrace requests that holding needs. Only the thread that seized a process may use them on it.
+"""The ptrace system call, and waiting for traced threads.
 
-Each raises ProcessLookupError for a thread that has been killed meanwhile.
+Only the thread that seized a process may make requests on it. Each request raises ProcessLookupError if the traced
+thread has been killed meanwhile.
 """
 
 import ctypes
@@ -11,79 +12,99 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
+from ebpf_trace.linux.syscall import MACHINE, TGKILL, last_error, libc, syscall
+
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_STOP = 1, 2, 3, 4, 128
 
-_PEEKTEXT, _PEEKUSER, _POKEUSER, _CONT, _DETACH = 1, 3, 6, 7, 17
+_PEEKTEXT, _PEEKUSER, _POKEUSER, _CONT, _GETREGS, _DETACH = 1, 3, 6, 7, 12, 17
 _GETEVENTMSG, _GETSIGINFO, _SEIZE, _INTERRUPT, _LISTEN = 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
 _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK, _GET_SYSCALL_INFO = 0x4209, 0x420A, 0x420B, 0x420E
-# Not PTRACE_O_EXITKILL: the job must outlive us.
+# PTRACE_O_EXITKILL is left out, because the job must outlive us.
 _OPTIONS = sum(1 << event for event in (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC))
 _WNOTHREAD, _WALL = 0x20000000, 0x40000000
 _SIGINFO_BYTES = 128
 _SI_KERNEL = 0x80
 _ERESTARTNOHAND = 514
 
-_X86 = os.uname().machine == "x86_64"
-_RAX, _ORIG_RAX, _SYS_CLOSE = 80, 120, 3
-_SYS_TGKILL = 234 if _X86 else 131
-_SVC = 0xD4000001
+_X86 = MACHINE == "x86_64"
+_X86_REGISTERS = (  # struct user_regs_struct
+    *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi"),
+    *("orig_rax", "rip", "cs", "eflags", "rsp", "ss", "fs_base", "gs_base", "ds", "es", "fs", "gs"),
+)
+_RAX, _ORIG_RAX = (8 * _X86_REGISTERS.index(name) for name in ("rax", "orig_rax"))
+_X86_CLOSE = 3
+_SVC = 0xD4000001  # aarch64's system call instruction
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
-_libc.ptrace.restype = ctypes.c_long
+libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+libc.ptrace.restype = ctypes.c_long
 
 
 class Change(NamedTuple):
+    """A traced thread has stopped or ended."""
+
     thread: int
     ended: bool
     signal: int
     event: int
-    """0 when the thread has stopped to receive `signal`."""
+    """One of the EVENT_ constants, or 0 if the thread has stopped to receive `signal`."""
 
 
 def _request(request: int, thread: int, address: object = 0, data: object = 0) -> int:
     ctypes.set_errno(0)
-    result: int = _libc.ptrace(request, thread, address, data)
-    if result == -1 and (code := ctypes.get_errno()):
-        raise OSError(code, os.strerror(code))
+    result: int = libc.ptrace(request, thread, address, data)
+    if result == -1 and ctypes.get_errno():
+        raise last_error()
     return result
 
 
 def next_change(thread: int | None = None, block: bool = True) -> Change | None:
-    """A stop or an end among our tracees. None if there is none yet, or a signal interrupted the wait.
+    """Waits for a traced thread to stop or end. Returns None if none has yet, or if a signal interrupted the wait.
 
-    The change is left uncollected. Collecting a stop takes the signal out of the kernel's hands until we resume the
-    thread, so that it would be lost if we were killed in between.
+    The change is not collected. Collecting a stop makes us responsible for delivering its signal, which would be lost
+    if we were killed before we resumed the thread.
     """
+    return _wait(thread, os.WEXITED | (0 if block else os.WNOHANG))
+
+
+def next_stop() -> Change | None:
+    """Like `next_change`, but it never waits, and passes over threads that have ended."""
+    try:
+        return _wait(None, os.WSTOPPED | os.WNOHANG)
+    except ChildProcessError:  # No traced thread is left.
+        return None
+
+
+def _wait(thread: int | None, options: int) -> Change | None:
     info = ctypes.create_string_buffer(_SIGINFO_BYTES)
-    options = os.WEXITED | os.WNOWAIT | _WALL | _WNOTHREAD | (0 if block else os.WNOHANG)
-    # Not os.waitid, which carries on after a signal.
-    if _libc.waitid(os.P_PID if thread else os.P_ALL, thread or 0, info, options):
-        if (code := ctypes.get_errno()) == errno.EINTR:
+    # os.waitid would not do, because it goes on waiting after a signal.
+    if libc.waitid(os.P_PID if thread else os.P_ALL, thread or 0, info, options | os.WNOWAIT | _WALL | _WNOTHREAD):
+        if ctypes.get_errno() == errno.EINTR:
             return None
-        raise OSError(code, os.strerror(code))
+        raise last_error()
     code, who, status = struct.unpack_from("8xi4xi4xi", info)
     return Change(who, code != os.CLD_TRAPPED, status & 0xFF, status >> 8) if who else None
 
 
 def wake(thread: int, number: int) -> None:
-    """Interrupt the wait of one of our own threads. Unlike pthread_kill, this is safe if the thread has just ended."""
-    _libc.syscall(_SYS_TGKILL, os.getpid(), thread, number)
+    """Interrupts the wait of one of our own threads. Unlike pthread_kill, it is safe if the thread has just ended."""
+    with suppress(OSError):
+        syscall(TGKILL, os.getpid(), thread, number)
 
 
 def collect(thread: int) -> None:
-    """Pass an ended thread on to its real parent."""
+    """Collects the status of an ended thread, so that its real parent can see it."""
     os.waitid(os.P_PID, thread, os.WEXITED | os.WNOHANG | _WALL | _WNOTHREAD)
 
 
 def acknowledge_exec(pid: int) -> None:
-    """If another thread than the main one called exec, the kernel refuses requests until the stop is collected."""
+    """Collects the stop at an exec. If the caller was not the main thread, the kernel refuses requests until then."""
     with suppress(ChildProcessError):  # killed meanwhile
         os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | _WALL | _WNOTHREAD)
 
 
-def seize(pid: int) -> None:
-    _request(_SEIZE, pid, 0, _OPTIONS)
+def seize(thread: int, follow: bool = True) -> None:
+    """Starts to trace a thread, without stopping it. With `follow`, its forks, clones and execs are traced too."""
+    _request(_SEIZE, thread, 0, _OPTIONS if follow else 0)
 
 
 def resume(thread: int, deliver: int = 0) -> None:
@@ -91,7 +112,7 @@ def resume(thread: int, deliver: int = 0) -> None:
 
 
 def stay_stopped(thread: int) -> None:
-    """Leave a thread in its group stop, from which SIGCONT wakes it as if we were not there."""
+    """Leaves a thread in its group stop. SIGCONT will wake it, as it would an untraced thread."""
     _request(_LISTEN, thread)
 
 
@@ -99,8 +120,15 @@ def interrupt(thread: int) -> None:
     _request(_INTERRUPT, thread)
 
 
-def detach(thread: int) -> None:
-    _request(_DETACH, thread)
+def detach(thread: int, deliver: int = 0) -> None:
+    _request(_DETACH, thread, 0, deliver)
+
+
+def x86_registers(thread: int) -> dict[str, int]:
+    """The registers of a stopped thread, on x86-64. "orig_rax" is the number of the system call that it is in."""
+    words = (ctypes.c_uint64 * len(_X86_REGISTERS))()
+    _request(_GETREGS, thread, 0, words)
+    return dict(zip(_X86_REGISTERS, words, strict=True))
 
 
 def event_thread(thread: int) -> int:
@@ -117,7 +145,7 @@ def signal_is_from_kernel(thread: int) -> bool:
 
 
 def kernel_has_queued(thread: int, number: int) -> bool:
-    """Whether that signal, sent by the kernel, waits for this very thread."""
+    """Whether the kernel has sent that signal to this particular thread, and it is still pending."""
     count = 64
     infos = ctypes.create_string_buffer(count * _SIGINFO_BYTES)
     found = _request(_PEEKSIGINFO, thread, struct.pack("QIi", 0, 0, count), infos)
@@ -139,17 +167,17 @@ def in_system_call(thread: int) -> bool:
     info = ctypes.create_string_buffer(24)
     _request(_GET_SYSCALL_INFO, thread, len(info), info)
     (pc,) = struct.unpack_from("8xQ", info)
-    # The instruction before, or this one if the kernel has already wound back for a restart.
+    # The call is the instruction before pc. It is the one at pc if the kernel has already moved back to restart it.
     return _SVC in struct.unpack("II", struct.pack("q", _request(_PEEKTEXT, thread, pc - 4)))
 
 
 def hide_interruption(thread: int) -> None:
-    """Have an interrupted system call start again, unless a signal handler runs.
+    """Makes an interrupted system call start again, unless a signal handler runs.
 
     A traced thread is woken even by the signals that it ignores, and epoll_wait and a few others then fail with EINTR.
     close must never be repeated. On aarch64 the call's first argument is already overwritten, so nothing can be done.
     """
     if _X86 and _request(_PEEKUSER, thread, _RAX) == -errno.EINTR:
         call = _request(_PEEKUSER, thread, _ORIG_RAX)
-        if call >= 0 and call != _SYS_CLOSE:
+        if call >= 0 and call != _X86_CLOSE:
             _request(_POKEUSER, thread, _RAX, -_ERESTARTNOHAND)

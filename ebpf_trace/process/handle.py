@@ -1,4 +1,4 @@
-"""One process, pinned so that a reused PID is never taken for it."""
+"""A handle on one process. It holds a pidfd, so a later process with the same PID is never mistaken for this one."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Self, TypeVar
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.linux import maps, procfs
+from ebpf_trace.linux import cgroups, maps, procfs
 from ebpf_trace.linux.maps import FileId, Mapping
 from ebpf_trace.text import decode
 
@@ -22,11 +22,11 @@ _EXEC_WAIT_MS = 100
 
 
 class Gone(TraceError):
-    """There is no such process, or no longer."""
+    """The process does not exist, or has exited."""
 
 
 class Unreadable(TraceError):
-    """The process lives, but what was asked for cannot be had."""
+    """The process is alive, but what was asked for cannot be read."""
 
 
 class Unmapped(Unreadable):
@@ -34,9 +34,10 @@ class Unmapped(Unreadable):
 
 
 class ProcessHandle:
-    """Every method raises Gone once the process has exited, and Unreadable where we lack the right to look.
+    """Every method raises Gone once the process has exited, and Unreadable if we may not inspect it.
 
-    Files of /proc are opened by PID, and the pidfd is asked afterwards: if the process still lives, they were its own.
+    A method reads /proc by PID, and then checks the pidfd. If the process is still alive, the PID was not reused, so
+    what was read belongs to this process.
     """
 
     def __init__(self, pid: int) -> None:
@@ -80,7 +81,7 @@ class ProcessHandle:
 
     @property
     def uid(self) -> int:
-        """The real one, which a launcher may change between fork and exec."""
+        """The real UID. It is read anew each time, because a launcher may change it between fork and exec."""
         return self._latest(b"Uid")
 
     @property
@@ -94,7 +95,7 @@ class ProcessHandle:
         return [decode(word) for word in self._file("cmdline").rstrip(b"\0").split(b"\0")]
 
     def environ(self) -> dict[str, str]:
-        """As it was at exec. The values are the process's own to choose, and not made printable."""
+        """The environment as it was at exec. The values are untrusted, and may hold control characters."""
         raw = self._file("environ")
         for _ in range(0 if raw else _EXEC_WAIT_MS):
             # The kernel announces an exec before it has put the new environment in place.
@@ -106,17 +107,16 @@ class ProcessHandle:
         return {name: value for name, equals, value in entries if equals}
 
     def cgroups(self) -> dict[str, str]:
-        """The path in each hierarchy, by its controllers as the kernel lists them: "cpu,cpuacct", or "" for v2."""
-        lines = (line.split(":", 2) for line in os.fsdecode(self._file("cgroup")).split("\n") if line)
-        return {controllers: path for _, controllers, path in lines}
+        """Its cgroup in each hierarchy, as `cgroups.parse` returns them."""
+        return cgroups.parse(self._file("cgroup"))
 
     def threads(self) -> tuple[int, ...]:
-        """Their IDs, without a main thread that has exited."""
+        """The IDs of its threads. The main thread is left out if it has exited."""
 
-        def look(live: int) -> tuple[int, ...]:
+        def read(live: int) -> tuple[int, ...]:
             return tuple(thread for thread in procfs.threads(self.pid) if thread != self.pid or live == self.pid)
 
-        return self._through_thread(look)
+        return self._through_thread(read)
 
     def affinity(self) -> tuple[int, ...]:
         """The CPUs that any of its threads may run on."""
@@ -137,38 +137,38 @@ class ProcessHandle:
         return maps.parse(self._file("maps"), executable_only)
 
     def read(self, address: int, size: int) -> bytes:
-        """Exactly that much of its memory."""
+        """Reads exactly `size` bytes of its memory, or raises Unreadable."""
 
-        def look(thread: int) -> bytes:
+        def read(thread: int) -> bytes:
             with open(f"/proc/{self.pid}/task/{thread}/mem", "rb", buffering=0) as memory:
                 return os.pread(memory.fileno(), size, address)
 
-        data = self._through_thread(look) if 0 <= address < 2**63 else b""
+        data = self._through_thread(read) if 0 <= address < 2**63 else b""
         if len(data) != size:
             raise Unreadable(f"PID {self.pid} has no {size} bytes of memory at {address:#x}.")
         return data
 
     def root(self) -> str:
-        """A path to its root directory, good for as long as the thread that it goes through lives."""
+        """A path to its root directory. The path goes through one of its threads, and is valid while that lives."""
         return self._through_thread(lambda thread: f"/proc/{self.pid}/task/{thread}/root")
 
     def open(self, mapping: Mapping) -> int:
-        """A read-only descriptor of the very file that is mapped, for the caller to close."""
+        """Opens the mapped file for reading, even if its path now names another. The caller closes the descriptor."""
         handles: list[int] = []
 
-        def look(thread: int) -> int:
+        def read(thread: int) -> int:
             handles.append(self._find(thread, mapping))
             return handles[-1]
 
         try:
-            handle = self._through_thread(look)
+            handle = self._through_thread(read)
             found = os.fstat(handle)
-            # Where the numbers differ, either the file system has two sets of them or the address has been reused.
+            # Inode numbers differ if another file is now mapped at this address, but also on some file systems.
             if not _has_inode(found, mapping.file) and mapping not in self.mappings():
                 raise self._unmapped(mapping)
             if not stat.S_ISREG(found.st_mode):
                 raise Unreadable(f"{mapping.path}, which PID {self.pid} maps, is not a regular file.")
-            # Without O_NONBLOCK, its owner could hold us up with a lease.
+            # Without O_NONBLOCK, the file's owner could block us with a lease.
             return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
             raise Unreadable(f"Cannot open {mapping.path}, which PID {self.pid} maps: {error.strerror}.") from None
@@ -177,8 +177,8 @@ class ProcessHandle:
                 os.close(handle)
 
     def _find(self, thread: int, mapping: Mapping) -> int:
-        """An O_PATH handle, which neither waits on a FIFO nor wakes a device."""
-        # There is no map_files under task/, but /proc/TID exists for every thread, unlisted.
+        """Opens the mapped file with O_PATH, which neither blocks on a FIFO nor activates a device."""
+        # There is no map_files under task/, but /proc/TID exists for every thread, although /proc does not list it.
         link = f"/proc/{thread}/map_files/{mapping.start:x}-{mapping.end:x}"
         try:
             try:
@@ -188,7 +188,7 @@ class ProcessHandle:
                 path = os.readlink(link)
         except FileNotFoundError:
             raise self._unmapped(mapping) from None
-        # The path is from the process's root in another mount namespace, but from ours after a mere chroot.
+        # The path starts at the process's root if it is in another mount namespace, and at ours if it is in a chroot.
         for candidate in (f"/proc/{thread}/root{path}", path):
             with suppress(OSError):
                 handle = os.open(candidate, os.O_PATH)
@@ -203,14 +203,18 @@ class ProcessHandle:
     def _file(self, name: str) -> bytes:
         return self._through_thread(lambda thread: procfs.read(f"/proc/{self.pid}/task/{thread}/{name}"))
 
-    def _through_thread(self, look: Callable[[int], T]) -> T:
-        """What `look` finds through a thread that outlives the look. An exiting one gives scraps, or any error."""
+    def _through_thread(self, read: Callable[[int], T]) -> T:
+        """Calls `read` with the ID of a live thread, and returns its result.
+
+        The files of an exiting thread may be cut short, or fail with any error. So if the thread did not outlive the
+        call, we try again with another.
+        """
         thread: int | None = self.pid
         retried = False
         while thread:
             failure: TraceError | None = None
             try:
-                result = look(thread)
+                result = read(thread)
             except Unreadable as error:
                 failure = error
             except OSError as error:
@@ -222,7 +226,7 @@ class ProcessHandle:
             if survivor == thread:
                 if not failure:
                     return result
-                # A thread that calls exec takes over the main thread's ID, so the same ID proves less after a failure.
+                # A thread that calls exec takes over the main thread's ID, so this may be another thread. Retry once.
                 if retried:
                     raise failure
                 retried = True
@@ -230,7 +234,7 @@ class ProcessHandle:
         raise self._gone()
 
     def _latest(self, key: bytes) -> int:
-        """The present value or, once the process is gone, the last one seen."""
+        """A number from /proc/PID/status. Once the process is gone, it is the last value that we saw."""
         status = procfs.status(self.pid)
         if status and self.alive():
             self._status = status

@@ -1,4 +1,4 @@
-"""Whose a process is: its user, and its Slurm job or Kubernetes pod."""
+"""Finds a process's owner: its user, and its Slurm job or Kubernetes pod."""
 
 import pwd
 import re
@@ -19,8 +19,8 @@ _NUMBER = r"[1-9][0-9]{0,9}"
 _SLUID = r"s[0-9A-Z]{13}"  # The opaque ID by which Slurm names a job's cgroup from 26.05 on.
 JOB_ID = re.compile(f"{_NUMBER}|{_SLUID}")
 
-# Anchored where only root makes cgroups: below a delegated one, a user can spell any path.
-# Seen from a cgroup namespace, a path starts with some "/..".
+# These patterns match only at the top of a hierarchy, where only root makes cgroups. Below a delegated cgroup, a user
+# could create any name. From inside a cgroup namespace, a path starts with some "/..".
 _SLURM_CGROUP = re.compile(
     r"(?:/\.\.)*"
     r"(?:/slurm(?:_[^/]+)?/uid_[0-9]+|(?:/[^/]+\.slice)*/(?:[^/]+_)?slurmstepd\.scope)"
@@ -39,12 +39,13 @@ class Owner:
     uid: int
     user: str
     job: str | None = None
-    """The Slurm job ID. Where a cgroup has an opaque ID and nothing gives the number, that ID."""
+    """The Slurm job ID. It is the SLUID if the cgroup is named by one, and nothing else gives the number."""
     verified: bool = False
-    """Whether `job` comes from something that only root controls. If not, it means something only with `uid`."""
+    """Whether `job` comes from something that only root controls. If not, any user could have claimed the ID."""
     sluid: str | None = None
+    """Slurm's opaque ID for the job, if its cgroup is named by one."""
     pod: str | None = None
-    """Its name or, failing that, its UID."""
+    """The pod's name, or its UID if the name is unknown."""
     namespace: str | None = None
 
     @property
@@ -82,7 +83,7 @@ def identify(
     stepd_job: str | None = None,
     pod_logs: Path = POD_LOGS,
 ) -> Owner:
-    """The owner by the best evidence: the cgroup, then the slurmstepd above the process, then its environment."""
+    """Finds the owner from the best evidence: the cgroup, else an ancestor slurmstepd, else the environment."""
     job = sluid = pod = namespace = None
     for path in cgroups:
         if match := _SLURM_CGROUP.match(path):
@@ -96,7 +97,7 @@ def identify(
 
 
 def _job_of_stepd_above(pid: int) -> str | None:
-    """slurmstepd puts the job in its title. Any process can take that title, but not as root."""
+    """Reads the job ID from an ancestor slurmstepd's title. Any process can take that title, so only root's counts."""
     for ancestor, found in procfs.lineage(pid):
         if found.comm == b"slurmstepd" and procfs.status(ancestor).get(b"Uid", [])[:1] == [b"0"]:
             try:

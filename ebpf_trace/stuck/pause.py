@@ -3,27 +3,14 @@
 No signal is sent, so nobody sees a stopped job, and the kernel lets the threads go on if we die.
 """
 
-import ctypes
-import errno
-import os
 import signal
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from ebpf_trace.binaries.dwarf.unwind import REGISTERS
-
-_LIBC = ctypes.CDLL(None, use_errno=True)
-_POKEUSER, _GETREGS, _DETACH, _SEIZE, _INTERRUPT = 6, 12, 17, 0x4206, 0x4207
-_WALL, _WNOTHREAD = 0x40000000, 0x20000000
-_ERESTARTNOHAND = 514
-
-# struct user_regs_struct, up to the last that we need.
-_LAYOUT = (
-    *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi"),
-    *("orig_rax", "rip", "cs", "eflags", "rsp"),
-)
-_LAYOUT_WORDS = 27
+from ebpf_trace.linux import ptrace
 
 _RESTARTED = {
     "poll": 7, "select": 23, "pause": 34, "nanosleep": 35, "wait4": 61, "rt_sigsuspend": 130, "futex": 202,
@@ -59,12 +46,14 @@ def _pause(threads: Iterable[int], copy: Callable[[int, dict[str, int]], None], 
     pending: set[int] = set()
 
     def serve_stopped() -> None:
-        while pending and (stop := _next_stop()):
-            pending.discard(stop.si_pid)
+        while pending and (stop := ptrace.next_stop()):
+            pending.discard(stop.thread)
             _serve(stop, copy)
 
     for thread in threads:
-        if _ptrace(_SEIZE, thread) and _ptrace(_INTERRUPT, thread):
+        with suppress(OSError):  # The thread has ended, is already traced, or may not be traced by us.
+            ptrace.seize(thread, follow=False)
+            ptrace.interrupt(thread)
             pending.add(thread)
         serve_stopped()
     deadline = time.monotonic() + limit_s
@@ -73,28 +62,13 @@ def _pause(threads: Iterable[int], copy: Callable[[int, dict[str, int]], None], 
         serve_stopped()
 
 
-def _next_stop() -> os.waitid_result | None:
+def _serve(stop: ptrace.Change, copy: Callable[[int, dict[str, int]], None]) -> None:
     try:
-        # Without WNOWAIT, a signal that the thread stopped with would be lost if we died.
-        return os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG | os.WNOWAIT | _WALL | _WNOTHREAD)
-    except ChildProcessError:
-        return None
-
-
-def _serve(stop: os.waitid_result, copy: Callable[[int, dict[str, int]], None]) -> None:
-    thread = stop.si_pid
-    words = (ctypes.c_uint64 * _LAYOUT_WORDS)()
-    try:
-        if _ptrace(_GETREGS, thread, 0, ctypes.addressof(words)):
-            registers = dict(zip(_LAYOUT, words, strict=False))
-            if registers["orig_rax"] in _REPAIRED and registers["rax"] == (1 << 64) - errno.EINTR:
-                # The kernel now restarts the call, unless a handler has to run: then EINTR is right.
-                _ptrace(_POKEUSER, thread, 8 * _LAYOUT.index("rax"), -_ERESTARTNOHAND)
-            copy(thread, {name: registers[name] for name in REGISTERS})
+        with suppress(ProcessLookupError):
+            registers = ptrace.x86_registers(stop.thread)
+            if registers["orig_rax"] in _REPAIRED:
+                ptrace.hide_interruption(stop.thread)
+            copy(stop.thread, {name: registers[name] for name in REGISTERS})
     finally:
-        is_event = stop.si_status >> 8
-        _ptrace(_DETACH, thread, 0, 0 if is_event else stop.si_status)
-
-
-def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> bool:
-    return bool(_LIBC.ptrace(*map(ctypes.c_long, (request, thread, address, data))) == 0)
+        with suppress(ProcessLookupError):
+            ptrace.detach(stop.thread, 0 if stop.event else stop.signal)

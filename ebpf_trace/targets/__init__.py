@@ -1,1 +1,1 @@
-"""Whom to trace: processes, their mapped files, ranks and jobs."""
+"""Selects the processes to trace, and follows them as they fork, exec, map files and exit."""

@@ -1,13 +1,12 @@
-"""Which processes to trace. A selection that names nothing fails when it is made, before any work is done."""
+"""Selects the processes to trace. A selection whose PID, job or cgroup does not exist raises when it is made."""
 
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ebpf_trace.errors import TraceError, UsageError
-from ebpf_trace.linux import procfs
+from ebpf_trace.linux import cgroups, procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.process.owner import JOB_ID, Owner, owner_of
 from ebpf_trace.targets.events import Mapped
@@ -16,12 +15,13 @@ from ebpf_trace.text import printable
 
 class Selection(ABC):
     follows_children = True
-    """A child of a selected process is selected, whatever `admits` says."""
+    """Whether a child of a selected process is selected too, whatever `admits` says."""
     ends_with_last_target = True
+    """Whether tracing ends when the last selected process does."""
     changes_unannounced = False
-    """A process can enter it with no event, so it is searched every second. It may start empty."""
+    """Whether a process can join it without a perf event. Then it is searched every second, and may start empty."""
     by_mappings = False
-    """A process is selected for what it maps: `admits` is asked after a mapping that `may_matter`, not at an exec."""
+    """Whether it selects by mapped files. Then `admits` is asked after each mapping that `may_matter`, not at exec."""
 
     def __init__(self, description: str) -> None:
         procfs.require_own_namespace()
@@ -29,18 +29,19 @@ class Selection(ABC):
 
     @abstractmethod
     def find(self) -> list[int]:
-        """The processes that are selected now, never our own. Any of them may have exited."""
+        """Returns the PIDs that are selected now, never our own. Any of those processes may have exited since."""
 
     @abstractmethod
     def admits(self, pid: int) -> bool:
         """Whether a process that was not found before is selected. The answer may change when it calls exec."""
 
     def may_matter(self, event: Mapped) -> bool:
+        """Whether this new mapping may change what `admits` says of its process."""
         return False
 
 
 class Nothing(Selection):
-    """For a started command, whose processes are handed to the tracer one by one."""
+    """Selects no process. It is for a started command, whose processes are handed to the tracer one by one."""
 
     ends_with_last_target = False
 
@@ -52,6 +53,8 @@ class Nothing(Selection):
 
 
 class Pids(Selection):
+    """The given processes and their descendants."""
+
     def __init__(self, pids: Iterable[int]) -> None:
         pids = list(dict.fromkeys(pids))
         super().__init__(f"PID{'s' * (len(pids) > 1)} {', '.join(map(str, pids))}")
@@ -78,6 +81,7 @@ class Pids(Selection):
 
 
 def job_id(typed: str) -> str:
+    """Validates a Slurm job ID from the command line."""
     if not JOB_ID.fullmatch(typed.strip()):
         raise UsageError(
             f"'{printable(typed)}' is not a Slurm job ID.",
@@ -87,7 +91,10 @@ def job_id(typed: str) -> str:
 
 
 class SlurmJob(Selection):
-    """A Slurm job's processes on this node. Its ID in the environment counts only for the job's own user."""
+    """A Slurm job's processes on this node.
+
+    Anyone can put a job's ID in the environment, so that evidence counts only for processes of the job's own user.
+    """
 
     def __init__(self, id: str | int, uid: int | None = None) -> None:
         self.id = job_id(str(id))
@@ -108,6 +115,7 @@ class SlurmJob(Selection):
         return owner is not None and (owner.verified or owner.uid in self._uids)
 
     def _claim(self, pid: int) -> Owner | None:
+        """Returns the process's owner, if the process is in this job or claims to be."""
         if pid == os.getpid():
             return None
         try:
@@ -118,7 +126,9 @@ class SlurmJob(Selection):
         return owner if self.id in (owner.job, owner.sluid) else None
 
     def _users(self, owners: list[Owner]) -> set[int]:
-        # Root is in every job, as slurmstepd, and what it runs by the way (a prolog, our sudo) is not the job.
+        """Returns the UIDs whose unverified claims to be in this job are believed."""
+        # Root has a process in every job, slurmstepd. Its other processes with the job's ID in their environment, such
+        # as a prolog or our own sudo, are not part of the job.
         if verified := {owner.uid for owner in owners if owner.verified}:
             return verified - {0}
         users = {owner.uid: owner.user for owner in owners if owner.uid}
@@ -131,15 +141,15 @@ class SlurmJob(Selection):
 
 
 class Cgroup(Selection):
-    """A cgroup and those below it: its folder, or its path as /proc/PID/cgroup shows it."""
+    """The processes in and below a cgroup. `path` is its folder, or its path as /proc/PID/cgroup shows it."""
 
     follows_children = False
     changes_unannounced = True
 
     def __init__(self, path: str | Path) -> None:
         super().__init__(f"cgroup {printable(str(path))}")
-        self._folders = _cgroup_folders(Path(path)) if path else []
-        if not self._folders:
+        self._subtrees = cgroups.find(Path(path)) if path else []
+        if not self._subtrees:
             raise TraceError(
                 f"There is no {self.description}.",
                 "Give a folder under /sys/fs/cgroup, or a path that /proc/PID/cgroup shows.",
@@ -156,36 +166,5 @@ class Cgroup(Selection):
             return False
 
     def holds(self, target: ProcessHandle) -> bool:
-        cgroups = target.cgroups()
-        return any(
-            options.issuperset(controllers.split(",")) and _is_below(PurePosixPath(path), top)
-            for options, top in self._folders
-            for controllers, path in cgroups.items()
-        )
-
-
-def _is_below(path: PurePosixPath, top: PurePosixPath) -> bool:
-    # The path of a cgroup outside our cgroup namespace climbs above its root.
-    return path.is_relative_to(top) and ".." not in path.relative_to(top).parts
-
-
-def _cgroup_folders(path: Path) -> list[tuple[frozenset[str], PurePosixPath]]:
-    """Each hierarchy that has this cgroup: its controllers ("" for v2), and the cgroup's path as /proc shows it."""
-    as_folder, as_name = [], []
-    folder = path.resolve()
-    name = PurePosixPath(os.path.normpath("/" / path))
-    for line in procfs.read("/proc/self/mountinfo").split(b"\n"):
-        mount, _, source = line.partition(b" - ")
-        if not source.startswith((b"cgroup ", b"cgroup2 ")):
-            continue
-        options = frozenset([""] if source.startswith(b"cgroup2") else os.fsdecode(source.split()[-1]).split(","))
-        root, mount_point = map(_unescape, mount.split(b" ")[3:5])
-        if folder.is_relative_to(mount_point) and os.path.isdir(folder):
-            as_folder.append((options, root / folder.relative_to(mount_point)))
-        if name.is_relative_to(root) and os.path.isdir(mount_point / name.relative_to(root)):
-            as_name.append((options, name))
-    return as_folder or as_name
-
-
-def _unescape(field: bytes) -> PurePosixPath:
-    return PurePosixPath(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)))
+        paths = target.cgroups()
+        return any(subtree.contains(paths) for subtree in self._subtrees)

@@ -1,0 +1,46 @@
+"""Raw system calls, for those that Python's standard library lacks, and the C structures that they take."""
+
+import ctypes
+import os
+from typing import Annotated, TypeVar, dataclass_transform
+
+S = TypeVar("S", bound=type[ctypes.Structure])
+
+U32 = Annotated[int, ctypes.c_uint32]
+I32 = Annotated[int, ctypes.c_int32]
+U64 = Annotated[int, ctypes.c_uint64]
+Data = Annotated[bytes | None, ctypes.c_char_p]
+"""A pointer to bytes that the kernel reads. The structure keeps them alive, and a NUL follows them."""
+
+MACHINE = os.uname().machine
+# On any other processor, the number -1 makes each call fail with ENOSYS.
+BPF, PERF_EVENT_OPEN, TGKILL = {"x86_64": (321, 298, 234), "aarch64": (280, 241, 131)}.get(MACHINE, (-1, -1, -1))
+
+libc = ctypes.CDLL(None, use_errno=True)
+_syscall = libc.syscall
+_syscall.restype = ctypes.c_long
+_syscall.argtypes = [ctypes.c_long] * 6
+
+
+@dataclass_transform(kw_only_default=True)
+def structure(cls: S) -> S:
+    """Lays out a ctypes structure from its annotations, so that mypy checks the names and types of its fields.
+
+    A field that the caller leaves out is zero. A default in the class only tells mypy that it may be left out.
+    """
+    cls._fields_ = [(name, hint.__metadata__[0]) for name, hint in cls.__annotations__.items()]
+    return cls
+
+
+def syscall(number: int, first: int, second: int, third: int, fourth: int = 0, fifth: int = 0) -> int:
+    """Makes a system call and returns its result. Raises OSError if it fails."""
+    result: int = _syscall(number, first, second, third, fourth, fifth)
+    if result < 0:
+        raise last_error()
+    return result
+
+
+def last_error() -> OSError:
+    """The exception for the errno that this thread's last call into `libc` set."""
+    code = ctypes.get_errno()
+    return OSError(code, os.strerror(code))
