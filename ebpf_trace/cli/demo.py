@@ -23,7 +23,7 @@ _START_LIMIT_S = 60
 _STOP_LIMIT_S = 5
 _INSTALL_MPI = "Install a C compiler and an MPI: apt install gcc libopenmpi-dev openmpi-bin"
 
-# As variables rather than options, which each MPI and each version of Open MPI spells differently.
+# These are variables because each MPI, and each version of Open MPI, spells the matching options differently.
 _SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -55,7 +55,7 @@ def command(duration: float | None, no_tui: bool, options: tuple[str, ...]) -> o
     if duration:
         options = ("--duration", str(duration), *options)
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))  # So that the job and its files go too.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))  # Stops the job and deletes its files.
     compiler, launcher = _find_mpi()
     with tempfile.TemporaryDirectory(prefix="ebpf-trace-demo-") as folder:
         program = _build(compiler, Path(folder))
@@ -66,7 +66,7 @@ def command(duration: float | None, no_tui: bool, options: tuple[str, ...]) -> o
 
 
 def _find_mpi() -> tuple[str, str]:
-    # Debian chooses the plain names one by one, so that they may belong to different MPIs.
+    # On Debian, plain mpicc and plain mpiexec are separate alternatives, and may belong to different MPIs.
     for suffix in (".openmpi", ".mpich", ""):
         if (compiler := shutil.which(f"mpicc{suffix}")) and (launcher := shutil.which(f"mpiexec{suffix}")):
             return compiler, launcher
@@ -88,9 +88,12 @@ def _build(compiler: str, folder: Path) -> Path:
 
 @contextmanager
 def _running(launcher: str, program: Path) -> Iterator[int]:
-    """The launcher's PID, once all ranks run. The job ends with its input, so it cannot outlive us."""
+    """Start the job, and yield the launcher's PID once all ranks run.
+
+    The job ends when its standard input closes, so it cannot outlive this process.
+    """
     folder = program.parent
-    # None of the caller's settings: inside a batch job they would spread the demo over the allocation.
+    # The caller's other variables are dropped. Inside a batch job they would spread the demo over the allocation.
     environment = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     with tempfile.TemporaryFile() as errors:
         job = subprocess.Popen(
@@ -125,5 +128,5 @@ def _stop(job: subprocess.Popen[bytes]) -> None:
 
 
 def _gist(output: bytes) -> str:
-    """The first line of a tool's complaint that holds words, as Open MPI frames its own in dashes."""
+    """The first line of a tool's error output that holds words. Open MPI puts a line of dashes before its message."""
     return next((decode(line.strip()) for line in output.splitlines() if line.strip(b"- ")), "it said nothing")

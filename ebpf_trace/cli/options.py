@@ -20,12 +20,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _DEFAULT_OVERHEAD = 2.0
 _MOST_RECORDS = 60_000
-"""The probes keep a record's index in 16 bits."""
+"""The highest value of the --max-* limits, because the probes keep a record's index in 16 bits."""
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
 class Quantity(click.ParamType):  # type: ignore[type-arg]
-    """A number over zero and up to a limit, with one of the units."""
+    """An option's value with a unit, such as "200ms". It must be over zero and at most `most`."""
 
     name = "quantity"
 
@@ -59,7 +59,7 @@ def _limit(name: str, default: int, what: str) -> Callable[[F], F]:
 
 
 def targets(function: F) -> F:
-    """For `selection_from`."""
+    """Adds the options that say which processes to trace. `selection_from` takes their values."""
     return _together(
         click.option(
             "-p", "--pid", "pids", metavar="PID[,PID...]", multiple=True, help="These processes and all below."
@@ -70,7 +70,7 @@ def targets(function: F) -> F:
 
 
 def functions(function: F) -> F:
-    """For `settings_from`: what is traced."""
+    """Adds the options that say which functions to trace. `settings_from` takes their values."""
     return _together(
         click.option("--lib", "libs", metavar="A,B", multiple=True, help="Default: cuda, mpi, nccl, omp and shmem."),
         click.option(
@@ -90,7 +90,7 @@ def functions(function: F) -> F:
 
 
 def probing(function: F) -> F:
-    """For `settings_from`: how it is traced."""
+    """Adds the options for the budget, return probes and table sizes. `settings_from` takes their values."""
     limits = Limits()
     return _together(
         click.option("--max-overhead", metavar="PERCENT", type=PERCENT, help="The slowdown budget. Default: 2."),

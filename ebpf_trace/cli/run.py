@@ -70,7 +70,7 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
 
 
 def started(request: Request, spec: str) -> int:
-    from ebpf_trace.launch.started import Started
+    from ebpf_trace.launch.root_side.commands import StartedCommands as Started
 
     with Started(spec) as commands, _Run(request, commands.selection, commands.job, commands.output_pattern) as run:
         run.announce()

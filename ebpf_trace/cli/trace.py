@@ -1,6 +1,5 @@
 """`ebpf-trace` itself: trace running processes, or a command."""
 
-import difflib
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,14 @@ from ebpf_trace.text import printable
 
 
 class _Command(click.Command):
-    """Keeps the command to start apart from our own arguments, which the tracer's process gets as they were typed."""
+    """Splits the arguments at `--`. The tracer's process is given those before it, exactly as they were typed."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own, started = (args[: args.index("--")], args[args.index("--") + 1 :]) if "--" in args else (args, None)
         ctx.meta["own"], ctx.meta["started"] = list(own), started
         if extra := super().parse_args(ctx, own):
+            import difflib  # Only a mistyped command pays for the import.
+
             nearest = difflib.get_close_matches(extra[0], COMMANDS, n=1)
             hint = f"Did you mean `ebpf-trace {nearest[0]}`?" if nearest else "To start a command, put -- before it."
             raise UsageError(f"'{printable(extra[0])}' is not an option or a command of ebpf-trace.", hint)
@@ -66,11 +67,11 @@ def command(
         )
     if choices["slower_than"] and not timeline:
         raise UsageError("--slower-than filters the timeline.", "Give --timeline FILE too.")
-    if started:  # A pipe can be read only once, and the tracer's process needs it.
+    if started:  # A probe file that is a pipe can be read only once, so leave it to the tracer's process.
         choices["probe_files"] = [path for path in choices["probe_files"] if not Path(path).is_fifo()]
     settings = options.settings_from(**choices)
     if started:
-        from ebpf_trace.launch import supervisor
+        from ebpf_trace.launch.user_side import supervisor
 
         return supervisor.run(started, context.meta["own"])
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.launch.user import sudo_user
+from ebpf_trace.launch.sudo_user import sudo_user
 from ebpf_trace.text import printable
 
 _FIELD = re.compile(r"%[hj%]")
@@ -18,7 +18,7 @@ _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def expand(pattern: str, job: str | None) -> str:
-    """Fill in `%h` and `%j`. Neither value can add a folder to the path, as a job ID may be forged."""
+    """Fill in `%h` and `%j`. A job ID may be forged, so neither value is allowed to add a folder to the path."""
     values = {"%h": os.uname().nodename, "%j": job or "nojob"}
     fields = {field: re.sub(r"^\.|[^\w.+-]", "_", value) for field, value in values.items()} | {"%%": "%"}
     return _FIELD.sub(lambda field: fields[field[0]], pattern)
@@ -44,7 +44,7 @@ def descriptor_of(name: str) -> int | None:
 
 
 class Output:
-    """Made before tracing starts, so that a file that cannot be written is found out then."""
+    """Create it before tracing starts. It checks at once that the file can be written."""
 
     def __init__(self, pattern: str, job: str | None) -> None:
         self._name = expand(pattern, job)
@@ -84,7 +84,7 @@ class Output:
 
     def _write(self, data: bytes) -> None:
         if self._descriptor is not None:
-            # Opened again by name, a redirected stdout would lose what the command wrote to it.
+            # Opening a redirected stdout again by name would truncate what the command wrote to it.
             with open(self._descriptor, "wb", closefd=False) as stream:
                 stream.write(data)
             return
@@ -102,7 +102,7 @@ class Output:
 
 
 def open_stream(pattern: str, job: str | None) -> BinaryIO:
-    """A file that is written as the run goes, likewise with the invoking user's rights."""
+    """Open a file that is written during the run, such as the timeline, with the invoking user's rights."""
     name, user = expand(pattern, job), sudo_user()
     descriptor = descriptor_of(name)
 

@@ -8,7 +8,7 @@ import pytest
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.launch.output import Output, expand, per_node
-from ebpf_trace.launch.user import User
+from ebpf_trace.launch.sudo_user import User
 
 HOST = os.uname().nodename
 NOBODY = 65534

@@ -4,10 +4,11 @@ import sys
 
 import pytest
 
-from ebpf_trace.launch.election import address_of, elect
-from ebpf_trace.launch.link import new_socket
-from ebpf_trace.launch.step import Step, current_step
-from ebpf_trace.launch.user import User
+from ebpf_trace.launch.protocol.messages import Step
+from ebpf_trace.launch.protocol.sockets import new_socket
+from ebpf_trace.launch.sudo_user import User
+from ebpf_trace.launch.user_side.election import address_of, elect
+from ebpf_trace.launch.user_side.step import current_step
 
 SRUN = {"SLURM_JOB_ID": "12", "SLURM_STEP_ID": "3", "SLURM_PROCID": "9", "SLURM_STEP_NUM_TASKS": "11"}
 NODES = {"SLURM_STEP_NUM_NODES": "3", "SLURM_STEP_TASKS_PER_NODE": "4(x2),3"}
@@ -48,7 +49,7 @@ def test_what_is_not_one_of_several_ranks(monkeypatch, environment):
 
 @pytest.mark.parametrize(("terminal", "rank"), [(True, "None"), (False, "9")])
 def test_an_interactive_shell_is_no_rank_but_the_ranks_of_its_srun_are(terminal, rank):
-    source = "from ebpf_trace.launch.step import current_step as step; print(step() and step().rank)"
+    source = "from ebpf_trace.launch.user_side.step import current_step as step; print(step() and step().rank)"
     near, far = os.openpty()
     command = ["setsid", "--wait", *["--ctty"] * terminal, sys.executable, "-c", source]
     with open(near), open(far) as stdin:

@@ -21,7 +21,7 @@ from ebpf_trace.process.ranks import rank_of, started_here
 # One write, so that two ranks' lines do not mix.
 RANK = """
 import json, os, signal
-from ebpf_trace.launch.step import current_step
+from ebpf_trace.launch.user_side.step import current_step
 step = current_step()
 os.write(1, json.dumps([os.getpid(), step.name, step.rank, step.local_size]).encode() + b"\\n")
 signal.pause()

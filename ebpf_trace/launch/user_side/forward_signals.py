@@ -1,31 +1,35 @@
-"""Standing in for the command: its signals are passed on once, its stops are ours, and its status is returned."""
+"""Making the supervisor behave as its command would, for whoever started it.
+
+A signal to the supervisor reaches the command exactly once. The supervisor stops when the command stops, and exits with
+the command's status.
+"""
 
 import os
 import signal
 
-from ebpf_trace.launch.witness import STOP_SIGNALS, Witness
+from ebpf_trace.launch.user_side.group_signals import STOP_SIGNALS, GroupSignalWitness
 
 
-def stand_in(command: int, witness: Witness) -> int:
-    """Wait for the command, with all signals blocked. Returns its status as a shell gives it."""
+def forward_until_exit(command: int, witness: GroupSignalWitness) -> int:
+    """Forward signals until the command ends, and return its status as a shell gives it. Block all signals first."""
     everything = signal.valid_signals()
     while True:
         change = os.waitid(os.P_PID, command, os.WEXITED | os.WSTOPPED | os.WNOHANG)
         if change is None:
             _forward(signal.sigwaitinfo(everything), command, witness)
         elif change.si_code == os.CLD_STOPPED:
-            witness.wake_us_with_command()
+            witness.continue_supervisor_with_command()
             _stop(change.si_status)
         else:
             return change.si_status if change.si_code == os.CLD_EXITED else 128 + change.si_status
 
 
-def _forward(received: signal.struct_siginfo, command: int, witness: Witness) -> None:
+def _forward(received: signal.struct_siginfo, command: int, witness: GroupSignalWitness) -> None:
     number = received.si_signo
     if number == signal.SIGCHLD or received.si_pid in (witness.pid, os.getpid()):
         return
     if witness.also_got(number):
-        # Repeats may have merged into one at the witness and not here.
+        # Repeats of a standard signal may have merged into one at the witness but not here, so drain them from both.
         while number < signal.SIGRTMIN and signal.sigtimedwait({number}, 0):
             witness.also_got(number)
         if os.getpgid(command) == os.getpgrp():
@@ -38,7 +42,11 @@ def _forward(received: signal.struct_siginfo, command: int, witness: Witness) ->
 
 
 def _overtaken(number: int) -> bool:
-    """A stop and a continue cancel each other, at the witness too, so only the later one counts."""
+    """Whether a later signal has cancelled this one.
+
+    The kernel discards a pending stop signal when SIGCONT comes, and the reverse. It does so at the witness too, which
+    then no longer shows that the first signal was sent to the group.
+    """
     pending = signal.sigpending()
     if number == signal.SIGCONT:
         return not pending.isdisjoint(STOP_SIGNALS)
@@ -46,7 +54,7 @@ def _overtaken(number: int) -> bool:
 
 
 def _stop(number: int) -> None:
-    """Stop by the same signal, which the shell names in its message."""
+    """Stop the supervisor by the signal that stopped the command, because the shell prints that signal's name."""
     if number != signal.SIGSTOP:
         signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

@@ -1,6 +1,8 @@
-"""A second process in the supervisor's process group, which tells a signal to the group from a signal to us alone.
+"""Telling a signal to the supervisor's whole process group from a signal to the supervisor alone.
 
-The command is in that group too, so it already has every signal of the first kind. No signal says which it is.
+The command is in that group, so it already has every signal of the first kind, and only the second kind is forwarded.
+The kernel does not say which kind a signal is. So a second process, the witness, waits in the same group: a signal that
+reaches the witness too was sent to the group.
 """
 
 import ctypes
@@ -10,9 +12,10 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
-from ebpf_trace.launch.link import readable
+from ebpf_trace.launch.protocol.sockets import readable
 
-# Slurm and systemd signal a job's processes one by one, and `timeout` signals its child and then the group.
+# How long the witness waits for its copy of a signal. Slurm and systemd signal a job's processes one by one, and
+# `timeout` signals its child and then the group.
 _GRACE_S = 0.03
 _ANSWER_S = 1.0
 _WATCH_S = 0.1
@@ -23,8 +26,8 @@ _NAME = b"signal-witness"
 STOP_SIGNALS = frozenset({signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU})
 
 
-class Witness:
-    """Make it while this process has one thread, and all signals blocked. It ends when we do."""
+class GroupSignalWitness:
+    """Create it while the supervisor has one thread and blocks all signals. It ends when the supervisor does."""
 
     def __init__(self, command_pid: int) -> None:
         supervisor = os.getpid()
@@ -52,8 +55,11 @@ class Witness:
                     return bool(answer[0])
         return False
 
-    def wake_us_with_command(self) -> None:
-        """We are about to stop because the command has. Whoever continues or kills it may not know about us."""
+    def continue_supervisor_with_command(self) -> None:
+        """Have the witness continue the supervisor once the command is no longer stopped.
+
+        Call it before the supervisor stops. Whoever continues or kills the command may not know of the supervisor.
+        """
         with suppress(OSError):
             self._line.send(bytes([_WATCH, 0]), socket.MSG_NOSIGNAL)
 
@@ -69,7 +75,10 @@ def _status_fields(pid: int) -> list[bytes]:
 
 
 def _rename() -> None:
-    """Under our name, `pkill ebpf-trace` would look like a signal to the group and never reach the command."""
+    """Change the witness's name and command line.
+
+    Otherwise `pkill ebpf-trace` would reach the witness too, look like a signal to the group, and not be forwarded.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_NAME, _NAME)
     start, end = map(int, _status_fields(os.getpid())[45:47])
     ctypes.memmove(start, _NAME.ljust(end - start, b"\0"), end - start - 1)

@@ -1,4 +1,7 @@
-"""`ebpf-trace -- COMMAND` in the tracer's process: taking commands over from their supervisors until all end."""
+"""The tracer's side of `ebpf-trace -- COMMAND`: it takes commands over from their supervisors until all have ended.
+
+There is one command, or one for each rank on this node when a launcher runs ebpf-trace once per rank.
+"""
 
 import os
 import selectors
@@ -12,10 +15,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from ebpf_trace.errors import TraceError, UsageError
-from ebpf_trace.launch import srun
-from ebpf_trace.launch.holder import WAKE_SIGNAL, Holder, Probes
-from ebpf_trace.launch.link import Handover, peer_of, send_ended, send_go
 from ebpf_trace.launch.output import expand, per_node, tagged
+from ebpf_trace.launch.protocol.messages import Handover, send_ended, send_go
+from ebpf_trace.launch.protocol.sockets import peer_of
+from ebpf_trace.launch.root_side import srun_ranks
+from ebpf_trace.launch.root_side.holder import WAKE_SIGNAL, Holder, Probes
 from ebpf_trace.linux import procfs
 from ebpf_trace.text import printable
 
@@ -26,39 +30,46 @@ _WAKE_EVERY_S = 0.002
 
 
 @dataclass(frozen=True, slots=True)
-class _Member:
+class _Supervisor:
+    """A supervisor that has handed over its command."""
+
     link: socket.socket
     handover: Handover
     streams: list[int]
+    """The tracer's descriptors for `handover.streams`."""
 
 
-class Started:
-    """Make it on the main thread, and put the whole run inside its `with`, which tells the supervisors how it ended."""
+class StartedCommands:
+    """The commands that this tracer was started for. `spec` is the value of `--started-by`: its sockets' descriptors.
+
+    Create it on the main thread. Put the whole run inside its `with` block, whose end tells the supervisors how the run
+    ended.
+    """
 
     def __init__(self, spec: str) -> None:
         try:
             link, *listeners = (socket.socket(fileno=int(number)) for number in spec.split(","))
-            self._speaker = _Member(link, *Handover.receive(link))
-            """Whose standard error is ours."""
+            self._reporter = _Supervisor(link, *Handover.receive(link))
+            """The supervisor whose streams the tracer writes to, and which waits for the summary."""
         except (OSError, OverflowError, ValueError):
             raise UsageError("--started-by is for ebpf-trace's own use", "Use `ebpf-trace -- COMMAND`.") from None
         for inherited in (link, *listeners):
             inherited.set_inheritable(False)
         self._listener = listeners[0] if listeners else None
         self._uid = peer_of(link).uid
-        self._step = self._speaker.handover.step
-        self._running: dict[socket.socket, _Member] = {}
+        self._step = self._reporter.handover.step
+        self._running: dict[socket.socket, _Supervisor] = {}
         self._holders: list[Holder] = []
         self._server: threading.Thread | None = None
-        self._bell, self._bell_rope = socket.socketpair()
-        self.job = self._speaker.handover.job
-        self.selection = srun.CommandSelection(self._speaker.handover.description)
+        self._stop_receiver, self._stop_sender = socket.socketpair()
+        self.job = self._reporter.handover.job
+        self.selection = srun_ranks.CommandSelection(self._reporter.handover.description)
         self.done = threading.Event()
         self.notes: list[str] = []
-        """What was said on standard error about the run, for the profile."""
+        """The notes that were printed on standard error. They belong in the profile too."""
         signal.signal(WAKE_SIGNAL, lambda *_: None)
         if self._step:
-            # The launcher has bound us to one rank's cores.
+            # The tracer has inherited one rank's CPU binding, and must not take its time from that rank alone.
             os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
 
     def __enter__(self) -> Self:
@@ -67,11 +78,13 @@ class Started:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.stop()
         status = 0 if error is None else error.status if isinstance(error, TraceError) else 1
-        for link in {self._speaker.link, *self._running}:
+        for link in {self._reporter.link, *self._running}:
             send_ended(link, status)
-            link.detach()  # Closed by our exit, so that a supervisor outlasts our last words.
+            # A supervisor exits when its socket closes. Leave that to the tracer's exit, after its last output.
+            link.detach()
         if self._listener:
-            self._listener.detach()  # Likewise, so that a late rank starts its own tracer after our file is written.
+            # While this stays open, a late rank waits. It starts its own tracer only after the output file is written.
+            self._listener.detach()
 
     def output_pattern(self, pattern: str) -> str:
         """The name for `--output`, changed so that no other tracer of the same launch has it."""
@@ -90,15 +103,15 @@ class Started:
         return own
 
     def follow(self, probes: Probes) -> None:
-        """Let the command run, held for `probes`; likewise the commands of the step's other ranks as they come."""
+        """Hold the command for `probes` and let it run. Do the same for each other rank that hands over a command."""
         self._server = threading.Thread(target=self._serve, args=(probes,), name="supervisors", daemon=True)
         self._server.start()
 
     def stop(self) -> None:
-        """Let go of every process. Whatever still runs, runs on."""
+        """Stop holding processes. Those that have not ended go on running."""
         if self._server is None:
             return
-        self._bell_rope.close()
+        self._stop_sender.close()
         self._server.join()
         self._server = None
         deadline = time.monotonic() + _STOP_S
@@ -108,16 +121,16 @@ class Started:
 
     def _serve(self, probes: Probes) -> None:
         try:
-            self._take(self._speaker, probes)
+            self._take(self._reporter, probes)
             with selectors.DefaultSelector() as selector:
-                for source in filter(None, (self._bell, self._listener, *self._running)):
+                for source in filter(None, (self._stop_receiver, self._listener, *self._running)):
                     selector.register(source, selectors.EVENT_READ, source)
                 while self._running or self._expects_more():
                     ready = [key.data for key, _ in selector.select(None if self._running else _LINGER_S)]
-                    if not ready or self._bell in ready:
+                    if not ready or self._stop_receiver in ready:
                         break
                     for source in ready:
-                        self._attend(source, selector, probes)
+                        self._on_readable(source, selector, probes)
         finally:
             self.done.set()
 
@@ -126,7 +139,7 @@ class Started:
             return False
         return self._step.local_size is None or len(self._holders) < self._step.local_size
 
-    def _attend(self, source: socket.socket, selector: selectors.BaseSelector, probes: Probes) -> None:
+    def _on_readable(self, source: socket.socket, selector: selectors.BaseSelector, probes: Probes) -> None:
         if source is self._listener:
             link = source.accept()[0]
             if peer_of(link).uid == self._uid:
@@ -135,61 +148,64 @@ class Started:
                 link.close()
         elif source in self._running:
             selector.unregister(source)
-            self._leave(source)
-        elif not self._welcome(source, probes):
+            self._on_command_ended(source)
+        elif not self._receive_handover(source, probes):
             selector.unregister(source)
             source.close()
 
-    def _welcome(self, link: socket.socket, probes: Probes) -> bool:
+    def _receive_handover(self, link: socket.socket, probes: Probes) -> bool:
         try:
-            member = _Member(link, *Handover.receive(link))
+            supervisor = _Supervisor(link, *Handover.receive(link))
         except (OSError, ValueError):
             return False
-        if member.handover.streams != self._speaker.handover.streams or not self._take(member, probes):
-            for stream in member.streams:
+        if supervisor.handover.streams != self._reporter.handover.streams or not self._take(supervisor, probes):
+            for stream in supervisor.streams:
                 os.close(stream)
             return False
-        self._pass_the_word()
+        self._change_reporter()
         return True
 
-    def _take(self, member: _Member, probes: Probes) -> bool:
-        """A supervisor may hand over only its own child."""
-        command = procfs.stat(member.handover.pid)
-        if command is None or command.ppid != peer_of(member.link).pid or not command.has_memory:
+    def _take(self, supervisor: _Supervisor, probes: Probes) -> bool:
+        """Start holding the command. False if it has ended, or is not a child of the supervisor that names it."""
+        command = procfs.stat(supervisor.handover.pid)
+        if command is None or command.ppid != peer_of(supervisor.link).pid or not command.has_memory:
             return False
         answered = threading.Event()
 
         def seized(refusal: OSError | None) -> None:
             if isinstance(refusal, PermissionError):
                 self._say("the command cannot be held, as ptrace is in use or forbidden: first calls may be missed.")
-            send_go(member.link)
+            send_go(supervisor.link)
             answered.set()
 
-        self._running[member.link] = member
-        self._holders.append(Holder(member.handover.pid, probes, seized, self._execed))
+        self._running[supervisor.link] = supervisor
+        self._holders.append(Holder(supervisor.handover.pid, probes, seized, self._execed))
         answered.wait(_STOP_S)
         return True
 
-    def _leave(self, link: socket.socket) -> None:
-        member = self._running.pop(link)
-        if member is self._speaker:
-            self._pass_the_word()
+    def _on_command_ended(self, link: socket.socket) -> None:
+        supervisor = self._running.pop(link)
+        if supervisor is self._reporter:
+            self._change_reporter()
         else:
-            _dismiss(member)
+            _dismiss(supervisor)
 
-    def _pass_the_word(self) -> None:
-        """Only the last rank to end waits for the summary. A launcher must learn at once of a rank that has failed,
-        and some wait for its streams to close, so we move to those of a rank that is still running."""
-        if self._speaker.link in self._running or not self._running:
+    def _change_reporter(self) -> None:
+        """If the reporter's command has ended, switch to the streams of a rank that is still running.
+
+        Only the last rank to end waits for the summary. A launcher must learn at once of a rank that has failed, and
+        some launchers wait until that rank's streams are closed.
+        """
+        if self._reporter.link in self._running or not self._running:
             return
-        former, self._speaker = self._speaker, next(iter(self._running.values()))
-        for number, stream in zip(self._speaker.handover.streams, self._speaker.streams, strict=True):
+        former, self._reporter = self._reporter, next(iter(self._running.values()))
+        for number, stream in zip(self._reporter.handover.streams, self._reporter.streams, strict=True):
             os.dup2(stream, number)
         _dismiss(former)
 
     def _execed(self, pid: int) -> None:
         if self.selection.note_exec(pid):
-            self._say(srun.ADVICE)
+            self._say(srun_ranks.ADVICE)
 
     def _say(self, note: str) -> None:
         if note not in self.notes:
@@ -198,8 +214,8 @@ class Started:
                 print(f"ebpf-trace: {note}", file=sys.stderr, flush=True)
 
 
-def _dismiss(member: _Member) -> None:
-    for stream in member.streams:
+def _dismiss(supervisor: _Supervisor) -> None:
+    for stream in supervisor.streams:
         os.close(stream)
-    send_ended(member.link, 0)
-    member.link.close()
+    send_ended(supervisor.link, 0)
+    supervisor.link.close()

@@ -1,53 +1,43 @@
-"""What a supervisor and the tracer say to each other, over a Unix socket.
+"""The messages between a supervisor and the tracer.
 
-The supervisor sends a `Handover`. The tracer answers `go` once it holds the command, and `ended` before it hangs up.
-The supervisor shuts its side when the command has ended; its death looks the same.
+1. The supervisor sends a `Handover`, which names its command.
+2. The tracer answers `go` once it holds the command. The supervisor then lets the command exec.
+3. The supervisor shuts down its end of the socket when the command has ended. Its death looks the same.
+4. The tracer sends `ended`, with its own exit status, and closes the socket.
 """
 
 import json
 import os
-import select
 import socket
-import struct
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from ebpf_trace.launch.step import Step
+from ebpf_trace.launch.protocol.sockets import MAX_MESSAGE_BYTES, receive_with_descriptors
 
-_MAX_MESSAGE_BYTES = 8192
-_MAX_STREAMS = 16
 _GO = b"go"
 
 
-class Peer(NamedTuple):
-    pid: int
-    uid: int
-    gid: int
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A launch that runs ebpf-trace once per rank, as one of its ranks sees it."""
 
-
-def peer_of(link: socket.socket) -> Peer:
-    """Who connected, listened or made the pair, as the kernel saw it."""
-    return Peer(*struct.unpack("iII", link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)))
-
-
-def readable(descriptors: Iterable[int], timeout_s: float | None = None) -> set[int]:
-    """Not through select, which cannot name a descriptor past 1,023."""
-    poll = select.poll()
-    for descriptor in descriptors:
-        poll.register(descriptor, select.POLLIN)
-    return {descriptor for descriptor, _ in poll.poll(None if timeout_s is None else timeout_s * 1000)}
-
-
-def new_socket() -> socket.socket:
-    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    name: str
+    """The same for all of the launch's ranks on this node, and for no others."""
+    rank: int
+    local_size: int | None
+    one_node: bool
+    """True if the launch is known to have no ranks on other nodes."""
+    start_time: float
+    """When the launcher's process on this node started, in seconds since the epoch."""
 
 
 @dataclass(frozen=True, slots=True)
 class Handover:
+    """A supervisor's request that the tracer trace its command."""
+
     pid: int
-    """The command, which waits before its exec."""
+    """The command's process, which has been forked and waits before its exec."""
     description: str
     job: str | None
     step: Step | None
@@ -59,7 +49,7 @@ class Handover:
 
     @classmethod
     def receive(cls, link: socket.socket) -> tuple["Handover", list[int]]:
-        """Also returns our copies of the streams. Raises ValueError for anything but a handover."""
+        """Also returns the receiver's descriptors for `streams`. Raises ValueError for any other message."""
         message, copies = receive_with_descriptors(link)
         try:
             fields = json.loads(message)
@@ -70,13 +60,6 @@ class Handover:
             for copy in copies:
                 os.close(copy)
             raise ValueError("not a handover") from error
-
-
-def receive_with_descriptors(link: socket.socket) -> tuple[bytes, list[int]]:
-    message, descriptors, _, _ = socket.recv_fds(link, _MAX_MESSAGE_BYTES, _MAX_STREAMS)
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    return message, descriptors
 
 
 def send_go(link: socket.socket) -> None:
@@ -93,7 +76,7 @@ def _send(link: socket.socket, message: bytes) -> None:
 
 
 class Answer(NamedTuple):
-    """With neither field set, the tracer has hung up."""
+    """A message from the tracer. With neither field set, the tracer has closed the socket."""
 
     go: bool = False
     status: int | None = None
@@ -101,7 +84,7 @@ class Answer(NamedTuple):
 
 def receive_answer(link: socket.socket) -> Answer:
     try:
-        message = link.recv(_MAX_MESSAGE_BYTES)
+        message = link.recv(MAX_MESSAGE_BYTES)
     except ConnectionResetError:
         return Answer()
     return Answer(message == _GO, int(message) if message.isdigit() else None)

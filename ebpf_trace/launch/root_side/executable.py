@@ -1,4 +1,7 @@
-"""What a holder must know of a program that has just been exec'ed. A process that has gone meanwhile gives False."""
+"""What a holder must know of the program that a process has just exec'ed.
+
+Every function returns False for a process that has ended meanwhile.
+"""
 
 import os
 import re
@@ -17,7 +20,11 @@ _verdicts: dict[tuple[int, int, int], bool] = {}
 
 
 def needs_ptrace(pid: int) -> bool:
-    """A process has only one tracer. A debugger must be its children's, and LeakSanitizer its own threads'."""
+    """Whether the program uses ptrace itself, and so must not stay held.
+
+    Only one process can be attached to another. A debugger attaches to its children, and LeakSanitizer to the program's
+    own threads.
+    """
     try:
         if _PRELOADED.search(b"\0" + procfs.read(f"/proc/{pid}/environ")):
             return True
@@ -55,7 +62,7 @@ def has_loader(pid: int) -> bool:
 
 
 def has_libraries(pid: int) -> bool:
-    """Whether it maps more code than its executable's and its loader's."""
+    """Whether the process maps any code besides its executable and the dynamic loader."""
     try:
         return len({mapping.file for mapping in maps.parse(procfs.read(f"/proc/{pid}/maps"), True)}) > 2
     except OSError:

@@ -1,4 +1,8 @@
-"""The started command: forked at once, with all that we inherited, and kept from exec until the probes are ready."""
+"""The started command's process.
+
+It is forked at once, so that it inherits all that the supervisor did. It then waits before its exec until the tracer
+holds it.
+"""
 
 import ctypes
 import errno
@@ -12,12 +16,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ebpf_trace.launch.user import User
+from ebpf_trace.launch.sudo_user import User
 from ebpf_trace.text import printable
 
 
 class Command:
-    """Make it while this process has one thread, and all signals blocked. `mask` is what was blocked before."""
+    """Create it while the supervisor has one thread and blocks all signals. `mask` is what was blocked before."""
 
     def __init__(self, arguments: Sequence[str], user: User | None, mask: Iterable[int]) -> None:
         # While SIGCHLD is ignored, the kernel discards a child's status.
@@ -36,20 +40,24 @@ class Command:
         self.pidfd = os.pidfd_open(self.pid)
 
     def is_runnable(self) -> bool:
-        """False when the child has found that it cannot start, has said why, and exits with the shell's status."""
+        """False if the command cannot be run. The child has then printed why, and exits as a shell would."""
         return bool(self._gate.recv(1))
 
     def let_go(self) -> None:
+        """Let the child exec the command."""
         with self._gate, suppress(BrokenPipeError):
             self._gate.send(b"!", socket.MSG_NOSIGNAL)
 
     def abandon(self) -> None:
-        """The child exits without running the command, as it does if we die. No effect after `let_go`."""
+        """Make the child exit without running the command, as it does if the supervisor dies.
+
+        It has no effect after `let_go`.
+        """
         self._gate.close()
 
 
 def _restore_signals(mask: Iterable[int]) -> None:
-    # Python ignores these two before any of our code runs, and keeps no record of how they were.
+    # Python sets these two to be ignored as it starts, and keeps no record of how they were.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
@@ -58,7 +66,7 @@ def _restore_signals(mask: Iterable[int]) -> None:
 
 
 def _start(arguments: Sequence[str], user: User | None, gate: socket.socket) -> None:
-    # Not os.environ: Python may have added LC_CTYPE to that.
+    # os.environ is not used, because Python may have added LC_CTYPE to it.
     environment = Path("/proc/self/environ").read_bytes().split(b"\0")[:-1]
     name = arguments[0]
     if user:
@@ -71,14 +79,14 @@ def _start(arguments: Sequence[str], user: User | None, gate: socket.socket) -> 
         _explain(name)
     gate.send(b"?", socket.MSG_NOSIGNAL)
     if gate.recv(1):
-        # The C library's, which runs a script that has no #! line as a shell does.
+        # Unlike Python's, the C library's execvpe runs a script that has no #! line, as a shell does.
         execvpe = ctypes.CDLL(None, use_errno=True).execvpe
         execvpe(os.fsencode(name), _strings(map(os.fsencode, arguments)), _strings(environment))
         _refuse_for(name, ctypes.get_errno())
 
 
 def _with_account(environment: list[bytes], user: User) -> list[bytes]:
-    """sudo puts root's name and home in the environment, where the user's programs could read and write nothing."""
+    """Replace root's name, home and shell, which sudo set, by the user's. The user cannot write in root's home."""
     try:
         root, account = pwd.getpwuid(0), pwd.getpwuid(user.uid)
     except KeyError:

@@ -1,8 +1,9 @@
 """Holding a started command's processes, with ptrace, at each moment when they may gain code to probe.
 
-The moments are a fork, an exec, and a change to the loaded libraries, for which the loader probe sends SIGURG. Every
-other stop is passed on as if we were not there. When the holding thread ends, or the tracer is killed, the kernel lets
-go of everything without waking it.
+The moments are a fork, an exec, and a change to the loaded libraries. For the last, a probe on the dynamic loader sends
+SIGURG to the loading thread, and ptrace stops the thread at that signal. Every other stop is passed on as it would
+happen untraced. When the holding thread ends, or the tracer is killed, the kernel detaches from every process without
+waking it.
 """
 
 import signal
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.launch import programs
+from ebpf_trace.launch.root_side import executable
 from ebpf_trace.linux import procfs, ptrace
 from ebpf_trace.linux.ptrace import Change
 
@@ -26,26 +27,37 @@ _WITHDRAW_S = 1.0
 
 
 class Probes(Protocol):
-    """The part of the tracer that a holder drives."""
+    """The part of the tracer that a holder calls, from its own thread. Any method may raise TraceError."""
 
-    def hold(self, pid: int) -> None: ...
-    def loaded(self, pid: int, in_time: bool) -> None: ...
-    def signalled(self, pid: int) -> int: ...
-    def release(self, pid: int) -> None: ...
+    def hold(self, pid: int) -> None:
+        """The process is stopped, after a fork or an exec. Probe it, and have its loader probe send SIGURG."""
+
+    def loaded(self, pid: int, in_time: bool) -> None:
+        """Its libraries have changed: probe the new ones. Unless `in_time`, their code may have run already."""
+
+    def signalled(self, pid: int) -> int:
+        """How many signals the loader probe has sent to the process so far."""
+
+    def release(self, pid: int) -> None:
+        """The process is no longer held. Go on tracing it, but send it no more signals."""
 
 
 @dataclass(slots=True)
 class _Process:
     held: bool = False
-    """Not yet, while it still runs the supervisor's code or borrows its parent's memory after vfork."""
+    """Whether `Probes.hold` has taken it. False while it runs the supervisor's code, or between vfork and exec."""
     answered: int = 0
     """How many of the loader probe's signals are accounted for."""
     leaving: bool = False
-    """To be let go as soon as the libraries that it starts with are probed."""
+    """It needs ptrace for itself, so detach from it as soon as the libraries that it starts with are probed."""
 
 
 class Holder:
-    """One command and its descendants. Holding begins at once: `seized` is told None, or why the kernel refused."""
+    """Holds one command and its descendants, on a thread that starts at once.
+
+    That thread calls `seized` with None once it is attached, or with the error if the kernel refused. It calls `execed`
+    with the PID of each process that has called exec.
+    """
 
     def __init__(
         self, pid: int, probes: Probes, seized: Callable[[OSError | None], None], execed: Callable[[int], None]
@@ -59,7 +71,7 @@ class Holder:
         self._thread.start()
 
     def ask_to_stop(self) -> bool:
-        """Whether it has stopped. Repeat it: a signal just before the thread starts to wait wakes nothing."""
+        """Returns whether the thread has ended. Call it until it has: a signal just before its wait wakes nothing."""
         self._stopping = True
         if self._thread.is_alive() and self._thread.native_id:
             ptrace.wake(self._thread.native_id, WAKE_SIGNAL)
@@ -120,7 +132,7 @@ class Holder:
                 ptrace.stay_stopped(thread)
 
     def _meet(self, thread: int) -> None:
-        """A new thread or process, at its first stop. That may be reported before its parent's event."""
+        """Record a new thread or process at its first stop, which may be reported before its parent's fork event."""
         status = procfs.status(thread)
         if not status:
             raise ProcessLookupError
@@ -131,7 +143,7 @@ class Holder:
                 self._hold(pid)
 
     def _was_vforked(self, pid: int, parent: int) -> bool:
-        """A miss costs only a needless hold."""
+        """It can wrongly return False, which costs only a needless hold."""
         change = _peek(parent) if parent in self._pid_of else None
         with suppress(ProcessLookupError):
             return change is not None and change.event == ptrace.EVENT_VFORK and ptrace.event_thread(parent) == pid
@@ -151,8 +163,8 @@ class Holder:
         self._execed(pid)
         self._hold(pid)
         process = self._processes[pid]
-        process.leaving = programs.needs_ptrace(pid)
-        if process.leaving and (not process.held or not programs.has_loader(pid) or _has_urgent(pid, pid, b"SigBlk")):
+        process.leaving = executable.needs_ptrace(pid)
+        if process.leaving and (not process.held or not executable.has_loader(pid) or _has_urgent(pid, pid, b"SigBlk")):
             self._let_go(pid)  # no signal will come
         else:
             ptrace.resume(pid)
@@ -167,17 +179,18 @@ class Holder:
         pid = self._pid_of[thread]
         if number == signal.SIGURG and self._answer_loader(pid, thread):
             number = 0
-            if self._processes[pid].leaving and thread == pid and programs.has_libraries(pid):
+            if self._processes[pid].leaving and thread == pid and executable.has_libraries(pid):
                 self._let_go(pid)
                 return
         ptrace.hide_interruption(thread)
         ptrace.resume(thread, number)
 
     def _answer_loader(self, pid: int, thread: int) -> bool:
-        """Deal with a SIGURG if it is the loader probe's.
+        """If the loader probe sent this SIGURG, have the new libraries probed, and return True.
 
-        Only a socket's urgent data looks the same, so the probe's count decides. Ours stops the thread in the loader's
-        code, unless it was blocked: then it comes out of the system call that unblocks it, perhaps several in one.
+        The SIGURG for a socket's urgent data looks the same, so the probe's count of its signals decides. The probe's
+        signal normally stops the thread in the loader's code. If the thread had blocked SIGURG, the signal comes late,
+        from the system call that unblocks it, and several may have merged into one.
         """
         process = self._processes.get(pid)
         if process is None or not process.held or not ptrace.signal_is_from_kernel(thread):
@@ -198,7 +211,7 @@ class Holder:
         return True
 
     def _let_go(self, pid: int) -> None:
-        """Only before the program's own code has run, when it has one thread."""
+        """Detach from a process. Call it only before the program's own code has run, while it has one thread."""
         self._release(pid)
         ptrace.detach(pid)
         self._forget(pid)
@@ -230,7 +243,10 @@ class Holder:
         return False
 
     def _withdraw(self, thread: int, deadline: float) -> None:
-        """Take back a SIGURG that the thread has blocked, by unblocking it for one stop."""
+        """Discard the loader probe's SIGURG from a thread that blocks it, so that the program never gets it.
+
+        The signal is unblocked until the thread stops for it, and is then blocked again.
+        """
         ptrace.interrupt(thread)
         while (change := ptrace.next_change(thread)) is None:
             if time.monotonic() > deadline:
@@ -262,7 +278,7 @@ def _peek(thread: int) -> Change | None:
 
 
 def _is_ours(thread: int) -> bool:
-    """Whether this thread of the tracer still has it."""
+    """Whether the calling thread is still attached to it."""
     try:
         ptrace.next_change(thread, block=False)
     except ChildProcessError:

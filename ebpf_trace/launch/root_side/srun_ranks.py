@@ -26,14 +26,14 @@ class _Srun:
 
 
 class CommandSelection(Nothing):
-    """Nothing but what the holders hand over, until one of those processes is srun."""
+    """Selects the ranks of any srun that the command runs, and nothing else. The holders report its other processes."""
 
     def __init__(self, description: str) -> None:
         super().__init__(description)
         self._sruns: tuple[_Srun, ...] = ()
 
     def note_exec(self, pid: int) -> bool:
-        """Look at a process that has just called exec. True for the first srun."""
+        """Remember a process that has just called exec, if it is now srun. True for the first such process."""
         found = procfs.stat(pid)
         if not found or found.comm != SRUN.encode():
             return False
@@ -65,7 +65,7 @@ class CommandSelection(Nothing):
                 port = target.environ().get("SLURM_SRUN_COMM_PORT")
         except (Gone, Unreadable):
             return False
-        # The port on which an srun listens for its tasks tells them from those of the job's other steps.
+        # Each task is given the port on which its srun listens. That tells it from the tasks of the job's other steps.
         return owner.job is not None and any(
             owner.uid == srun.uid
             and srun.job in (None, owner.job)

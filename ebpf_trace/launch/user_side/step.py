@@ -1,23 +1,9 @@
 """Recognising that a launcher has started ebpf-trace once per rank."""
 
 import os
-from dataclasses import dataclass
 
+from ebpf_trace.launch.protocol.messages import Step
 from ebpf_trace.process.ranks import launcher_of, parent_launcher
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """One launch of several ranks, as one of them sees it."""
-
-    name: str
-    """The same for all of the launch's ranks on this node, and for no others."""
-    rank: int
-    local_size: int | None
-    one_node: bool
-    """Known to have no ranks elsewhere."""
-    start_time: float
-    """When the launcher's process on this node started, in seconds since the epoch."""
 
 
 def current_step() -> Step | None:
@@ -27,12 +13,12 @@ def current_step() -> Step | None:
     if launcher is None or (rank := launcher.rank(environ)) is None:
         return None
     size, local_size = launcher.size(environ), launcher.local_size(environ)
-    # An srun inside an interactive shell passes the variable on to its ranks, but not the terminal.
+    # An interactive shell is no rank. The ranks of an srun inside it inherit its variable, but not its terminal.
     if size == 1 or (launcher.terminal_variable in environ and _has_terminal()):
         return None
     parent = parent_launcher(os.getpid(), environ, launcher)
     pid, start_time = (parent.pid, parent.start_time) if parent else (0, 0.0)
-    # An address is used again by the next launch, which must not join a tracer that is about to end.
+    # The next launch may have the same address, and must not join this one's tracer. The launcher's PID differs.
     unique_id = None if launcher.address_variables or launcher.address_options else launcher.launch_id(environ)
     return Step(unique_id or f"pid {pid}", rank, local_size, size is not None and size == local_size, start_time)
 

@@ -1,4 +1,4 @@
-"""The user on whose behalf we run, and acting with no more than that user's rights."""
+"""The user who ran ebpf-trace through sudo, and acting with no more than that user's rights."""
 
 import ctypes
 import os
@@ -23,7 +23,7 @@ class User:
     groups: tuple[int, ...]
 
     def become(self) -> None:
-        """Turn this whole process into the user, for good."""
+        """Give this whole process the user's IDs. It cannot become root again."""
         os.setgroups(self.groups)
         os.setresgid(self.gid, self.gid, self.gid)
         os.setresuid(self.uid, self.uid, self.uid)
@@ -35,7 +35,7 @@ class User:
             return thread.submit(action).result()
 
     def _lend_to_thread(self) -> None:
-        # Only the effective IDs: with the real ones too, the user could signal root's process through this thread.
+        # Only the effective IDs change. If the real ones did, the user could signal root's process through this thread.
         setgroups, setresgid, setresuid = _SYSTEM_CALLS[os.uname().machine]
         syscall = ctypes.CDLL(None, use_errno=True).syscall
         groups = (ctypes.c_uint * len(self.groups))(*self.groups)

@@ -1,4 +1,4 @@
-"""`ebpf-trace -- COMMAND` in the process that the user started: the command's parent, which never loads a probe."""
+"""The supervisor's main line: fork the command, get a tracer to hold it, let it run, and wait for both."""
 
 import os
 import shlex
@@ -10,15 +10,16 @@ from contextlib import suppress
 from itertools import count
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.launch.command import Command
-from ebpf_trace.launch.election import Seat, address_of, elect
-from ebpf_trace.launch.link import Answer, Handover, readable, receive_answer
 from ebpf_trace.launch.output import descriptor_of
-from ebpf_trace.launch.signals import stand_in
-from ebpf_trace.launch.spawn import spawn_tracer
-from ebpf_trace.launch.step import current_step
-from ebpf_trace.launch.user import sudo_user
-from ebpf_trace.launch.witness import Witness
+from ebpf_trace.launch.protocol.messages import Answer, Handover, receive_answer
+from ebpf_trace.launch.protocol.sockets import readable
+from ebpf_trace.launch.sudo_user import sudo_user
+from ebpf_trace.launch.user_side.command import Command
+from ebpf_trace.launch.user_side.election import ElectionResult, address_of, elect
+from ebpf_trace.launch.user_side.forward_signals import forward_until_exit
+from ebpf_trace.launch.user_side.group_signals import GroupSignalWitness
+from ebpf_trace.launch.user_side.start_tracer import start_tracer
+from ebpf_trace.launch.user_side.step import current_step
 from ebpf_trace.text import printable
 
 _DESCRIPTION_CHARS = 200
@@ -37,19 +38,19 @@ def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
 
     child = Command(command, sudo_user(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()))
     _drop(set(inherited) - set(streams))
-    witness = Witness(child.pid)
+    witness = GroupSignalWitness(child.pid)
     description = printable(shlex.join(command)[:_DESCRIPTION_CHARS])
     handover = Handover(child.pid, description, job if job.isascii() and job.isdigit() else None, step, streams)
     with ThreadPoolExecutor(1) as thread:
-        tracing = thread.submit(_have_traced, child, handover, tracer_arguments)
-        status = stand_in(child.pid, witness)
+        tracing = thread.submit(_run_under_tracer, child, handover, tracer_arguments)
+        status = forward_until_exit(child.pid, witness)
         witness.close()
         _await_summary(tracing)
     return tracing.result() or status
 
 
 def _fill_standard_descriptors() -> None:
-    """Keep our sockets off the number of a closed standard stream. The command finds it closed again."""
+    """Open /dev/null on any closed standard stream, so that no socket gets its number. The exec closes it again."""
     while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(number)
@@ -58,29 +59,32 @@ def _fill_standard_descriptors() -> None:
 def _inherited_descriptors() -> list[int]:
     found = []
     for number in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):  # the listing's own
+        with suppress(OSError):  # The descriptor that read the directory is closed by now.
             if os.get_inheritable(number):
                 found.append(number)
     return found
 
 
 def _drop(numbers: Collection[int]) -> None:
-    """Leave these to the command, so that the other end of a pipe notices when the command closes it."""
+    """Give up the supervisor's copies, so that the other end of a pipe notices when the command closes it."""
     null = os.open(os.devnull, os.O_RDWR)
     for number in numbers:
         os.dup2(null, number, inheritable=False)
     os.close(null)
 
 
-def _have_traced(child: Command, handover: Handover, arguments: Sequence[str]) -> int:
-    """Returns when the tracer is finished with us: 0, or its status if it failed before the command could run."""
+def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[str]) -> int:
+    """Hand the command to a tracer, and wait until that tracer is done with it.
+
+    Returns 0, or the tracer's exit status if it failed before the command could run.
+    """
     try:
         if not child.is_runnable():
             return 0
         for _ in range(_ELECTIONS):
-            seat = elect(address_of(handover.step, arguments)) if handover.step else Seat()
-            with seat.link or _start_tracer(child, handover, arguments, seat.listener) as link:
-                if seat.link:
+            election = elect(address_of(handover.step, arguments)) if handover.step else ElectionResult()
+            with election.link or _start_own_tracer(child, handover, arguments, election.listener) as link:
+                if election.link:
                     with suppress(ConnectionError):
                         handover.send(link)
                 answer = _await_answer(link, child)
@@ -94,7 +98,7 @@ def _have_traced(child: Command, handover: Handover, arguments: Sequence[str]) -
                 _await_hangup(link)
             if _has_ended(child):
                 return 0
-            if not seat.link:
+            if not election.link:
                 if answer.status is None:
                     raise TraceError("the tracer died while it was starting, so the command was not run")
                 return answer.status or 1
@@ -103,7 +107,7 @@ def _have_traced(child: Command, handover: Handover, arguments: Sequence[str]) -
         child.abandon()
 
 
-def _start_tracer(
+def _start_own_tracer(
     child: Command, handover: Handover, arguments: Sequence[str], listener: socket.socket | None
 ) -> socket.socket:
     link, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -113,7 +117,7 @@ def _start_tracer(
     sockets = {next(free): end.fileno() for end in ends}
     descriptors = {number: number for number in handover.streams} | sockets
     try:
-        spawn_tracer([*arguments, "--started-by", ",".join(map(str, sockets))], descriptors, child.pidfd)
+        start_tracer([*arguments, "--started-by", ",".join(map(str, sockets))], descriptors, child.pidfd)
     finally:
         for end in ends:
             end.close()
@@ -136,7 +140,10 @@ def _has_ended(child: Command) -> bool:
 
 
 def _await_summary(tracing: Future[int]) -> None:
-    """Signals meant for the command must not cut the summary short, but a tracer that hangs must not trap the user."""
+    """Keep signals blocked for a while after the command has ended, so that a late one does not cut the summary short.
+
+    After that Ctrl-C works again, in case the tracer hangs.
+    """
     if wait([tracing], _PATIENCE_S).not_done:
         ending = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
         for number in ending:

@@ -1,0 +1,49 @@
+"""Starting the tracer's process: directly if the supervisor is root, and otherwise through sudo."""
+
+import os
+import signal
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.launch.protocol.sockets import new_socket, peer_of, readable
+from ebpf_trace.launch.protocol.spawn import NO_INPUT_OR_OUTPUT, send_request, spawn
+
+_UNDER_SUDO = "ebpf_trace.launch.root_side.under_sudo"
+_CURE = "Tracing needs root: ask for the right to use sudo. Without a terminal, sudo must need no password."
+
+
+def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], command_pidfd: int) -> None:
+    """`descriptors` maps each descriptor number in the tracer to one of the supervisor's.
+
+    If the command is killed while sudo waits for a password, sudo is ended too.
+    """
+    if os.geteuid() == 0:
+        spawn(arguments, descriptors, os.environ)
+        return
+    name = f"ebpf-trace/sudo/{os.urandom(16).hex()}"
+    with new_socket() as listener:
+        listener.bind(f"\0{name}")
+        listener.listen()
+        sudo = _run_sudo([sys.executable, "-I", "-m", _UNDER_SUDO, name, *arguments])
+        pidfd = os.pidfd_open(sudo)
+        while (ready := readable([listener.fileno(), pidfd, command_pidfd])) == {listener.fileno()}:
+            with listener.accept()[0] as link:
+                if peer_of(link).uid == 0:
+                    send_request(link, descriptors)
+        os.close(pidfd)
+    if command_pidfd in ready:
+        with suppress(PermissionError):
+            os.kill(sudo, signal.SIGTERM)
+    elif os.waitpid(sudo, 0)[1]:
+        raise TraceError("sudo did not start the tracer, so the command was not run", _CURE)
+
+
+def _run_sudo(command: Sequence[str]) -> int:
+    try:
+        return os.posix_spawnp(
+            "sudo", ["sudo", "--", *command], os.environ, file_actions=NO_INPUT_OR_OUTPUT, setsigmask=()
+        )
+    except OSError as error:
+        raise TraceError(f"cannot run sudo: {error.strerror}", "Tracing needs root: run ebpf-trace as root.") from error
