@@ -7,7 +7,7 @@ from dashboards.panels import BYTES_PER_S, COUNT, SECONDS, SHARE, Column, Panel,
 from dashboards.queries import JOB, WAITING, pop, rate, top
 
 _RUNNING = f"sum by ({JOB}) (ebpf_trace_processes) > 0"
-_NAME = "{{slurm_job}} {{user}} {{namespace}}"
+_NAME = "{{slurm_job}}{{launch}} {{user}} {{namespace}}"
 _ALERTS = 'ALERTS{alertname=~"EbpfTrace.+", alertstate="firing"}'
 
 
@@ -22,9 +22,13 @@ def _jobs() -> Panel:
         Column("Load balance", SHARE, f"max by ({JOB}) ({pop('load_balance')})"),
         Column("Oldest call", SECONDS, f"max by ({JOB}) (ebpf_trace_oldest_call_age_seconds)"),
     )
-    chosen = "&".join(f"var-{label}=${{__data.fields.{label}:percentencode}}" for label in ("slurm_job", "user"))
-    link = {"title": "This job", "url": f"/d/ebpf-trace-job?{chosen}&${{datasource:queryparam}}&${{__url_time_range}}"}
-    return panel.override_by_name("slurm_job", [model.DynamicConfigValue(id_val="links", value=[link])])
+    for label in ("slurm_job", "launch"):
+        fields = {"slurm_job": label, "user": "user"}
+        chosen = "&".join(f"var-{name}=${{__data.fields.{field}:percentencode}}" for name, field in fields.items())
+        url = f"/d/ebpf-trace-job?{chosen}&${{datasource:queryparam}}&${{__url_time_range}}"
+        link = model.DynamicConfigValue(id_val="links", value=[{"title": "This job", "url": url}])
+        panel.override_by_name(label, [link])
+    return panel
 
 
 def page() -> model.Dashboard:

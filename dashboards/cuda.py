@@ -7,7 +7,7 @@ from dashboards.libraries import GPU_DRIVERS, GPU_LIBS
 from dashboards.panels import BYTES_PER_S, COUNT, PER_S, SECONDS, Column, Panel, graph, listing
 from dashboards.queries import JOB, calls, rate, seconds, top
 
-_JOBS = 'slurm_job=~"$slurm_job", user=~"$user", namespace=~"$namespace"'
+_JOBS = 'slurm_job=~"$slurm_job", launch=~"$launch", user=~"$user", namespace=~"$namespace"'
 _CALLS = f"{_JOBS}, {GPU_LIBS}"
 """The runtime calls the driver, so the two are never added up."""
 _BY_FUNCTION = "{{function}}"
@@ -78,6 +78,6 @@ def _memory() -> list[Panel]:
 
 def page() -> model.Dashboard:
     users = f"ebpf_trace_call_duration_seconds_count{{{GPU_LIBS}}}"
-    titles = {"slurm_job": "Job", "user": "User", "namespace": "Namespace"}
+    titles = {"slurm_job": "Slurm job", "launch": "Launch", "user": "User", "namespace": "Namespace"}
     variables = [pages.any_of(label, title, users) for label, title in titles.items()]
     return pages.page("cuda", "CUDA", variables, {"Calls": _calls(), "Kernels": _kernels(), "Memory": _memory()})

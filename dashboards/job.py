@@ -1,12 +1,14 @@
 """One job, on all its nodes."""
 
+from grafana_foundation_sdk.builders.dashboard import QueryVariable
 from grafana_foundation_sdk.models import dashboard as model
 
 from dashboards import pages, panels
 from dashboards.panels import BYTES_PER_S, COUNT, PER_S, SECONDS, SHARE, Column, Panel, figure, graph, listing
 from dashboards.queries import WAITING, calls, p99, pop, rate, seconds, top
 
-_JOB = 'slurm_job="$slurm_job", user="$user", namespace="$namespace"'
+_ID = 'slurm_job="$slurm_id", launch="$launch_id"'
+_JOB = f'{_ID}, user="$user", namespace="$namespace"'
 _WAITING = f"{WAITING}{{{_JOB}}}"
 _AGES = f"ebpf_trace_oldest_call_age_seconds{{{_JOB}}}"
 _OBSERVED = f"scalar({rate('rank_observed_seconds_total', _JOB, '')})"
@@ -130,11 +132,29 @@ def _regions() -> list[Panel]:
     ]
 
 
+def _job_variables() -> list[QueryVariable]:
+    """One list offers Slurm jobs, launches, and `none` for the series that have neither label.
+
+    The list is called `slurm_job` because links use that name. Each hidden variable repeats the choice if it is a value
+    of its own label, and is empty otherwise.
+    """
+    seen = "max by (slurm_job, launch) (last_over_time(ebpf_trace_processes[$__range]))"
+    ids = f'label_replace(label_join({seen}, "id", "", "slurm_job", "launch"), "id", "none", "id", "")'
+    choice = pages.one_of("slurm_job", "Job", "").query(f"query_result({ids})").regex('/id="([^"]*)"/')
+    hidden = (
+        pages.one_of(label, name, f'ebpf_trace_processes{{{label}="$slurm_job"}}')
+        .name(name)
+        .hide(model.VariableHide.HIDE_VARIABLE)
+        for label, name in (("slurm_job", "slurm_id"), ("launch", "launch_id"))
+    )
+    return [choice, *hidden]
+
+
 def page() -> model.Dashboard:
     variables = [
-        pages.one_of("slurm_job", "Job", "ebpf_trace_processes"),
-        pages.one_of("user", "User", 'ebpf_trace_processes{slurm_job="$slurm_job"}'),
-        pages.one_of("namespace", "Namespace", 'ebpf_trace_processes{slurm_job="$slurm_job", user="$user"}'),
+        *_job_variables(),
+        pages.one_of("user", "User", f"ebpf_trace_processes{{{_ID}}}"),
+        pages.one_of("namespace", "Namespace", f'ebpf_trace_processes{{{_ID}, user="$user"}}'),
         pages.any_of("function", "Function", f"ebpf_trace_call_duration_seconds_count{{{_JOB}}}"),
     ]
     rows = {

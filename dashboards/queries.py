@@ -1,6 +1,6 @@
 """The pieces of PromQL that several dashboards use."""
 
-JOB = "slurm_job, user, namespace"
+JOB = "slurm_job, launch, user, namespace"
 """The labels that name a job, as in rules/recording.yml."""
 WAITING = "rank:ebpf_trace_waiting:ratio_rate5m"
 

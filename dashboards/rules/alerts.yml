@@ -6,7 +6,7 @@ groups:
       # An idle thread sits in read or pthread_cond_wait for ever, so only these libraries count.
       - alert: EbpfTraceJobStuck
         expr: |
-          max by (slurm_job, user, namespace) (
+          max by (slurm_job, launch, user, namespace) (
             ebpf_trace_oldest_call_age_seconds{lib=~"cuda|cudart|mpi|nccl|omp|shmem"}
           ) > 600
         labels:
@@ -19,10 +19,10 @@ groups:
         expr: |
           (
             slurm_job:ebpf_trace_median_waiting:ratio_rate5m
-            - on (slurm_job, user, namespace) group_right ()
+            - on (slurm_job, launch, user, namespace) group_right ()
             rank:ebpf_trace_waiting:ratio_rate5m
           ) >= 0.2
-          unless on (slurm_job, user, namespace) ALERTS{alertname="EbpfTraceJobStuck"}
+          unless on (slurm_job, launch, user, namespace) ALERTS{alertname="EbpfTraceJobStuck"}
         for: 15m
         labels:
           severity: warning
@@ -35,7 +35,7 @@ groups:
       # The functions left out are those that the catalog expects to fail in a healthy job.
       - alert: EbpfTraceCudaErrors
         expr: |
-          sum by (slurm_job, user, namespace, instance, function) (
+          sum by (slurm_job, launch, user, namespace, instance, function) (
             (
               max_over_time(ebpf_trace_errors_total{lib=~"cuda|cudart"}[10m])
               unless last_over_time(ebpf_trace_errors_total{lib=~"cuda|cudart"}[1h] offset 10m)

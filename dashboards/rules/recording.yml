@@ -1,7 +1,7 @@
 # Who waits, and the POP metrics, across all nodes of a job. docs/dashboards.md explains each.
 #
-# A job is a (slurm_job, user, namespace): its ID may come from the environment, so users are never added together, and
-# on Kubernetes its ranks are in different pods.
+# A job is a (slurm_job, launch, user, namespace). Outside Slurm and pods, `launch` tells one mpirun from another. An ID
+# may come from the environment, so users are never added together. On Kubernetes, a job's ranks are in different pods.
 groups:
   - name: ebpf-trace-recording
     rules:
@@ -17,22 +17,22 @@ groups:
           )
           and ignoring (lib, function, category, peer) ebpf_trace_oldest_call_age_seconds
 
-      # Ranks that repeat belong to several launches, which must not be compared. One rank has nothing to compare with.
+      # Ranks that repeat belong to several steps of a Slurm job, which must not be compared. Nor is a lone rank judged.
       - record: slurm_job:ebpf_trace_judged_ranks:count
         expr: |
-          (count by (slurm_job, user, namespace) (rank:ebpf_trace_waiting:ratio_rate5m) > 1)
-          == count by (slurm_job, user, namespace) (
-            count by (slurm_job, user, namespace, rank) (rank:ebpf_trace_waiting:ratio_rate5m)
+          (count by (slurm_job, launch, user, namespace) (rank:ebpf_trace_waiting:ratio_rate5m) > 1)
+          == count by (slurm_job, launch, user, namespace) (
+            count by (slurm_job, launch, user, namespace, rank) (rank:ebpf_trace_waiting:ratio_rate5m)
           )
 
       - record: slurm_job:ebpf_trace_parallel_efficiency:ratio_rate5m
         expr: |
-          avg by (slurm_job, user, namespace) (1 - rank:ebpf_trace_waiting:ratio_rate5m)
+          avg by (slurm_job, launch, user, namespace) (1 - rank:ebpf_trace_waiting:ratio_rate5m)
           and slurm_job:ebpf_trace_judged_ranks:count
 
       - record: slurm_job:ebpf_trace_communication_efficiency:ratio_rate5m
         expr: |
-          max by (slurm_job, user, namespace) (1 - rank:ebpf_trace_waiting:ratio_rate5m)
+          max by (slurm_job, launch, user, namespace) (1 - rank:ebpf_trace_waiting:ratio_rate5m)
           and slurm_job:ebpf_trace_judged_ranks:count
 
       # Where no rank works at all, none works more than another.
@@ -45,9 +45,9 @@ groups:
       # The upper of the two middle ranks. quantile() alone takes their mean, which halves the gap when half are late.
       - record: slurm_job:ebpf_trace_median_waiting:ratio_rate5m
         expr: |
-          min by (slurm_job, user, namespace) (
+          min by (slurm_job, launch, user, namespace) (
             rank:ebpf_trace_waiting:ratio_rate5m
-            >= on (slurm_job, user, namespace) group_left ()
-            quantile by (slurm_job, user, namespace) (0.5, rank:ebpf_trace_waiting:ratio_rate5m)
+            >= on (slurm_job, launch, user, namespace) group_left ()
+            quantile by (slurm_job, launch, user, namespace) (0.5, rank:ebpf_trace_waiting:ratio_rate5m)
           )
           and slurm_job:ebpf_trace_judged_ranks:count

@@ -10,6 +10,7 @@ from ebpf_trace.cluster import nodes
 from ebpf_trace.cluster.job import JobReader
 from ebpf_trace.cluster.query import Prometheus
 from ebpf_trace.errors import UsageError
+from ebpf_trace.profile.labels import LAUNCH_ID
 from ebpf_trace.targets.selection import job_id
 from ebpf_trace.text import printable
 from ebpf_trace.views import live, tables, units
@@ -34,13 +35,13 @@ _COLUMNS = (
     show_envvar=True,
     help="The Prometheus server that scrapes the nodes.",
 )
-@click.option("--job", metavar="ID", help="A Slurm job. Without it, the running jobs are listed.")
+@click.option("--job", metavar="ID", help="A Slurm job, or a launch outside Slurm. Without it, both are listed.")
 @click.option("--user", metavar="NAME", help="Only this user's processes.")
 @click.option("--no-tui", is_flag=True, help="Print a summary once. Implied when there is no terminal.")
 def command(url: str, job: str | None, user: str | None, no_tui: bool) -> None:
     """Show a job on all its nodes, as Prometheus sees it.
 
-    It needs no root, and `ebpf-trace serve` on the nodes.
+    It needs no root. The nodes must run `ebpf-trace serve`.
     """
     server = Prometheus(url)
     user = user and printable(user.strip())
@@ -49,7 +50,7 @@ def command(url: str, job: str | None, user: str | None, no_tui: bool) -> None:
     if job is None:
         _list_jobs(server, user)
         return
-    reader = JobReader(server, job_id(job), user)
+    reader = JobReader(server, job.strip() if LAUNCH_ID.fullmatch(job.strip()) else job_id(job), user)
     if no_tui or not sys.stdout.isatty():
         print_summary(reader.snapshot(), sys.stdout)
         return
@@ -60,13 +61,14 @@ def command(url: str, job: str | None, user: str | None, no_tui: bool) -> None:
 def _list_jobs(server: Prometheus, user: str | None) -> None:
     rows = [_row(job) for job in nodes.running_jobs(server) if user in (None, job.user)]
     whose = f" of {user}" if user else ""
-    lines = list(map(plain, lay_out(_COLUMNS, rows, None))) if rows else [f"No Slurm job{whose} is being traced."]
+    none = f"No Slurm job{whose} is being traced. No launch outside Slurm is either."
+    lines = list(map(plain, lay_out(_COLUMNS, rows, None))) if rows else [none]
     lines += ["", f"Answering: {units.plural(len(nodes.answering(server)), 'node')}."]
     if silent := nodes.silent(server):
         lines.append(printable(f"No answer from {nodes.in_words(silent)}: jobs there are not seen."))
     click.echo("\n".join(lines))
 
 
-def _row(job: nodes.RunningJob) -> Row:
+def _row(job: nodes.JobListing) -> Row:
     counts = map(tables.count, (job.nodes, job.processes, job.world_size))
     return Row((job.id,), (name(job.id), name(job.user), *counts, tables.duration(job.oldest_call_ns)))

@@ -13,6 +13,7 @@ from ebpf_trace.cluster import nodes
 from ebpf_trace.cluster.query import Prometheus, matchers
 from ebpf_trace.cluster.series import JobSeries
 from ebpf_trace.errors import TraceError
+from ebpf_trace.profile.labels import LAUNCH, LAUNCH_ID
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Finding, FunctionRow, Process, Profile
 from ebpf_trace.profile.sums import best_ns
@@ -28,6 +29,7 @@ class JobReader:
     def __init__(self, server: Prometheus, job: str, user: str | None = None) -> None:
         self._server = server
         self._job = job
+        self._label = {LAUNCH if LAUNCH_ID.fullmatch(job) else "slurm_job": job}
         self._user = user
         self._namesakes: list[str] = []
         self._last: Profile | None = None
@@ -39,7 +41,7 @@ class JobReader:
         at = self._server.now()
         if self._user is None:
             self._user = self._main_user(at)
-        selected = matchers(slurm_job=self._job, user=self._user)
+        selected = matchers(**self._label, user=self._user)
         scraped = self._server.by("instance", f"timestamp(ebpf_trace_processes{{{selected}}})", at)
         silent = nodes.silent_in_job(self._server, selected, at)
         if not scraped:
@@ -52,7 +54,7 @@ class JobReader:
 
     def _main_user(self, at: float) -> str:
         """Anybody can claim a job's ID in the environment, so the series of different users are never added."""
-        seen = f"max_over_time(ebpf_trace_processes{{{matchers(slurm_job=self._job)}}}[{nodes.MEMORY}])"
+        seen = f"max_over_time(ebpf_trace_processes{{{matchers(**self._label)}}}[{nodes.MEMORY}])"
         processes = self._server.by("user", f"sum by (user) ({seen})", at)
         if not processes:
             raise self._unknown()

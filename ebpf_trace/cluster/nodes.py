@@ -5,15 +5,20 @@ from dataclasses import dataclass
 
 from ebpf_trace.cluster.query import Prometheus
 from ebpf_trace.cluster.series import host_of
+from ebpf_trace.profile.labels import LAUNCH
 
 MEMORY = "1h"
 """How long a node that has stopped answering is remembered."""
 _NAMED_HOSTS = 8
+_JOB_LABELS = f"slurm_job, {LAUNCH}, user"
 
 
 @dataclass(frozen=True, slots=True)
-class RunningJob:
+class JobListing:
+    """One line of `top`'s list of running jobs."""
+
     id: str
+    """A Slurm job ID, or the `launch` label of a job outside Slurm."""
     user: str
     nodes: int
     processes: int
@@ -21,19 +26,24 @@ class RunningJob:
     oldest_call_ns: int | None
 
 
-def running_jobs(server: Prometheus) -> list[RunningJob]:
+def running_jobs(server: Prometheus) -> list[JobListing]:
     at = server.now()
 
     def by_job(operator: str, expression: str) -> dict[tuple[str, str], float]:
-        samples = server.query(f"{operator} by (slurm_job, user) ({expression})", at)
-        return {(labels["slurm_job"], labels.get("user", "")): value for labels, value in samples}
+        """By job ID and user. Pods, and processes of no launch, have no ID."""
+        samples = server.query(f"{operator} by ({_JOB_LABELS}) ({expression})", at)
+        return {
+            (job, labels.get("user", "")): value
+            for labels, value in samples
+            if (job := labels.get("slurm_job") or labels.get(LAUNCH))
+        }
 
-    on_each_node = 'sum by (slurm_job, user, instance) (ebpf_trace_processes{slurm_job!=""}) > 0'
+    on_each_node = f"sum by ({_JOB_LABELS}, instance) (ebpf_trace_processes) > 0"
     nodes, processes = by_job("count", on_each_node), by_job("sum", on_each_node)
-    sizes = by_job("max", 'ebpf_trace_world_size{slurm_job!=""}')
-    ages = by_job("max", 'ebpf_trace_oldest_call_age_seconds{slurm_job!=""}')
+    sizes = by_job("max", "ebpf_trace_world_size")
+    ages = by_job("max", "ebpf_trace_oldest_call_age_seconds")
     return [
-        RunningJob(
+        JobListing(
             *key,
             round(nodes[key]),
             round(processes.get(key, 0)),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.file import json_pieces
+from ebpf_trace.profile.labels import LAUNCH
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.text import printable
 
@@ -29,7 +30,8 @@ class Shelf:
 
     def place_for(self, uid: int, labels: Mapping[str, str]) -> Path:
         """A name that is free: an earlier exporter may have seen the same job."""
-        job = labels.get("slurm_job") or "_".join(filter(None, map(labels.get, ("namespace", "pod")))) or "nojob"
+        pod = "_".join(filter(None, map(labels.get, ("namespace", "pod"))))
+        job = labels.get("slurm_job") or pod or labels.get(LAUNCH) or "nojob"
         folder = self._folder
         with self._explained():
             for name in (str(uid), _plain(job)):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.process.owner import owner_of
 from ebpf_trace.process.ranks import rank_of
+from ebpf_trace.profile.labels import labels_of
 from ebpf_trace.profile.model import Process
 
 
@@ -29,4 +30,7 @@ def describe(handle: ProcessHandle) -> Process:
 def with_rank(process: Process, handle: ProcessHandle, is_worker: Callable[[int], bool]) -> Process:
     """Adds its rank and launch, if it has them. `rank_of` explains `is_worker`."""
     rank = rank_of(handle, is_worker)
-    return replace(process, rank=rank.rank, world_size=rank.world_size, launch=rank.launch) if rank else process
+    if rank is None:
+        return process
+    ranked = replace(process, rank=rank.rank, world_size=rank.world_size, launch=rank.launch)
+    return replace(ranked, labels=labels_of(ranked))

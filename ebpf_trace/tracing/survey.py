@@ -4,13 +4,12 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from ebpf_trace.kernel.features import seccomp_stops_returns
 from ebpf_trace.linux.maps import Mapping
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unmapped, Unreadable
+from ebpf_trace.process.identity import with_rank
 from ebpf_trace.process.owner import owner_of
-from ebpf_trace.process.ranks import rank_of
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.files import File, Files, Mapped
 from ebpf_trace.tracing.member import Member
@@ -124,8 +123,7 @@ def identify(member: Member, files: Files, telling_libs: set[str]) -> None:
             except (Gone, Unreadable):
                 return False
 
-        if rank := rank_of(target, is_worker):
-            member.identity = replace(member.identity, rank=rank.rank, world_size=rank.world_size, launch=rank.launch)
+        member.identity = with_rank(member.identity, target, is_worker)
 
 
 def refresh(member: Member) -> None:

@@ -23,20 +23,28 @@ def panels(dashboard):
 
 
 class Page:
-    """A dashboard as it is first opened: each variable is All, or else has its first value."""
+    """A dashboard as it is first opened: each variable is All, or has its `chosen` or else its first value."""
 
-    def __init__(self, name, prometheus):
+    def __init__(self, name, prometheus, **chosen):
         self._prometheus = prometheus
         self.panels = list(panels(DASHBOARDS[name]))
         self.values = {"__rate_interval": "1m", "__range": "1h"}
         self.choices = {}
         for variable in DASHBOARDS[name]["templating"]["list"]:
             if variable["type"] == "query":
-                series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", self._filled(variable["query"])).groups()
-                found = prometheus.ask(f"label/{label}/values", **{"match[]": series})
-                offered = [value for value in found if re.search(variable["regex"].strip("/"), value)]
-                self.choices[variable["name"]] = offered
-                self.values[variable["name"]] = variable.get("allValue") or "".join(offered[:1]).replace("\\", "\\\\")
+                name = variable["name"]
+                matches = (re.search(variable["regex"].strip("/"), each) for each in self._candidates(variable))
+                self.choices[name] = offered = sorted({match[match.lastindex or 0] for match in matches if match})
+                first = [chosen[name]] if chosen.get(name) in offered else offered[:1]
+                self.values[name] = variable.get("allValue") or "".join(first).replace("\\", "\\\\")
+
+    def _candidates(self, variable):
+        query = self._filled(variable["query"])
+        if match := re.fullmatch(r"query_result\((.*)\)", query):
+            found = self._prometheus.query(match[1])
+            return [",".join(f'{name}="{value}"' for name, value in labels.items()) for labels, _ in found]
+        series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", query).groups()
+        return self._prometheus.ask(f"label/{label}/values", **{"match[]": series})
 
     def _filled(self, text):
         return Template(text).substitute(self.values)
@@ -63,5 +71,6 @@ class Page:
         return [f"{panel['title']} ({target['refId']})" for panel, target in targets if not self._has_data(target)]
 
     def _has_data(self, target):
-        named = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))) - {"namespace"}  # Only pods have one.
+        # A Slurm job has neither of these labels.
+        named = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))) - {"namespace", "launch"}
         return any(named <= labels.keys() for labels, _ in self.numbers(target))

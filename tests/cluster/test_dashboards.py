@@ -41,7 +41,7 @@ def test_a_variable_is_always_inside_quotes_and_holds_none(dashboard):
     for name, variable in variables.items():
         assert not variable["allowCustomValue"] and not re.search(variable["regex"].strip("/"), 'a"b')
         # Grafana escapes a value for a regular expression only where several may be chosen.
-        text = text.replace(f'{name}{"=~" if variable["multi"] else "="}"${name}"', "")
+        text = text.replace(f'{"=~" if variable["multi"] else "="}"${name}"', "")
     assert set(re.findall(r"\$\w*", text)) <= {"$__rate_interval", "$__range"}
 
 
@@ -53,7 +53,7 @@ def test_the_job_dashboard_on_kubernetes(tmp_path):
     ):
         prometheus.wait_for("slurm_job:ebpf_trace_load_balance:ratio_rate5m")
         page = Page("job", prometheus)
-        assert (page.choices["slurm_job"], page.choices["namespace"]) == ([], ["ml"])
+        assert (page.choices["slurm_job"], page.choices["namespace"]) == (["none"], ["ml"])
         assert page.shown("Ranks seen") == [({}, 2)]
         assert [value for _, value in page.shown("Parallel efficiency")] == [pytest.approx(0.75, abs=0.01)]
 

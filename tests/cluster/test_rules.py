@@ -92,6 +92,19 @@ def test_another_users_claim_to_the_id_is_another_job(check):
     check(ranks(30, 30) + ranks(6, 6, job=other), *pop((JOB, 50, 100, 50), (other, 90, 100, 90)))
 
 
+def test_two_launches_of_one_user_are_two_jobs(check):
+    late, even = ({"launch": f"run-0000000{number}", "user": "ann"} for number in (1, 2))
+    hung = rank(0, 60, {"launch": "run-00000003", "user": "ann"}, age="0+60x40", call={"lib": "mpi"})
+    summary = "Rank 1 on a arrives last: the others lose 40% of their time waiting for it."
+    stuck = "A process of this job has been in one call for 30m 0s."
+    check(
+        ranks(30, 6, job=late) + ranks(6, 6, job=even) + hung,
+        *pop((late, 70, 78, 90), (even, 90, 100, 90)),
+        alert("Straggler", "30m", summary, **late, instance="a", rank="1"),
+        alert("JobStuck", "30m", stuck, launch="run-00000003", user="ann"),
+    )
+
+
 def test_the_pods_of_a_namespace_are_one_job(check):
     pods = rank(0, 30, {"namespace": "ml", "pod": "p0"}) + rank(1, 6, {"namespace": "ml", "pod": "p1"}, "b")
     check(pods, *pop(({"namespace": "ml"}, 70, 78, 90)))

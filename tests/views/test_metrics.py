@@ -9,6 +9,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from ebpf_trace.profile.histogram import LATENCY
+from ebpf_trace.profile.labels import labels_of
 from ebpf_trace.profile.merge import fold
 from ebpf_trace.profile.model import FunctionRow, InFlight, Kernel, Region, RegionCall
 from ebpf_trace.views.prometheus import DETAILED, NODE, metrics
@@ -206,6 +207,42 @@ def test_a_job_that_leaves_the_profile_frees_its_series():
         found = exporter.scrape(*greedy(job, functions=40))
     assert total(found, CALLS) == total(found, CALLS, slurm_job="5") == 167
     assert total(found, CALLS, function="other") is None
+
+
+def launched(number, *rows, rank=0, **fields):
+    """A rank of ann's, outside Slurm."""
+    ranked = process(*rows, pid=10 * number + rank, rank=rank, launch=str(number), labels={"user": "ann"}, **fields)
+    return replace(ranked, uid=1, labels=labels_of(ranked))
+
+
+@pytest.mark.parametrize("each_scrape", [5, 200], ids=["a steady stream", "bursts"])
+def test_a_churn_of_launches_stays_within_the_cap_and_counts_for_its_user(each_scrape):
+    exporter, ended, last_seen, before = Exporter(), [], {}, {}
+    for scrape in range(1, 1 + 1000 // each_scrape // 2):
+        ended += (launched(len(ended) + 1, row("MPI_Send", times=3), ended=True) for _ in range(each_scrape))
+        calm = process(row("MPI_Send", times=scrape), pid=1, rank=0, **owner(1, uid=2000))
+        found = exporter.scrape(calm, *ended[-400:])
+        assert total(found, CALLS, slurm_job="1", function="MPI_Send") == scrape
+        assert_none_fell(before, found)
+        before = found
+        last_seen |= found
+    assert total(last_seen, CALLS, user="ann") == 3 * len(ended)
+    assert (total(last_seen, CALLS, launch="other") is None) == (each_scrape == 5)
+    assert total(last_seen, "rank_wait_seconds_total", launch="other", rank="0") is None
+    # Once the launches are forgotten, all their room is free again.
+    assert total(exporter.scrape(calm), CALLS, user="ann") is None
+    assert exporter.scrape(*greedy(2)).keys() == Exporter().scrape(*greedy(2)).keys()
+
+
+def test_a_process_that_becomes_a_rank_is_not_counted_twice():
+    def rankless(pid, calls):
+        return process(row("GOMP_barrier", times=calls, lib="omp"), pid=pid, labels={"user": "ann"}, uid=1)
+
+    exporter = Exporter()
+    exporter.scrape(rankless(10, 100), rankless(99, 5))
+    ranked = launched(1, row("GOMP_barrier", times=120, lib="omp"))
+    found = exporter.scrape(ranked, rankless(99, 8))
+    assert (total(found, CALLS, user="ann"), total(found, CALLS, **ranked.labels)) == (128, 20)
 
 
 def test_losses_are_bounded_too():

@@ -1,75 +1,90 @@
 """Turns one profile after another into a bounded set of series whose counters never go down.
 
-A series is not read off the latest profile. It is the sum of what its sources have grown by, and a source keeps the
-series that it was first given, so that nothing is ever moved from one to another.
+A counter is not copied from the latest profile, whose totals can fall. At each scrape it grows by as much as its
+sources have grown: a source is one process, function, kernel or region. A source keeps the series that it was first
+given, so counts never move from one series to another.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from ebpf_trace.profile.labels import LAUNCH
 from ebpf_trace.profile.model import Process, Profile
-from ebpf_trace.views.prometheus import metrics, readings
+from ebpf_trace.views.prometheus import measurements, metrics
 from ebpf_trace.views.prometheus.limits import Limits, Quota
+from ebpf_trace.views.prometheus.measurements import OTHER, Kind, Measurement, label_value
 from ebpf_trace.views.prometheus.metrics import Labels, Values
-from ebpf_trace.views.prometheus.readings import OTHER, Kind, Reading, label_value
 from ebpf_trace.views.times import identity
 
 _LOST_REASONS = 24
 _NODE_SERIES = _LOST_REASONS + 24
-"""What belongs to no job: losses, the rest of `Ledger._node`, and the server's and the process's own."""
+"""Room for the series of no job: those of `Ledger._node`, the HTTP server's, and the `process_*` series."""
 
 _Gauges = dict[Labels, tuple[Labels, Values]]
 
 
 @dataclass(slots=True)
 class _Account:
-    """The series of one job, or of all the jobs that found no room."""
+    """The series that carry one set of job labels."""
 
     labels: Labels
     uid: int | None
+    shared: bool = False
+    """It sums several jobs that found no room, and counts all their ranks and functions as `other`."""
     held: int = 0
-    """What it has taken from the quota."""
+    """How many series it has taken from the quota."""
     places: dict[Labels, Labels] = field(default_factory=dict)
-    """Where each name is counted: under itself, or under `other`."""
+    """Where each rank, function, kernel or region is counted: under its own name, or under `other`."""
     named: Counter[Kind] = field(default_factory=Counter)
     counters: dict[Labels, Values] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
-class _Job:
+class _Tally:
+    """How much of one job has been counted, and into which account."""
+
     account: _Account | None = None
     marks: dict[tuple[Kind, Hashable], Values] = field(default_factory=dict)
     """How far each source has been counted."""
-    members: frozenset[Hashable] = frozenset()
+    identities: frozenset[Hashable] = frozenset()
+    """The job's processes at the last scrape."""
     folded: int = 0
     scrapes_since_end: int = 0
     put_off_at: int | None = None
-    """The scrape that last left some of it out, while a finished job's series were shown once more."""
+    """The last scrape that left part of the job out, to show a finished job's series once more."""
 
 
 class Ledger:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._job_series = readings.JOB_GAUGES + sum(kind.series(limits) for kind in Kind)
+        self._job_series = measurements.JOB_GAUGES + sum(kind.series(limits) for kind in Kind)
         self._quota = Quota(limits.series - _NODE_SERIES - self._job_series)
-        self._overflow = _Account((("slurm_job", OTHER), ("user", OTHER)), None)
-        self._jobs: dict[Labels, _Job] = {}
+        self._overflow = _Account((("slurm_job", OTHER), ("user", OTHER)), None, shared=True)
+        self._spills: dict[Labels, _Account] = {}
+        """For each user who has launches outside Slurm, the account of those that find no room."""
+        self._jobs: dict[Labels, _Tally] = {}
+        self._rankless: dict[Hashable, Process] = {}
+        """The running processes that had no rank at the last scrape."""
         self._lost: dict[str, int] = {}
         self._scrape = 0
 
     def update(self, profile: Profile) -> list[tuple[Labels, Values]]:
-        """Count what is new in a profile, and return every series."""
+        """Counts what is new in a profile, and returns every series."""
         self._scrape += 1
         jobs: defaultdict[Labels, list[Process]] = defaultdict(list)
         for process in profile.processes:
-            jobs[tuple(sorted((k, label_value(v)) for k, v in process.labels.items() if v))].append(process)
-        for labels in self._jobs.keys() - jobs.keys():
-            self._close(self._jobs.pop(labels))
+            jobs[_job_labels(process)].append(process)
         for labels, processes in jobs.items():
-            job = self._jobs.setdefault(labels, _Job())
+            job = self._jobs.setdefault(labels, _Tally())
             running = any(not p.ended and not p.folded for p in processes)
             job.scrapes_since_end = 0 if running else job.scrapes_since_end + 1
+        self._follow_new_ranks(profile.processes)
+        for labels in self._jobs.keys() - jobs.keys():
+            self._close(self._jobs.pop(labels))
+        for labels in self._spills.keys() - set(map(_spill_labels, jobs)):
+            spill = self._spills.pop(labels)
+            self._quota.give_back(spill.uid, spill.held)
 
         gauges: defaultdict[Labels, _Gauges] = defaultdict(dict)
         # Running jobs come first, so that a finished one cannot take what they need.
@@ -79,28 +94,58 @@ class Ledger:
                 self._count(job, account, jobs[labels], gauges[account.labels])
         return [*self._series(jobs, gauges), *self._node(profile)]
 
-    def _open(self, job: _Job, labels: Labels, uid: int | None) -> _Account | None:
+    def _follow_new_ranks(self, processes: Sequence[Process]) -> None:
+        """A process that becomes a rank gains a `launch` label. Its earlier calls must not be counted again there."""
+        for process in processes:
+            before = self._rankless.get(identity(process))
+            if before is None or before.labels == process.labels:
+                continue
+            old, new = self._jobs[_job_labels(before)], self._jobs[_job_labels(process)]
+            old.identities -= {identity(process)}
+            for measurement in measurements.measure([before], self._limits):
+                key = measurement.kind, measurement.source
+                if key in old.marks:
+                    source, target = old.marks[key], new.marks.setdefault(key, {})
+                    for part, value in measurement.counters.items():
+                        source[part] = source.get(part, 0) - value
+                        target[part] = target.get(part, 0) + value
+        self._rankless = {identity(p): p for p in processes if p.rank is None and not p.ended}
+
+    def _open(self, job: _Tally, labels: Labels, uid: int | None) -> _Account | None:
+        """Gives the job an account of its own if there is room, and otherwise a shared one."""
         if job.scrapes_since_end > 1:
-            return None  # It has ended, and has given way to a running job.
+            return None  # It has ended, and has given way to a newer job.
+        # The spill account is reserved while there is room, so that a burst of launches still counts for its user.
+        spill_labels = _spill_labels(labels)
+        if spill_labels and spill_labels not in self._spills:
+            spill = _Account(spill_labels, uid, shared=True)
+            if (reserved := self._reserve(job, spill, self._job_series, Quota.VITAL)) is None:
+                return None
+            if reserved:
+                self._spills[spill_labels] = spill
         account = _Account(labels, uid)
         fits = labels != self._overflow.labels and self._reserve(job, account, self._job_series, Quota.VITAL)
         if fits is not None:
-            job.account = account if fits else self._overflow
+            job.account = account if fits else self._spills.get(spill_labels, self._overflow)
         return job.account
 
-    def _close(self, job: _Job) -> None:
-        if job.account and job.account is not self._overflow:
+    def _close(self, job: _Tally) -> None:
+        if job.account and not job.account.shared:
             self._quota.give_back(job.account.uid, job.account.held)
         job.account = None
         job.marks = {}
 
-    def _reserve(self, job: _Job, account: _Account, series: int, multiple: int) -> bool | None:
-        """Take series from the quota, or from finished jobs. None means: ask again at the next scrape."""
+    def _reserve(self, job: _Tally, account: _Account, series: int, multiple: int) -> bool | None:
+        """Takes series from the quota, or from jobs that finished earlier. None means: ask again at the next scrape."""
         while not self._quota.take(account.uid, series, multiple):
-            finished = [j for j in self._jobs.values() if j.scrapes_since_end and j.account and j.account.held]
-            if job.scrapes_since_end or not finished:
+            finished = [
+                other
+                for other in self._jobs.values()
+                if other.scrapes_since_end > job.scrapes_since_end and other.account and not other.account.shared
+            ]
+            if not finished:
                 return False
-            oldest = max(finished, key=lambda j: j.scrapes_since_end)
+            oldest = max(finished, key=lambda other: other.scrapes_since_end)
             if oldest.scrapes_since_end == 1:
                 # Its final totals have yet to be scraped. That is worth waiting for, but not twice in a row.
                 if job.put_off_at == self._scrape - 1:
@@ -111,9 +156,9 @@ class Ledger:
         account.held += series
         return True
 
-    def _place(self, job: _Job, account: _Account, reading: Reading) -> Labels | None:
-        kind, labels = reading.kind, reading.labels
-        if account is self._overflow:
+    def _place(self, job: _Tally, account: _Account, measurement: Measurement) -> Labels | None:
+        kind, labels = measurement.kind, measurement.labels
+        if account.shared:
             return kind.other
         if labels not in account.places:
             bounded = kind not in (Kind.RANK, Kind.FUNCTION) and account.named[kind] >= self._limits.names
@@ -125,47 +170,48 @@ class Ledger:
             account.named[kind] += fits
         return account.places[labels]
 
-    def _count(self, job: _Job, account: _Account, processes: Sequence[Process], gauges: _Gauges) -> None:
-        members = frozenset(identity(p) for p in processes if not p.folded)
+    def _count(self, job: _Tally, account: _Account, processes: Sequence[Process], gauges: _Gauges) -> None:
+        identities = frozenset(identity(p) for p in processes if not p.folded)
         folded = sum(p.folded for p in processes)
-        # Totals that fall because processes were dropped count on from there. Any other fall is an estimate being
-        # revised or a table read in mid-update, and what is regained must not be counted again.
-        dropped = len(job.members - members) > folded - job.folded
-        job.members, job.folded = members, folded
+        # If totals fall because processes left the profile, counting restarts from the lower totals. Any other fall
+        # is a revised estimate or a table read in mid-update, and the rise back must not be counted again.
+        dropped = len(job.identities - identities) > folded - job.folded
+        job.identities, job.folded = identities, folded
 
         marks = {}
-        for reading in readings.read(processes, self._limits):
-            place = self._place(job, account, reading)
+        for measurement in measurements.measure(processes, self._limits):
+            key = measurement.kind, measurement.source
+            marks[key] = mark = job.marks.get(key, {})
+            place = self._place(job, account, measurement)
             if place is None:
                 continue
             counters = account.counters.setdefault(place, {})
-            mark = job.marks.get((reading.kind, reading.source), {})
-            for part, value in reading.counters.items():
+            for part, value in measurement.counters.items():
                 growth = max(value - mark.get(part, 0), 0)
                 counters[part] = counters.get(part, 0) + growth
                 mark[part] = mark.get(part, 0) + growth
-            rebased = dropped and reading.kind is not Kind.RANK
-            marks[reading.kind, reading.source] = dict(reading.counters) if rebased else mark
-            if reading.gauges and (place not in gauges or _exceeds(reading.gauges, gauges[place][1])):
-                gauges[place] = (reading.gauge_labels, reading.gauges)
+            if dropped and measurement.kind is not Kind.RANK:
+                marks[key] = dict(measurement.counters)
+            if measurement.gauges and (place not in gauges or _exceeds(measurement.gauges, gauges[place][1])):
+                gauges[place] = (measurement.gauge_labels, measurement.gauges)
         job.marks = marks
 
     def _series(
         self, jobs: dict[Labels, list[Process]], gauges: dict[Labels, _Gauges]
     ) -> Iterator[tuple[Labels, Values]]:
-        accounts = {self._overflow.labels: self._overflow}
-        members: defaultdict[Labels, list[Process]] = defaultdict(list)
+        accounts = {self._overflow.labels: self._overflow, **self._spills}
+        processes: defaultdict[Labels, list[Process]] = defaultdict(list)
         for labels, job in self._jobs.items():
             if job.account:
                 accounts[job.account.labels] = job.account
-                members[job.account.labels] += jobs[labels]
+                processes[job.account.labels] += jobs[labels]
         for labels, account in accounts.items():
             for place, counters in account.counters.items():
                 yield labels + place, dict(counters)
             for place, (more, values) in gauges[labels].items():
                 yield labels + place + more, values
-            if members[labels]:
-                yield from ((labels + more, values) for more, values in readings.job_gauges(members[labels]))
+            if processes[labels]:
+                yield from ((labels + more, values) for more, values in measurements.job_gauges(processes[labels]))
 
     def _node(self, profile: Profile) -> Iterator[tuple[Labels, Values]]:
         for reason, number in profile.lost.items():
@@ -177,13 +223,22 @@ class Ledger:
             yield (("reason", reason),), {(metrics.LOST, 0): number}
 
         accounts = [job.account for job in self._jobs.values() if job.account]
-        yield (("what", "job"),), {(metrics.FOLDED, 0): sum(account is self._overflow for account in accounts)}
+        yield (("what", "job"),), {(metrics.FOLDED, 0): sum(account.shared for account in accounts)}
         folded = Counter(place for account in accounts for name, place in account.places.items() if name != place)
         for kind in Kind:
             yield (("what", kind.name.lower()),), {(metrics.FOLDED, 0): folded[kind.other]}
         yield (), {(metrics.NOTES, 0): len(profile.notes), (metrics.START_TIME, 0): profile.start_time * 1e9}
         if profile.max_overhead is not None:
             yield (), {(metrics.BUDGET, 0): profile.max_overhead}
+
+
+def _job_labels(process: Process) -> Labels:
+    return tuple(sorted((name, label_value(value)) for name, value in process.labels.items() if value))
+
+
+def _spill_labels(labels: Labels) -> Labels:
+    """The same user's labels with `launch="other"`. Empty for a job that has no `launch` label."""
+    return tuple((name, OTHER if name == LAUNCH else value) for name, value in labels) if LAUNCH in dict(labels) else ()
 
 
 def _exceeds(gauges: Values, others: Values) -> bool:

@@ -47,14 +47,14 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class Measurement:
     kind: Kind
     labels: Labels
     source: Hashable
     """What was read. Several sources may share labels, as the processes that hold a rank one after another do."""
     counters: Values
     gauges: Values = field(default_factory=dict)
-    """Of the readings that share labels, the largest is exported."""
+    """Of the measurements that share labels, the largest is exported."""
     gauge_labels: Labels = ()
 
 
@@ -62,7 +62,7 @@ def label_value(text: str) -> str:
     return printable(text)[:_LABEL_CHARACTERS]
 
 
-def read(processes: Sequence[Process], limits: Limits) -> Iterator[Reading]:
+def measure(processes: Sequence[Process], limits: Limits) -> Iterator[Measurement]:
     """In the order in which they should be given series."""
     ranks_first = sorted((p for p in processes if not p.folded), key=lambda p: (p.rank is None, p.rank or 0))
     yield from (_rank(p) for p in ranks_first if p.rank is not None or p.functions or p.in_flight)
@@ -71,7 +71,7 @@ def read(processes: Sequence[Process], limits: Limits) -> Iterator[Reading]:
         yield _function(row, edges)
     for kernel in sorted(sums.kernels(processes), key=lambda kernel: -kernel.calls):
         counters: Values = {(metrics.KERNEL_LAUNCHES, 0): kernel.calls, (metrics.KERNEL_TIME, 0): kernel.total_ns}
-        yield Reading(Kind.KERNEL, Kind.KERNEL.labels(kernel.name), (kernel.lib, kernel.name), counters)
+        yield Measurement(Kind.KERNEL, Kind.KERNEL.labels(kernel.name), (kernel.lib, kernel.name), counters)
     yield from _regions(processes)
 
 
@@ -88,10 +88,10 @@ def job_gauges(processes: Sequence[Process]) -> Iterator[tuple[Labels, Values]]:
 JOB_GAUGES = 4
 
 
-def _rank(process: Process) -> Reading:
+def _rank(process: Process) -> Measurement:
     labels = Kind.RANK.labels("" if process.rank is None else str(process.rank))
     if process.ended:
-        return Reading(Kind.RANK, labels, identity(process), _waiting(process))
+        return Measurement(Kind.RANK, labels, identity(process), _waiting(process))
     waits = (call for call in process.in_flight if not call.runs_user_code)
     call = max(waits, key=lambda call: age_ns(call, process), default=None)
     oldest_ns = age_ns(call, process) if call else 0
@@ -100,7 +100,7 @@ def _rank(process: Process) -> Reading:
         peer = "" if call.peer is None else str(call.peer)
         named = (*Kind.FUNCTION.labels(call.lib, call.name, call.category), ("peer", peer))
     gauges: Values = {(metrics.OLDEST_CALL, 0): oldest_ns}
-    return Reading(Kind.RANK, labels, identity(process), _waiting(process), gauges, named)
+    return Measurement(Kind.RANK, labels, identity(process), _waiting(process), gauges, named)
 
 
 def _waiting(process: Process) -> Values:
@@ -120,7 +120,7 @@ def _waiting(process: Process) -> Values:
     }
 
 
-def _function(row: FunctionRow, edges: Sequence[int]) -> Reading:
+def _function(row: FunctionRow, edges: Sequence[int]) -> Measurement:
     counters: Values = {(metrics.DURATION, metrics.SUM): row.total_ns or 0}
     for index, number in row.latency:
         part = (metrics.DURATION, bisect_left(edges, index))
@@ -139,18 +139,18 @@ def _function(row: FunctionRow, edges: Sequence[int]) -> Reading:
     gauges: Values = {} if row.exact and not row.sampled else {(metrics.INEXACT, 0): 1}
     labels = Kind.FUNCTION.labels(row.lib, row.name, row.category)
     reason = (("reason", "sampled" if row.sampled else "missed"),)
-    return Reading(Kind.FUNCTION, labels, (row.lib, row.name), counters, gauges, reason)
+    return Measurement(Kind.FUNCTION, labels, (row.lib, row.name), counters, gauges, reason)
 
 
-def _regions(processes: Sequence[Process]) -> Iterator[Reading]:
+def _regions(processes: Sequence[Process]) -> Iterator[Measurement]:
     regions = sorted(sums.regions(processes), key=lambda region: -region.total_ns)
     for region in regions:
         path = (*region.parents, region.name)
         counters: Values = {(metrics.REGION_CALLS, 0): region.calls, (metrics.REGION_TIME, 0): region.total_ns}
         gauges: Values = {} if region.exact else {(metrics.REGION_INEXACT, 0): 1}
-        yield Reading(Kind.REGION, Kind.REGION.labels("/".join(path)), path, counters, gauges)
+        yield Measurement(Kind.REGION, Kind.REGION.labels("/".join(path)), path, counters, gauges)
     pairs = [((*region.parents, region.name), call) for region in regions for call in region.functions]
     for path, call in sorted(pairs, key=lambda pair: -pair[1].total_ns):
         labels = Kind.REGION_FUNCTION.labels("/".join(path), call.lib, call.name)
         counters = {(metrics.REGION_FUNCTION_TIME, 0): call.total_ns}
-        yield Reading(Kind.REGION_FUNCTION, labels, (path, call.lib, call.name), counters)
+        yield Measurement(Kind.REGION_FUNCTION, labels, (path, call.lib, call.name), counters)
