@@ -1,1 +1,1 @@
-"""ELF files: symbols, probe sites, source lines and unwinding."""
+"""What can be learnt from a program or library file alone: symbols, probe points, source lines and unwind tables."""

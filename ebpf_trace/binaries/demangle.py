@@ -1,4 +1,4 @@
-"""Symbols as the programmer wrote them. Importing this loads libstdc++."""
+"""Turning C++ and Fortran symbols into the names that the programmer wrote. Importing this loads libstdc++."""
 
 import ctypes
 import re
@@ -25,7 +25,10 @@ _free.restype = None
 
 
 def demangle(symbol: str) -> str:
-    """A C++ or gfortran symbol spelled out; any other unchanged. One that is too large keeps only its leading name."""
+    """The name of a C++ or gfortran symbol. Any other symbol is returned unchanged.
+
+    A symbol that is too large to demangle gives only its namespaces and name, as in `ns::f<...>`.
+    """
     if len(symbol) <= MAX_SYMBOL_CHARS and (procedure := _FORTRAN_MODULE.fullmatch(symbol)):
         return "::".join(procedure.groups())
     if not (symbol.startswith("_Z") and symbol.isascii() and symbol.isprintable()):
@@ -41,13 +44,16 @@ def demangle(symbol: str) -> str:
 
 
 def written_names(symbols: Iterable[str]) -> dict[str, str]:
-    """The functions whose symbols differ from their names. A piece of one, such as f.cold, is left out."""
+    """Maps each symbol to its function's name, if the two differ. A function's part, such as f.cold, is left out."""
     wholes = ((symbol, _WHOLE_COPY.sub("", symbol)) for symbol in symbols)
     return {symbol: name for symbol, whole in wholes if "." not in whole and (name := _distinct(whole)) != symbol}
 
 
 def _distinct(symbol: str) -> str:
-    """A constructor or destructor has variants that demangle alike, and that may call one another."""
+    """The demangled name, with a tag for the variants of a constructor or destructor.
+
+    The variants demangle alike and may call one another, so a single row for them would count a call twice.
+    """
     name = demangle(symbol)
     for found in _VARIANT.finditer(symbol):
         if demangle(f"{symbol[: found.start() + 1]}1{symbol[found.end() :]}") == name != symbol:
@@ -56,17 +62,17 @@ def _distinct(symbol: str) -> str:
 
 
 def _expansion_bound(symbol: str) -> int:
-    """Roughly the most that a symbol can grow to. Each back-reference can double it: 300 bytes make gigabytes."""
+    """A rough bound on the demangled length. Each back-reference can double it, so 300 bytes can make gigabytes."""
     grown = 0
     sizes: dict[str, int] = {}
     for reference in _REFERENCE.finditer(symbol):
-        # What it stands for came before its first use.
+        # A back-reference stands for earlier text, so it is no longer than all that precedes its first use.
         grown += sizes.setdefault(reference[1], reference.start() + grown)
     return int((len(symbol) + grown) * len(symbol) ** len(_PACK_EXPANSION.findall(symbol)))
 
 
 def _leading_name(symbol: str) -> str:
-    """`ns::f<...>`: the namespaces and name, which come before anything that needs the demangler."""
+    """The namespaces and name, as in `ns::f<...>`. They start the symbol, and can be read without the demangler."""
     start = _NAME_START.match(symbol)
     at = start.end() if start else 0
     parts = ["std"] if start and start["std"] else []

@@ -1,4 +1,4 @@
-"""A bound on the work that one file's code can cause, whatever it holds."""
+"""A limit on the time spent analysing one file's code, so that no file can keep the tracer busy."""
 
 from ebpf_trace.binaries.elf.file import BadElf
 
@@ -7,7 +7,10 @@ STEPS_PER_FUNCTION = 1_000
 
 
 class Effort:
-    """A step is a byte decoded, or a jump or table entry looked at: about a microsecond."""
+    """The steps that are left for one file. Each function that is analysed adds a few.
+
+    A step is one byte decoded, or one jump or table entry examined. It takes about a microsecond.
+    """
 
     def __init__(self) -> None:
         self._steps_left = STEPS_PER_FILE

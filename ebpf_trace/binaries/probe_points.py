@@ -1,7 +1,8 @@
-"""Choosing the instructions that stand for a function's entry and exits.
+"""Choosing probe points: the instructions at which a function's entry and exits are probed.
 
-The kernel emulates a few instructions and single-steps the rest, which costs several times as much. So a probe goes a
-little way into the prologue when that cannot be told from the entry.
+The kernel emulates a few kinds of instruction and single-steps the rest, which costs several times as much. So an entry
+probe goes on an emulated instruction a little way into the prologue, provided that it runs once in each call and the
+arguments are still in their registers there.
 """
 
 from collections.abc import Iterable
@@ -29,20 +30,34 @@ class ProbePoint:
 
 @dataclass(frozen=True, slots=True)
 class EntryPoints:
-    fast: ProbePoint  # its sp_delta is 0, as a return probe needs
-    spare: ProbePoint | None  # for processes that must not trap where return addresses are replaced
-    countable: bool  # False when the function jumps back to its own entry
+    """The probe points that can stand for one function's entry."""
+
+    fast: ProbePoint
+    """The cheapest at which the return address is on top of the stack, as a return probe needs."""
+    spare: ProbePoint | None
+    """Another, for processes that must keep their return addresses.
+
+    A return probe on an instruction replaces the return address in every process that traps there.
+    """
+    countable: bool
+    """False if the function jumps back to its own entry, so that one call may hit the probe several times."""
 
 
 class Chooser:
-    """Keeps an index of the file's jumps, so use one for all of a file's functions. Its methods may raise BadElf."""
+    """Chooses the probe points of one file's functions. Any method may raise BadElf.
+
+    It builds an index of the file's jumps, so use the same chooser for all of them.
+    """
 
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf
         self._effort = Effort()
 
     def choose(self, address: int, size: int, arguments: frozenset[int]) -> EntryPoints | None:
-        """The points of the function at `address`, where `arguments` (from 0) can be read; None if it has none."""
+        """The entry's probe points for the function at `address`, or None if it cannot be probed.
+
+        `arguments` are the indexes, from 0, of those that must still be in their registers at a probe point.
+        """
         if not self._elf.is_code(address):
             return None
         self._effort.begin_function()
@@ -61,14 +76,15 @@ class Chooser:
         return EntryPoints(fast, _cheapest(point for point in points if point != fast), countable=join != address)
 
     def exits(self, address: int, size: int) -> tuple[int, ...] | None:
-        """Every `ret` of a function that has no other way out; otherwise None."""
+        """The addresses of the function's `ret` instructions. None if a call may also leave it some other way."""
         ways = self.ways_out(address, size)
         return None if ways is None or ways.tail_calls else ways.returns
 
     def ways_out(self, address: int, size: int) -> WaysOut | None:
-        """The function's returns and tail calls, all fit for a probe. None if unknown, as always on aarch64.
+        """The function's returns and tail calls. None unless all are known and can be probed, so always on aarch64.
 
-        Most of Open MPI's functions return by themselves when they succeed, and tail-call the error handler.
+        Tail calls matter for Open MPI: most of its functions return when they succeed, and otherwise jump to the error
+        handler.
         """
         if self._elf.machine != "x86_64" or not self._elf.is_code(address):
             return None
@@ -76,7 +92,8 @@ class Chooser:
         ways = self._flow.ways_out(address, size)
         if ways is None:
             return None
-        # A very short function, which may be the tail of this one, has its return probe on its way out.
+        # A very short function's probe point may be its own `ret`, and this function may share that code. A
+        # return probe there would replace the return address of a process that is timed at its exits.
         places = {*ways.returns, *ways.tail_calls}
         nearby = (start for at in places for start in self._flow.starts_between(at - _PROLOGUE_BYTES, at + 1))
         for start in filter(self._elf.is_code, {address, *nearby}):
@@ -88,7 +105,7 @@ class Chooser:
         return ways
 
     def is_leaf(self, address: int, size: int) -> bool:
-        """Whether a function surely runs no code but its own. In a system call it could be cancelled."""
+        """Whether a function is sure to run no code but its own. A system call counts, as it could be cancelled."""
         if self._elf.machine != "x86_64" or not 0 < size <= _MOST_LEAF_BYTES:
             return False
         self._effort.spend(size // 2)
@@ -101,7 +118,10 @@ class Chooser:
         return end == address + size
 
     def _first_loop(self, address: int, size: int, prologue: set[int]) -> int | None:
-        """On aarch64. Only the function itself is searched, as compilers do not split off cold parts there."""
+        """The first prologue instruction that a branch leads to, on aarch64.
+
+        Only the function itself is searched, as compilers do not split off cold parts there.
+        """
         code = self._elf.read(address, min(size, MAX_FUNCTION_BYTES))
         self._effort.spend(len(code) // 2)
         targets = {instruction.target for instruction in aarch64.disassemble(code, address)}
@@ -115,7 +135,11 @@ class Chooser:
 def _walk(
     instructions: Iterable[x86.Instruction | aarch64.Instruction], arguments: frozenset[int]
 ) -> tuple[set[int], list[ProbePoint]]:
-    """The addresses of a straight-line prologue, and its points. It stops once no better pair of points can follow."""
+    """The addresses of a prologue's instructions, and the probe points among them.
+
+    The walk ends at an instruction whose effect is unknown or that overwrites one of `arguments`. It also ends once it
+    has two emulated probe points, as no better ones can follow.
+    """
     addresses = set()
     points = []
     sp_delta = 0
@@ -131,5 +155,5 @@ def _walk(
 
 
 def _cheapest(points: Iterable[ProbePoint]) -> ProbePoint | None:
-    """The first that is emulated, or else the first. A `ret` can only be the last, so it is the last resort."""
+    """The first emulated probe point, or else the first of all. A `ret` ends a prologue, so it is a last resort."""
     return min(points, key=lambda point: not point.emulated, default=None)

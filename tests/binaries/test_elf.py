@@ -190,8 +190,8 @@ def use_everything(elf: ElfFile, rng: random.Random) -> None:
     for symbol in rng.sample(functions, min(len(functions), 6)):
         chooser.ways_out(symbol.address, symbol.size)
         elf.function_at(symbol.address)
-        if sites := chooser.choose(symbol.address, symbol.size, frozenset({1})):
-            assert elf.offset(sites.fast.address) >= 0
+        if points := chooser.choose(symbol.address, symbol.size, frozenset({1})):
+            assert elf.offset(points.fast.address) >= 0
     assert all(name.isprintable() for name in (*elf.imports, *elf.objects, *elf.needed, *elf.section_names))
     risk(elf), may_throw(elf), version(elf, "f"), elf.build_id, elf.text_range
 

@@ -52,14 +52,14 @@ def accepts(path, offsets) -> bool:
 
 
 @pytest.mark.parametrize("soname", ["libgomp.so.1", "libomp.so.5", "libmpi.so.40"])
-def test_every_site_of_a_real_library_is_accepted(load, library, tmp_path, soname):
+def test_every_probe_point_of_a_real_library_is_accepted(load, library, tmp_path, soname):
     path = shutil.copy(library(soname), tmp_path)
     elf = load(path)
     chooser = Chooser(elf)
     addresses = set()
     for address, size, _ in set(elf.functions.values()):
-        if sites := chooser.choose(address, size, frozenset()):
-            addresses.update(site.address for site in (sites.fast, sites.spare) if site)
+        if points := chooser.choose(address, size, frozenset()):
+            addresses.update(point.address for point in (points.fast, points.spare) if point)
         addresses.update(*chooser.ways_out(address, size) or ())
     assert len(addresses) > 500
     assert accepts(path, [elf.offset(address) for address in addresses])
@@ -87,12 +87,12 @@ def test_what_a_return_probe_harms_and_probes_on_the_exits_do_not(load, build, w
     program = build("through_a_call.cc", "-pthread")
     elf = load(program)
     address, size, _ = elf.functions["probed"]
-    sites, exits = Chooser(elf).choose(address, size, frozenset()), Chooser(elf).exits(address, size)
+    points, exits = Chooser(elf).choose(address, size, frozenset()), Chooser(elf).exits(address, size)
     untraced = subprocess.run([program, way], input="\n", capture_output=True, text=True, check=True).stdout
 
     def unchanged(addresses, at_return):
         with probed([program, way], program, [elf.offset(at) for at in addresses], at_return) as process:
             return ("ready\n" + process.communicate("\n")[0], process.returncode) == (untraced, 0)
 
-    assert unchanged([sites.fast.address], at_return=True) != harmful
-    assert unchanged([(sites.spare or sites.fast).address, *exits], at_return=False)
+    assert unchanged([points.fast.address], at_return=True) != harmful
+    assert unchanged([(points.spare or points.fast).address, *exits], at_return=False)

@@ -11,7 +11,7 @@ from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86 import jumps
 from tests.binaries.tiny_elf import CODE_ADDRESS, tiny_elf
 
-# The name of a function, its code, and the offsets expected of its fast and spare sites when it reads argument 0.
+# The name of a function, its code, and the offsets expected of its fast and spare probe points. It reads argument 0.
 CASES = {
     "pushes": ("push rbp; mov rbp, rsp; push rbx; pop rbx; pop rbp; ret", 0, 4),
     "after_endbr": ("endbr64; push rbx; pop rbx; ret", 4, 0),
@@ -56,7 +56,7 @@ int switches(int x) {
 
 @pytest.fixture(scope="module")
 def cases(build, tmp_path_factory):
-    source = tmp_path_factory.mktemp("sites") / "cases.S"
+    source = tmp_path_factory.mktemp("points") / "cases.S"
     source.write_text(
         ".intel_syntax noprefix\n"
         + "".join(
@@ -69,13 +69,13 @@ def cases(build, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_site_rule(load, cases, name):
+def test_probe_point_rule(load, cases, name):
     elf = load(cases)
     address, size, _ = elf.functions[name]
-    sites = Chooser(elf).choose(address, size, frozenset({0}))
-    chosen = (sites.fast, sites.spare) if sites else (None, None)
-    assert tuple(site and site.address - address for site in chosen) == CASES[name][1:]
-    assert sites is None or sites.countable == (name != "spins")
+    points = Chooser(elf).choose(address, size, frozenset({0}))
+    chosen = (points.fast, points.spare) if points else (None, None)
+    assert tuple(point and point.address - address for point in chosen) == CASES[name][1:]
+    assert points is None or points.countable == (name != "spins")
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_tail_call_is_a_way_out(load, cases):
     assert Chooser(elf).ways_out(address, size) == ((address + 6,), (address + 4,))
 
 
-def test_data_has_no_sites(load, cases):
+def test_data_has_no_probe_points(load, cases):
     assert Chooser(load(cases)).choose(0, 16, frozenset()) is None
 
 
@@ -133,15 +133,15 @@ def test_exits_of_stripped_compiled_code(load, build, tmp_path, compiler, flags)
         assert expected and Chooser(elf).exits(*elf.functions[function][:2]) == expected
 
 
-def test_no_jump_in_libgomp_lands_before_a_site(load, library):
+def test_no_jump_in_libgomp_lands_before_a_probe_point(load, library):
     path = library("libgomp.so.1")
     targets = {int(jump[1], 16) for _, _, text in objdump(path) if (jump := re.match(r"j\w+ +([0-9a-f]+) ", text))}
     elf = load(path)
     chooser = Chooser(elf)
     assert len(targets) > 1000
     for address, size, _ in elf.functions.values():
-        sites = chooser.choose(address, size, frozenset())
-        last = max(site.address for site in (sites.fast, sites.spare) if site)
+        points = chooser.choose(address, size, frozenset())
+        last = max(point.address for point in (points.fast, points.spare) if point)
         assert targets.isdisjoint(range(address + 1, last + 1))
 
 
@@ -155,13 +155,13 @@ def test_no_jump_in_libgomp_lands_before_a_site(load, library):
         ("libgomp.so.1", "GOMP_", 0.8),
     ],
 )
-def test_most_sites_of_real_libraries_are_emulated(load, library, soname, prefix, share):
+def test_most_probe_points_of_real_libraries_are_emulated(load, library, soname, prefix, share):
     elf = load(library(soname))
     chooser = Chooser(elf)
     symbols = {symbol for name, symbol in elf.functions.items() if name.startswith(prefix)}
     chosen = [chooser.choose(symbol.address, symbol.size, frozenset()) for symbol in symbols]
-    assert all(sites and sites.countable for sites in chosen)
-    assert sum(sites.fast.emulated for sites in chosen) >= share * len(chosen) > 50
+    assert all(points and points.countable for points in chosen)
+    assert sum(points.fast.emulated for points in chosen) >= share * len(chosen) > 50
 
 
 @pytest.mark.parametrize(
@@ -188,13 +188,13 @@ def test_aarch64_is_probed_at_the_entry(load, build, tmp_path, code, spare, coun
         text = ELFFile(file).get_section_by_name(".text").data()
     (tmp_path / "f").write_bytes(tiny_elf(text, machine=183))
     chooser = Chooser(load(tmp_path / "f"))
-    sites = chooser.choose(CODE_ADDRESS, len(text), frozenset({0}))
+    points = chooser.choose(CODE_ADDRESS, len(text), frozenset({0}))
     assert chooser.exits(CODE_ADDRESS, len(text)) is None
     if countable is None:
-        assert sites is None
+        assert points is None
     else:
-        assert (sites.fast.address, sites.countable) == (CODE_ADDRESS, countable)
-        assert (sites.spare and (sites.spare.address - CODE_ADDRESS, sites.spare.sp_delta)) == spare
+        assert (points.fast.address, points.countable) == (CODE_ADDRESS, countable)
+        assert (points.spare and (points.spare.address - CODE_ADDRESS, points.spare.sp_delta)) == spare
 
 
 @pytest.mark.parametrize("distance", [2040, 2047, 2048, 2049, 2056, (1 << 20) - 3, 3 << 20])

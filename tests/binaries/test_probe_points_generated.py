@@ -1,4 +1,4 @@
-"""Generated functions are assembled, stripped and run in an emulator, which is the judge of every chosen site."""
+"""Generated functions are assembled, stripped and run in an emulator, which judges every chosen probe point."""
 
 import os
 import random
@@ -117,7 +117,7 @@ class Machine:
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_ROUNDS", 100)) // 100))
-def test_sites_stand_for_the_entry_and_the_exits(build, load, tmp_path, seed):
+def test_probe_points_stand_for_the_entry_and_the_exits(build, load, tmp_path, seed):
     rng = random.Random(seed)
     sources = {f"f{index}": generate(f"f{index}", rng) for index in range(300)}
     opening = ".intel_syntax noprefix; .text; helper: .cfi_startproc; ret; .cfi_endproc\n"
@@ -132,25 +132,25 @@ def test_sites_stand_for_the_entry_and_the_exits(build, load, tmp_path, seed):
     for name, source in sources.items():
         address, size, _ = elf.functions[name]
         wanted = frozenset(rng.sample(range(6), rng.choice((0, 2, 6))))
-        sites, ways = chooser.choose(address, size, wanted), chooser.ways_out(address, size)
-        if sites is None:
+        points, ways = chooser.choose(address, size, wanted), chooser.ways_out(address, size)
+        if points is None:
             continue
-        tally.update(later=sites.fast.address > address, loops=not sites.countable, ways=ways is not None)
-        tally.update(deep=bool(sites.spare and sites.spare.sp_delta), exits=chooser.exits(address, size) is not None)
-        assert sites.fast.sp_delta == 0 and sites.fast != sites.spare, source
+        tally.update(later=points.fast.address > address, loops=not points.countable, ways=ways is not None)
+        tally.update(deep=bool(points.spare and points.spare.sp_delta), exits=chooser.exits(address, size) is not None)
+        assert points.fast.sp_delta == 0 and points.fast != points.spare, source
         for way in range(3):
             steps = machine.call(address, way)
-            assert sites.countable == (sum(step.address == address for step in steps) == 1), source
-            if not sites.countable:
+            assert points.countable == (sum(step.address == address for step in steps) == 1), source
+            if not points.countable:
                 continue
-            for site in filter(None, (sites.fast, sites.spare)):
-                hits = [step for step in steps if step.address == site.address]
-                assert [(hit.sp_delta, hit.stores_before) for hit in hits] == [(site.sp_delta, 0)], source
+            for point in filter(None, (points.fast, points.spare)):
+                hits = [step for step in steps if step.address == point.address]
+                assert [(hit.sp_delta, hit.stores_before) for hit in hits] == [(point.sp_delta, 0)], source
                 assert all(hits[0].arguments[index] == steps[0].arguments[index] for index in wanted), source
             if ways is not None:
                 places = {*ways.returns, *ways.tail_calls}
                 hits = [step for step in steps if step.address in places]
-                assert sites.fast.address not in places, source
+                assert points.fast.address not in places, source
                 assert hits and hits[0].sp_delta == 0, source
                 assert hits[0].address in ways.tail_calls or hits == steps[-1:], source
     assert min(tally.values()) >= 15, tally

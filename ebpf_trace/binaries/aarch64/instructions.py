@@ -38,7 +38,7 @@ class Instruction(NamedTuple):
 
     @property
     def emulated(self) -> bool:
-        """A branch, `br`, `ret`, `adr` or `adrp`. Calls are emulated too, but never probed."""
+        """The kernel emulates branches, `br`, `ret`, `adr` and `adrp`. It emulates calls too, but none is probed."""
         is_indirect = self._is(0xFFFFFC1F, 0xD61F0000) or self.word == _RET
         return self.target is not None or is_indirect or self._is(0x1F000000, 0x10000000)
 
@@ -55,7 +55,7 @@ class Instruction(NamedTuple):
 
     @property
     def effect(self) -> Effect | None:
-        """None unless it is one of the ways in which compilers open a function."""
+        """None unless it is one of the instructions that compilers put at the start of a function."""
         if self.word in _HARMLESS_HINTS:
             return Effect()
         if self._is(0xFFE003E0, 0xA9A003E0):  # stp x, x, [sp, #-n]!

@@ -11,7 +11,7 @@ from ebpf_trace.binaries.dwarf import libdw
 
 
 class DebugInfo:
-    """Addresses are the file's own, as it was linked."""
+    """Looks up addresses in one file. They are the addresses that it was linked at, before any relocation."""
 
     def __init__(self, fd: int, path: str) -> None:
         session = libdw.begin()
@@ -50,7 +50,10 @@ class DebugInfo:
         return (file.decode(errors="backslashreplace"), number.value) if file else None
 
     def place(self, address: int, exact: bool) -> tuple[str | None, int | None, str | None, int | None]:
-        """Function, offset into it, file and line. Unless `exact`, of the call that returns to the address."""
+        """The function, the offset into it, the source file and the line.
+
+        Unless `exact`, the address is a return address, and the answer is for the call just before it.
+        """
         inside = address if exact else address - 1
         function = self.function(inside)
         file, line = self.line(inside) or (None, None)
@@ -60,7 +63,7 @@ class DebugInfo:
 
     @functools.cached_property
     def _unit_ranges(self) -> list[tuple[int, int, int, int]]:
-        """libdw finds a unit through .debug_aranges, which clang does not write."""
+        """Each compilation unit's address ranges. libdw's own look-up needs .debug_aranges, which clang omits."""
         ranges = []
         bias, base, start, end = c_uint64(), c_uint64(), c_uint64(), c_uint64()
         unit = None
@@ -73,7 +76,7 @@ class DebugInfo:
 
 
 def answer(request: Mapping[str, Any]) -> Iterator[object]:
-    """The place of each offset in turn, for `lines.locate`."""
+    """The child's entry point for `lines.locate`. It yields `DebugInfo.place` for each offset in turn."""
     info = DebugInfo(request["fd"], request["path"])
     back = 0 if request["exact"] else 1  # A call may be the last instruction of its segment.
     for offset in request["offsets"]:

@@ -8,7 +8,7 @@ from typing import Any
 _LIBRARY = ctypes.CDLL("libdw.so.1")
 
 ROOT = "/proc/self/cwd"
-"""The root directory of the process whose files are read."""
+"""The traced process's root directory, which is the confined child's working directory."""
 
 
 class Segment(ctypes.Structure):
@@ -59,7 +59,8 @@ line_number = function("dwarf_lineno", c_int, c_void_p, POINTER(c_int))
 line_file = function("dwarf_linesrc", c_char_p, c_void_p, c_void_p, c_void_p)
 _segment_count = function("elf_getphdrnum", c_int, c_void_p, POINTER(c_size_t))
 
-# Beside the file, in .debug beside it, then by build ID or path: in the process's root, then in ours.
+# Where separate debug files are looked for: beside the file, in .debug beside it, in the traced process's
+# /usr/lib/debug, and in the tracer's.
 _DEBUG_PATH = c_char_p(f":.debug:{ROOT}/usr/lib/debug:/usr/lib/debug".encode())
 _CALLBACKS = _Callbacks(
     find_debuginfo=ctypes.cast(_LIBRARY.dwfl_standard_find_debuginfo, c_void_p),
@@ -69,13 +70,13 @@ _PT_LOAD = 1
 
 
 def begin() -> int:
-    """A new session: one address space."""
+    """Start a libdw session, which models one address space."""
     session: int = _begin(_CALLBACKS)
     return session
 
 
 def report(session: int, fd: int, path: str, bias: int) -> int | None:
-    """Add a file whose addresses are moved by `bias`, and give its module. None if it is not a sound ELF file."""
+    """Add a file to a session, with its addresses moved by `bias`. Returns its module, or None for a bad ELF file."""
     own, name = os.dup(fd), os.fsencode(ROOT + path)
     module: int | None = _report_elf(session, name, name, own, bias, True)
     if module is None:

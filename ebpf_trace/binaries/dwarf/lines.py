@@ -34,7 +34,7 @@ def locate(
 
 
 def location(path: str, offset: int, place: object) -> Location:
-    """What a confined child said of an offset, as far as it is well formed."""
+    """Turn a confined child's answer into a Location. The child is not trusted, so malformed parts are dropped."""
     function = file = line = None
     match place:
         case [str(name), int(into), _, _]:

@@ -1,4 +1,4 @@
-"""From copies of x86-64 threads' registers and stacks to their frames, by libdw's unwinder in a confined child."""
+"""Unwinding x86-64 threads from copies of their registers and stacks. libdw does the work, in a confined child."""
 
 import os
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from ebpf_trace.binaries import confined
 
 REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip")
-"""In DWARF's order."""
+"""The registers, in the order of their DWARF numbers."""
 PRESERVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
-"""What a call leaves as it found it, and so what can be known of every frame."""
+"""The callee-saved registers. Only these can be recovered for every frame."""
 
 
 class Code(NamedTuple):
@@ -25,7 +25,7 @@ class Code(NamedTuple):
 
 class Frame(NamedTuple):
     registers: dict[str, int]
-    """Those that are known, rip and rsp always among them."""
+    """The registers whose values are known. rip and rsp always are."""
     exact: bool = True
     """False where `pc` is a return address, and so just past the call that the frame is in."""
 
@@ -44,8 +44,10 @@ class Frame(NamedTuple):
 
 
 class Start(NamedTuple):
+    """One thread's state, from which its stack is unwound."""
+
     code: tuple[Code, ...]
-    """By address."""
+    """The process's executable mappings, sorted by address."""
     frame: Frame
     memory: bytes
     """The stack, from the frame's `sp` up."""
@@ -55,11 +57,11 @@ class Stack(NamedTuple):
     frames: tuple[Frame, ...]
     """Innermost first."""
     complete: bool = False
-    """It reaches the thread's first function."""
+    """Whether the frames reach the thread's first function."""
 
 
 def unwind(starts: Sequence[Start], uid: int, gid: int, root: str, limit_s: float = 5.0) -> list[Stack | None]:
-    """The stack above each start. None where the child gave no answer, as without libdw 0.188 or later."""
+    """A Stack for each start. None where the child gave no answer, for example with a libdw older than 0.188."""
     if not starts:
         return []
     spaces = {id(start.code): start.code for start in starts}

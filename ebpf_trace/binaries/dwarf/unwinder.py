@@ -1,4 +1,4 @@
-"""The child's side of `unwind`.
+"""The part of `unwind` that runs in the confined child.
 
 libdw is asked for one frame at a time, in the addresses of the file that the frame is in. So each file's unwind
 tables are read once, however many ranks map it and wherever they do.
@@ -47,7 +47,7 @@ _get_pc = libdw.function("dwfl_frame_pc", c_bool, c_void_p, POINTER(c_uint64), c
 
 
 class _Stepper:
-    """Steps out of the functions of one file."""
+    """Finds the caller of a frame whose code is in one file."""
 
     def __init__(self, fd: int, path: str) -> None:
         self._callbacks = _ThreadCallbacks(
@@ -62,7 +62,10 @@ class _Stepper:
         _attach(self._session, None, _THREAD, self._callbacks, None)
 
     def step(self, registers: dict[str, int], base: int, memory: bytes) -> tuple[dict[str, int], bool]:
-        """The caller's registers, if there is a caller, and whether all went well. `memory` starts at `base`."""
+        """Returns the caller's registers, empty if there is no caller, and whether libdw met no error.
+
+        `memory` is the copy of the stack, which starts at the address `base`.
+        """
         self._registers, self._base, self._memory = registers, base, memory
         self._frames_seen, self._missed = 0, False
         self._caller: dict[str, int] = {}
@@ -107,11 +110,12 @@ def _unwind(space: Sequence[Code], frame: Frame, memory: bytes) -> Stack:
         registers = frame.registers | {"rip": frame.inside - code.bias}
         caller, sound = stepper.step(registers, base, memory)
         if not caller:
-            # To libdw, a frame that hangs from an unknown rbp looks like the last. Given a bad one, it reads and fails.
+            # libdw also finds no caller for a frame that needs an unknown rbp. So try again with rbp = 0: such a frame
+            # then fails on a read, and the thread's true first frame does not.
             return Stack(tuple(frames), sound and stepper.step({"rbp": 0} | registers, base, memory)[1])
         if caller.get("rsp", 0) < frame.sp:
             break
-        # Only the frame of a signal restores rdx, and then the caller was interrupted, and made no call.
+        # Only a signal frame restores rdx. The next frame was then interrupted, so its rip is no return address.
         interrupted = caller.pop("rdx", None) is not None
         # libdw forgets rbx across a function that leaves it alone, and any register that an epilogue has popped.
         caller = {name: registers[name] for name in PRESERVED if name in registers} | caller

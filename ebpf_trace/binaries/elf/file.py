@@ -1,8 +1,8 @@
-"""Reading an ELF file that somebody else may have written.
+"""Reading an ELF file that cannot be trusted.
 
-Every read is a bounded pread: the file may shrink under us, which through a mapping would be SIGBUS. Only the headers
-are read at once. The rest is read when first asked for, so any attribute may raise BadElf, and the descriptor must
-stay open for as long as the object is used.
+Every read is a pread of limited size. The file is not mapped, because it may shrink meanwhile, which would raise
+SIGBUS. The constructor reads only the headers, and the rest is read when first asked for. So any attribute may raise
+BadElf, and the descriptor must stay open for as long as the object is used.
 """
 
 import os
@@ -22,11 +22,11 @@ MAX_SECTIONS = 16_384
 MAX_DYNAMIC_ENTRIES = 8_192
 MAX_SYMBOLS = 2_000_000  # in one table
 MAX_STRING_BYTES = 256 << 20  # in one table
-MAX_KEPT_BYTES = 192 << 20  # of one kind of symbol; names may overlap, so their table does not bound this
+MAX_KEPT_BYTES = 192 << 20  # for one kind of symbol; names can overlap, so the table's size is no limit on this
 MAX_NAME_BYTES = 4_096  # a symbol with a longer name is left out
 MAX_READ_BYTES = 32 << 20
 
-_BYTES_PER_KEPT_SYMBOL = 256  # beside its name
+_BYTES_PER_KEPT_SYMBOL = 256  # in addition to its name
 _STRING_WINDOW_BYTES = 16 << 20
 _SEARCH_BYTES = 1 << 20
 _SYMBOLS_PER_READ = 8_192
@@ -62,7 +62,7 @@ _FUNCTIONS = _of_type(_STT_FUNC, _STT_GNU_IFUNC)
 _OBJECTS = _of_type(_STT_OBJECT)
 _ANY = _of_type(*range(16))
 
-# Which of several definitions a name means: the lowest.
+# When a name has several definitions, the one with the lowest of these is its default.
 _DEFAULT, _OLD_VERSION, _LOCAL = range(3)
 
 
@@ -185,7 +185,7 @@ class ElfFile:
 
     @property
     def is_executable(self) -> bool:
-        """A program. libc can be run too, and names an interpreter, but has a soname."""
+        """Whether it is a program. libc also names an interpreter and can be run, but its soname marks a library."""
         if self._type == _ET_EXEC or self._tags.get(_DT_FLAGS_1, 0) & _DF_1_PIE:
             return True
         return self._segment(_PT_INTERP) is not None and self.soname is None
@@ -213,7 +213,7 @@ class ElfFile:
 
     @cached_property
     def section_addresses(self) -> Mapping[str, int]:
-        """By name."""
+        """The address of each section, by its name."""
         if not 0 < self._names_section < len(self._sections):
             return {}
         table = self._sections[self._names_section]
@@ -226,7 +226,7 @@ class ElfFile:
         return frozenset(self.section_addresses)
 
     def pointer_at(self, address: int) -> int | None:
-        """Where in this file the loader points the word at an address, unless another file interposes."""
+        """The address in this file that a relocation stores at `address`. Another file may override the symbol."""
         if _DT_RELA not in self._tags or self._dynamic_table is None:
             return None
         table = self._relocations
@@ -254,7 +254,10 @@ class ElfFile:
         return self._cxx_functions.default
 
     def versions(self, name: str) -> tuple[Symbol, ...]:
-        """Each distinct function of that name, the default first: symbol versions, or else static namesakes."""
+        """Every function of that name, the default first.
+
+        They are the versions of an exported symbol or, if none is exported, the static functions of that name.
+        """
         found = self._cxx_functions if name.startswith("_Z") else self._c_functions
         if name not in found.default:
             return ()
@@ -275,11 +278,11 @@ class ElfFile:
 
     @cached_property
     def objects(self) -> Mapping[str, Symbol]:
-        """Defined data, but for C++'s mangled names."""
+        """The data objects that the file defines, except those with mangled C++ names."""
         return self._definitions(_OBJECTS, mangled=False).default
 
     def has_dynamic_name(self, name: str) -> bool:
-        """Whether a name that the loader knows, imported or defined, ends with this one. Nothing is kept."""
+        """Whether any dynamic symbol's name, imported or defined, ends with `name`. Each call searches the file."""
         if self._dynamic_table is None:
             return False
         table, needle = self._dynamic_table, name.encode() + b"\0"
@@ -327,7 +330,7 @@ class ElfFile:
     def _symbols(
         self, table: _Table, kinds: frozenset[int], defined: bool = True, mangled: bool | None = None
     ) -> Iterator[tuple[str, int, Symbol]]:
-        """Name, rank and value of the chosen symbols. A large string table is read a window at a time."""
+        """The name, precedence and value of each matching symbol. A large string table is read a window at a time."""
         kept_bytes = 0
         blocks = {first: range(table.strings_size) for first in range(0, table.length, _SYMBOLS_PER_READ)}
         if table.strings_size > _STRING_WINDOW_BYTES:
@@ -389,7 +392,7 @@ class ElfFile:
 
     @cached_property
     def _dynamic_table(self) -> _Table | None:
-        """Found as the loader finds it, so that section headers are not needed."""
+        """The dynamic symbol table. It is found as the loader finds it, so section headers are not needed."""
         tags = self._tags
         if _DT_SYMTAB not in tags:
             return None
@@ -445,7 +448,7 @@ class ElfFile:
 
     @cached_property
     def _sections(self) -> list[_Section]:
-        """Empty where the headers are gone: the loader never reads them, so such a file still runs."""
+        """Empty if the section headers were stripped. The loader never reads them, so such a file still runs."""
         size = self._section_count * _SECTION.size
         if self._section_size != _SECTION.size or not 0 < self._sections_offset <= self._size - size:
             return []
@@ -486,7 +489,7 @@ class ElfFile:
 
 
 class _Functions(Mapping[str, Symbol]):
-    """Both kinds of function as one mapping, which reads only the kind that is asked for."""
+    """C and C++ functions as one mapping. A look-up reads only the symbols of the kind that it asks for."""
 
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf

@@ -1,4 +1,4 @@
-"""The functions that compilers make of OpenMP regions' bodies, known by their names."""
+"""Finding the bodies of OpenMP parallel regions. Compilers outline each into a function with a recognisable name."""
 
 import re
 from itertools import islice
@@ -8,11 +8,11 @@ from ebpf_trace.binaries.elf.file import ElfFile
 _OPENERS = ("GOMP_parallel", "__kmpc_fork_call")
 _OUTLINED = re.compile(r"(\._omp_fn\.|\.omp_outlined\.?\.?)\d*$")
 MOST = 64
-"""A library with more has a variant for every purpose, and runs few of them."""
+"""A file with more bodies than this yields none. Such a library has a variant for every case, and runs few of them."""
 
 
 def region_bodies(elf: ElfFile) -> list[int]:
-    """Their offsets in the file. None where GCC has given tasks' bodies the same kind of name."""
+    """The file offsets of the bodies. Empty if the file also has GCC's tasks, whose bodies are named the same way."""
     imports = elf.imports
     if not any(name.startswith(_OPENERS) for name in imports) or not imports.isdisjoint(("GOMP_task", "GOMP_taskloop")):
         return []

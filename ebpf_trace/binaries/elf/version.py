@@ -1,4 +1,4 @@
-"""A library's version, as its names give it."""
+"""A library's version, from its file name or its soname."""
 
 import re
 

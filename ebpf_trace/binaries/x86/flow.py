@@ -18,13 +18,15 @@ _TRAPS = frozenset(("ud2", "ud1", "ud0", "int3", "hlt"))
 
 
 class WaysOut(NamedTuple):
-    """Each call that returns first reaches one of these, with the stack pointer that it had at the entry."""
+    """A function's exits. Every call that returns passes one of them, with the same stack pointer as at the entry."""
 
     returns: tuple[int, ...]
     tail_calls: tuple[int, ...]  # unconditional jumps, after which the call goes on in another function
 
 
 class Flow:
+    """Follows the jumps in one file's code. A *piece* is a function or one of its cold parts: see `frames`."""
+
     def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
         self._effort = effort
@@ -55,7 +57,7 @@ class Flow:
         return first
 
     def ways_out(self, address: int, size: int) -> WaysOut | None:
-        """None if a call may also leave the function some other way, or if that is unknown."""
+        """The function's returns and tail calls. None if it has, or may have, an exit that cannot be probed."""
         body = self._body(address, size)
         walk = _Walk(self._elf, self._effort)
         if not walk.add(body):
@@ -106,7 +108,8 @@ class Flow:
                     pending.append(instruction.end)
                 elif not walk.ends_in_call(piece):  # a call there does not return
                     return None
-        # Some compilers' tables leave epilogues out. It takes a `ret` without a frame to show that these do not.
+        # Some compilers' unwind tables omit epilogues, and then a tail call through a pointer looks like a switch. Only
+        # a `ret` at which the tables show no frame proves that they cover this function's epilogues.
         if switches and not returns:
             return None
         return WaysOut(tuple(sorted(returns)), tuple(sorted(tail_calls)))
@@ -144,14 +147,14 @@ class Flow:
         return other is None or not self._is_cold(other)
 
     def _is_cold_part(self, piece: Piece | None, code: bytes, address: int) -> bool:
-        """Whether a piece may belong to the function with this code: it has no name of its own, and is jumped to."""
+        """Whether a piece may be a cold part of the function in `code`: it has no name, and that code jumps to it."""
         if piece is None or self.starts_between(piece.start, piece.start + 1):
             return False
         self._effort.spend(len(code) // 16)
         return any(piece.start <= target < piece.end for target in long_jump_targets(code, address))
 
     def _is_cold(self, piece: Piece) -> bool:
-        """Whether a piece is surely not a function, so that no other caller returns through it."""
+        """Whether a piece is certainly a cold part. No other function's call can then return through it."""
         return bool(piece.has_frame(piece.start)) or piece.start in self._cold_starts
 
     @cached_property
@@ -165,7 +168,7 @@ class Flow:
 
 
 class _Walk:
-    """The instructions of the pieces that a walk through one function has come to."""
+    """The disassembled pieces that have been reached so far in following one function's jumps."""
 
     def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
@@ -175,7 +178,7 @@ class _Walk:
         self.instructions: dict[int, tuple[x86.Instruction, Piece]] = {}
 
     def add(self, piece: Piece) -> bool:
-        """False if it was added before, is past a limit, or is not instructions from end to end."""
+        """Disassemble a piece. False if it was added before, exceeds a limit, or holds bytes that cannot be decoded."""
         self._bytes_left -= piece.end - piece.start
         if self._bytes_left < 0 or piece.start in self.instructions or len(self._last_mnemonics) == _MAX_PIECES:
             return False

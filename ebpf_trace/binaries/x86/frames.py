@@ -1,7 +1,7 @@
-"""The pieces that a file's code is in, from its unwind tables, which stripping leaves alone. For x86-64.
+"""Dividing a file's x86-64 code into pieces by its unwind tables, which even a stripped file has.
 
-A piece is a function, or a part of one that the compiler moved away as cold. Only the encodings that the usual
-compilers and linkers write are understood; anything else is unknown, never guessed.
+A *piece* is a function, or a cold part: rarely run code that the compiler moved out of its function. Only the encodings
+that the usual compilers and linkers write are understood. Anything else is reported as unknown, and never guessed.
 """
 
 import struct
@@ -32,7 +32,7 @@ class Piece:
     next_record: int | None = None
 
     def has_frame(self, address: int) -> bool | None:
-        """Whether anything is on the stack above the return address, before the instruction there; None if unknown."""
+        """Whether the function has anything on the stack just before the instruction at `address`. None if unknown."""
         if self._rows is None:
             return None
         return self._rows[bisect_right(self._rows, (address, True)) - 1][1]
@@ -46,6 +46,8 @@ class Piece:
 
 
 class Frames:
+    """Looks pieces up in one file's .eh_frame_hdr."""
+
     def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
         self._effort = effort
@@ -65,7 +67,11 @@ class Frames:
         return piece if piece and piece.start <= address < piece.end else None
 
     def cold_part(self, piece: Piece) -> Piece | None:
-        """GCC writes a cold part's record next. No function starts with a frame, so one that does is such a part."""
+        """A function's cold part, if it can be recognised.
+
+        GCC writes its unwind record straight after the function's. No function starts with a frame on the stack, so a
+        next piece that does must be a cold part.
+        """
         following = None if piece.next_record is None else self._piece(piece.next_record)
         return following if following and following.has_frame(following.start) else None
 
@@ -80,7 +86,8 @@ class Frames:
         if not to_common or not 13 + extra_bytes <= length <= _MAX_RECORD_BYTES or not self._elf.is_loaded(common):
             return None
         start = record + 8 + to_start
-        # "z" promises the length of the extra data. Were the pointers encoded otherwise, start would not be code.
+        # A "z" in the common record means that this one gives the length of its extra data. If pointers had another
+        # encoding than the one assumed here, `start` would not lie in the code.
         if self._elf.read(common, 10)[9:] != b"z" or not self._elf.is_code(start):
             return None
         self._effort.spend(length)
@@ -89,7 +96,7 @@ class Frames:
 
 
 def _run(program: bytes, address: int) -> list[tuple[int, bool]]:
-    """Each address from which the frame changes, and whether there is one then."""
+    """Interpret call frame instructions. Gives each address where the frame changes, and whether one exists there."""
     at = 0
 
     def number() -> int:

@@ -1,7 +1,7 @@
-"""The implementations that an IFUNC symbol chooses among.
+"""Finding the implementations that an IFUNC symbol's resolver chooses among.
 
-Its resolver cannot be run: it is somebody else's code, and its answer depends on the process. But a process calls only
-the implementation that it chose, so probing them all counts that one.
+The resolver is disassembled and never run, because it is untrusted code and its answer depends on the process. All the
+implementations are then probed. A process calls only the one that it chose, so each call is counted once.
 """
 
 import re
@@ -23,7 +23,7 @@ class Resolvers:
         self._frames = Frames(elf, Effort())
 
     def implementations(self, resolver: Symbol) -> list[Symbol]:
-        """Empty if they cannot all be told, as where one is in the vDSO, and always on aarch64."""
+        """Empty unless all of them can be found. They cannot if one is in the vDSO, or on aarch64."""
         if self._elf.machine != "x86_64" or not 0 < resolver.size <= _MOST_RESOLVER_BYTES:
             return []
         found = {}
@@ -38,14 +38,14 @@ class Resolvers:
         return list(found.values())
 
     def _size(self, address: int) -> int | None:
-        """Of the function that starts there. Data can lie among the code, and must never get a probe."""
+        """The size of the function that starts at `address`, or None. Data amid the code must never get a probe."""
         if piece := self._frames.piece_at(address):
             return piece.end - address if piece.start == address else None
         return self._named_sizes.get(address)
 
     @cached_property
     def _named_sizes(self) -> dict[int, int]:
-        """A static program has no index of its unwind tables."""
+        """Functions' sizes from the symbol table, for a static program, whose unwind tables have no index."""
         return {each.address: each.size for name in self._elf.c_functions for each in self._elf.versions(name)}
 
     def _taken(self, instruction: x86.Instruction) -> int | None:

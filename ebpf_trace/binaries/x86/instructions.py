@@ -22,7 +22,7 @@ _ARGUMENT_OF = {
 }
 _OTHER_REGISTER = re.compile(r"[re]?(ax|bx|bp)|[ab][lh]|bpl|r1[0-5][dwb]?|[xyz]mm\d+")
 
-# Lists of what is known to be harmless: an instruction that is not here ends the prologue.
+# The instructions whose effects are known. Any other ends the search for a probe point.
 _WRITES_NOTHING = re.compile(r"endbr64|nop|cmp|test|bt|v?u?comis[sd]")
 _WRITES_FIRST_OPERAND = re.compile(
     r"mov(abs|zx|sx|sxd)?|lea|add|adc|sub|sbb|and|or|xor|not|neg|inc|dec|sh[lr]|sa[lr]|ro[lr]|bswap|(cmov|set)[a-z]{1,3}"
@@ -71,12 +71,15 @@ class Instruction(NamedTuple):
 
     @property
     def emulated(self) -> bool:
-        """Every kernel that we support runs it without a single step. Only recent ones do that for longer NOPs."""
+        """Whether every supported kernel emulates it, which is faster than a single step.
+
+        NOPs longer than one byte do not count, as only recent kernels emulate them.
+        """
         return _EMULATED.fullmatch(self.code) is not None
 
     @property
     def can_be_probed(self) -> bool:
-        """The kernel accepts a uprobe here, and the program cannot tell."""
+        """Whether the kernel accepts a uprobe on it, and the program then behaves as before."""
         unprefixed = self.code.lstrip(_LEGACY_PREFIXES + _REX_PREFIXES)
         prefixes = self.code[: -len(unprefixed)]
         if not unprefixed or not _REFUSED_PREFIXES.isdisjoint(prefixes) or unprefixed[0] in _REFUSED_OPCODES:
@@ -90,7 +93,8 @@ class Instruction(NamedTuple):
         if self.mnemonic == "nop":
             # Recent kernels rewrite a long NOP into a call. With five bytes, that overwrites the red zone.
             return len(self.code) < 5
-        # The kernel pushes a call's return address on the ordinary stack alone, which a shadow stack does not forgive.
+        # For a probed call, the kernel pushes the return address on the ordinary stack only. With a shadow stack, the
+        # return would then fault.
         return self.mnemonic not in ("call", "lcall", "ljmp", "retf", "retfq")
 
     @property

@@ -1,6 +1,7 @@
-"""Finding what jumps to an address in x86-64 code, without disassembling the file.
+"""Finding the jumps to an address in x86-64 code, without disassembling the file.
 
-A search for the bytes of a jump misses none, and also finds a few that are only parts of other instructions.
+The code is searched for the bytes of a jump. That misses no jump, but also finds a few byte sequences that are only
+parts of other instructions.
 """
 
 import re
@@ -21,7 +22,8 @@ _PAGE_BITS = 12
 _NEAR_BYTES = 2048
 _MAX_TABLE_ENTRIES = 1024
 
-# A pattern for each opcode, as `re` skips quickly only to a literal. Each match ends where the displacement begins.
+# Each opcode has its own pattern, because `re` searches quickly only for a pattern that starts with a literal. Each
+# match ends where the displacement begins.
 _JUMPS = (rb"\xe9", rb"\x0f[\x80-\x8f]")
 _NOT_NEAR = rb"(?!.[\x00-\x07]\0\0|.[\xf8-\xff]\xff\xff)(?=...[\x00-\x1f\xe0-\xff])"
 _FAR = [re.compile(opcode + _NOT_NEAR, re.DOTALL) for opcode in _JUMPS]
@@ -36,7 +38,7 @@ _REL32 = struct.Struct("<i").unpack_from
 
 
 class Jumps:
-    """A jump is known by its end, which prefixes do not move."""
+    """One file's jumps. Each is given by the address of its end, because prefixes make its start uncertain."""
 
     def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
@@ -44,7 +46,7 @@ class Jumps:
 
     @property
     def complete(self) -> bool:
-        """False for a file past the limits, in which only nearby jumps are found."""
+        """False for a file too large to index. In such a file, only the jumps near their targets are found."""
         return self._far is not None
 
     def into(self, low: int, high: int) -> Iterator[tuple[int, int]]:
@@ -91,7 +93,10 @@ class Jumps:
 
     @cached_property
     def _far(self) -> "dict[int, array[int]] | None":
-        """By the page that they go to: targets and ends in turn, both relative to that page."""
+        """The index of far jumps, by their target's page. None if the file is too large.
+
+        Each array alternates a jump's target and its end, both relative to that page.
+        """
         if sum(segment.size for segment in self._elf.code_segments) > MAX_CODE_BYTES:
             return None
         low, high = self._elf.text_range
