@@ -43,7 +43,7 @@ def command(pids: Sequence[str], job: str | None, cgroup: str | None, wait: floa
 
 
 def _make_room() -> None:
-    """Hung ranks spin, often on every CPU. Each takes a few descriptors to look at."""
+    """Raises our priority, as hung ranks may spin on every CPU, and our limit on descriptors, as each takes some."""
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, -20)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -75,7 +75,7 @@ def _answer(profile: Profile, wait_s: float) -> Iterator[str]:
 
 
 def _missing(ranks: Sequence[int], world_size: int) -> str | None:
-    """Such as "ranks 2, 64-8191". The world's size is the job's own claim, so it is never counted through."""
+    """Such as "ranks 2, 64-8191". The job could claim any world size, so we never loop up to it."""
     gaps = [(low + 1, high - 1) for low, high in pairwise([-1, *ranks, world_size]) if high - low > 1]
     if not gaps:
         return None

@@ -38,7 +38,7 @@ class Mapping(NamedTuple):
 _LINE = rb"\n([^-]++)-([^ ]++) ..(%b). ([^ ]++) ([^ ]++ [1-9].*+)"
 _ANY_FILE = re.compile(_LINE % b".")
 _CODE = re.compile(_LINE % b"x")
-_NO_FILE = FileId(0, 0)
+NO_FILE = FileId(0, 0)
 _INODE = re.compile(rb":[^ ]++ ([1-9][0-9]*+) ")
 
 
@@ -63,6 +63,21 @@ def parse(maps: bytes, executable_only: bool = False) -> tuple[Mapping, ...]:
     )
 
 
+def writable_ranges(maps: bytes) -> list[range]:
+    """The addresses of each writable mapping in the text of /proc/PID/maps, whether of a file or not."""
+    found = re.findall(rb"\n(\w+)-(\w+) rw", b"\n" + maps)
+    return [range(int(start, 16), int(end, 16)) for start, end in found]
+
+
+def special_range(maps: bytes, name: str) -> range:
+    """The addresses of a mapping that the kernel made, such as "[vdso]". The range is empty if there is none."""
+    before, found, _ = maps.partition(f" {name}\n".encode())
+    if not found:
+        return range(0)
+    start, _, end = before.rpartition(b"\n")[2].partition(b" ")[0].partition(b"-")
+    return range(int(start, 16), int(end, 16))
+
+
 def mappers(file: FileId) -> set[int]:
     """Every process in /proc that may map the file. That includes all whose mappings we cannot read."""
     return {pid for pid in procfs.pids() if _may_map(pid, file)}
@@ -70,7 +85,7 @@ def mappers(file: FileId) -> set[int]:
 
 def hidden() -> set[int]:
     """The processes whose mappings we may not read: other users' or, for root, those that a security module guards."""
-    return mappers(_NO_FILE)
+    return mappers(NO_FILE)
 
 
 def _may_map(pid: int, file: FileId) -> bool:

@@ -1,38 +1,36 @@
-"""Gathering the evidence on each thread: a first look, a watch on what it was doing then, and later looks."""
+"""Gathers the evidence on each thread.
+
+It takes a first look, sets breakpoints that fire if the thread moves on from there, and takes more looks as it waits.
+"""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
-from ebpf_trace.binaries.dwarf.unwind import Frame, Stack, Start, unwind
-from ebpf_trace.errors import TraceError
 from ebpf_trace.linux import procfs
-from ebpf_trace.stuck import perf, probed
-from ebpf_trace.stuck.look import Snapshot, Thread, look
-from ebpf_trace.stuck.place import Place, place_of
+from ebpf_trace.process.stacks.image import ProcessImage
+from ebpf_trace.process.stacks.look import Look
+from ebpf_trace.process.stacks.snapshots import Snapshot, Thread, take_snapshots
+from ebpf_trace.process.stacks.unwinding import take_looks, unwind_snapshots
+from ebpf_trace.stuck.breakpoints import MAX_BREAKPOINTS, Breakpoints
 from ebpf_trace.stuck.polling import Loop, is_poll, loop_around
-from ebpf_trace.stuck.space import Space
 from ebpf_trace.stuck.verdict import Evidence
 
 _LATER_LOOKS = 8
 
 
-def observe(spaces: Iterable[Space], wait_s: float) -> dict[Thread, Evidence]:
-    """The evidence on the threads that run the user's code, each process's main thread first."""
-    threads = [Thread(space, id) for space in spaces for id in procfs.threads(space.target.pid)]
-    threads.sort(key=lambda thread: thread.id != thread.space.target.pid)
-    first = look(threads)
-    places = dict(_places(list(first.items())))
-    pausing = {thread for thread, place in places.items() if place.snapshot.may_pause and not place.is_clear}
-    places |= _places(list(look(pausing, pausing).items()))
+def observe(images: Iterable[ProcessImage], wait_s: float) -> dict[Thread, Evidence]:
+    """Observes for `wait_s` the threads that run the user's code. The main threads come first in the result."""
+    threads = [Thread(image, id) for image in images for id in procfs.threads(image.handle.pid)]
+    threads.sort(key=lambda thread: thread.id != thread.image.handle.pid)
+    first = take_looks(threads)
 
     found = {}
-    for thread, snapshot in first.items():
-        place = places.get(thread)
-        if thread.id == thread.space.target.pid or not place or not _is_helper(thread.space, place):
-            found[thread] = Evidence(thread.id, [snapshot.state], [place] if place else [])
-            found[thread].loop = _loop(thread.space, place) if place else None
+    for thread, state in first.states.items():
+        look = first.looks.get(thread)
+        if thread.id == thread.image.handle.pid or not look or not _is_helper(thread.image, look):
+            found[thread] = Evidence(thread.id, [state], [look] if look else [])
+            found[thread].loop = _loop(thread.image, look) if look else None
 
     with ExitStack() as resources:
         watches = {}
@@ -40,7 +38,7 @@ def observe(spaces: Iterable[Space], wait_s: float) -> dict[Thread, Evidence]:
             with suppress(OSError):  # Perf is refused, or a debugger has the debug registers.
                 if watch := _watch(evidence):
                     watches[thread] = resources.enter_context(watch)
-        # One more look is enough for a call that is watched. Other threads are judged by where they are mostly seen.
+        # A call with a breakpoint needs only one more look. Other threads are judged by where most looks find them.
         sampled = [thread for thread, evidence in found.items() if thread not in watches or evidence.loop]
         later: list[tuple[Thread, Snapshot]] = []
         began = time.monotonic()
@@ -48,79 +46,37 @@ def observe(spaces: Iterable[Space], wait_s: float) -> dict[Thread, Evidence]:
             due = began + wait_s * number / _LATER_LOOKS
             if time.monotonic() < due:
                 time.sleep(max(0, due - time.monotonic()))
-                later += look(sampled, pausing).items()
+                later += take_snapshots(sampled, first.paused).items()
         time.sleep(max(0, began + wait_s - time.monotonic()))
-        later += look(found, pausing).items()
+        later += take_snapshots(found, first.paused).items()
         for thread, watch in watches.items():
             found[thread].moved = watch.tripped()
 
     for thread, snapshot in later:
         found[thread].states.append(snapshot.state)
-    for thread, place in _places(later):
-        found[thread].places.append(place)
+    for thread, look in unwind_snapshots(later):
+        found[thread].looks.append(look)
     return found
 
 
-def _stacks(starts: Sequence[tuple[Space, Frame, bytes]]) -> list[Stack | None]:
-    """Unwinds each user's threads with that user's rights."""
-    owners = {space: (space.target.uid, space.target.gid) for space in {space for space, _, _ in starts}}
-    by_owner = defaultdict(list)
-    for index, (space, _, _) in enumerate(starts):
-        by_owner[owners[space]].append(index)
-    stacks: dict[int, Stack | None] = {}
-    for owner, indexes in by_owner.items():
-        theirs = [Start(space.code, frame, memory) for space, frame, memory in map(starts.__getitem__, indexes)]
-        stacks.update(zip(indexes, unwind(theirs, *owner, starts[indexes[0]][0].root), strict=True))
-    return [stacks[index] for index in range(len(starts))]
+def _is_helper(image: ProcessImage, look: Look) -> bool:
+    """Whether it is a library's progress thread or an idle one. It is in no call, and asleep or outside user code."""
+    return look.call is None and (not look.own or look.snapshot.state == "S") and not _loop(image, look)
 
 
-def _places(snapshots: Sequence[tuple[Thread, Snapshot]]) -> list[tuple[Thread, Place]]:
-    snapshots = [(thread, snapshot) for thread, snapshot in snapshots if snapshot.registers]
-    stacks = _stacks([(thread.space, Frame(each.registers), each.stack) for thread, each in snapshots])
-    if stacks and not any(stacks):
-        raise TraceError(
-            "The unwinder gave no answer.",
-            "Install elfutils 0.188 or later: `apt install libdw1` or `dnf install elfutils-libs`.",
-        )
-    places = [
-        (thread, place_of(thread.space, snapshot, stack))
-        for (thread, snapshot), stack in zip(snapshots, stacks, strict=True)
-        if stack
-    ]
-    return _past_probes(places)
-
-
-def _past_probes(places: Sequence[tuple[Thread, Place]]) -> list[tuple[Thread, Place]]:
-    guesses = [probed.guesses(thread.space, place) for thread, place in places]
-    starts = [
-        (thread.space, guess.frame, place.snapshot.stack[guess.frame.sp - place.stack.frames[0].sp :])
-        for (thread, place), theirs in zip(places, guesses, strict=True)
-        for guess in theirs
-    ]
-    stacks = iter(_stacks(starts))
-    found = []
-    for (thread, place), theirs in zip(places, guesses, strict=True):
-        stack = probed.mended(place, [(guess, next(stacks)) for guess in theirs])
-        found.append((thread, place_of(thread.space, place.snapshot, stack) if stack else place))
-    return found
-
-
-def _is_helper(space: Space, place: Place) -> bool:
-    """A library's progress thread or an idle worker: in no call, and asleep or in none of the user's code."""
-    return place.call is None and (not place.own or place.snapshot.state == "S") and not _loop(space, place)
-
-
-def _loop(space: Space, place: Place) -> Loop | None:
-    if place.call and not is_poll(place.call.api) and place.call.api.worth:
+def _loop(image: ProcessImage, look: Look) -> Loop | None:
+    """The polling loop that the thread is in, if any."""
+    if look.call and not is_poll(look.call.api) and look.call.api.worth:
         return None
     # The innermost frame may be in the PLT.
-    frames = place.own[:2] if place.own and place.own[0].exact else place.own[:1]
-    return next(filter(None, (loop_around(space, frame) for frame in frames)), None)
+    frames = look.own[:2] if look.own and look.own[0].exact else look.own[:1]
+    return next(filter(None, (loop_around(image, frame) for frame in frames)), None)
 
 
-def _watch(evidence: Evidence) -> perf.Watch | None:
+def _watch(evidence: Evidence) -> Breakpoints | None:
+    """Sets breakpoints on the exits of the thread's polling loop, or else on its call's return address."""
     if evidence.loop:
-        fits = len(evidence.loop.exits) <= perf.MAX_WATCHED
-        return perf.Watch(evidence.thread, executed=evidence.loop.exits) if fits else None
-    call = evidence.places[0].call if evidence.places else None
-    return perf.Watch(evidence.thread, written=[call.slot]) if call and not is_poll(call.api) else None
+        fits = len(evidence.loop.exits) <= MAX_BREAKPOINTS
+        return Breakpoints(evidence.thread, executed=evidence.loop.exits) if fits else None
+    call = evidence.looks[0].call if evidence.looks else None
+    return Breakpoints(evidence.thread, written=[call.slot]) if call and not is_poll(call.api) else None

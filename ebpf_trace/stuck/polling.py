@@ -1,10 +1,10 @@
-"""Finding, in a function's instructions, a loop that does nothing but poll."""
+"""Finds, in a function's instructions, a loop that does nothing but poll."""
 
 from typing import NamedTuple
 
 from ebpf_trace.binaries.dwarf.unwind import Frame
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.stuck.space import Space
+from ebpf_trace.process.stacks.image import ProcessImage
 
 _MAX_INSTRUCTIONS = 400
 _CLOCKS = frozenset({"MPI_Wtime", "omp_get_wtime"})
@@ -13,21 +13,22 @@ _CLOCKS = frozenset({"MPI_Wtime", "omp_get_wtime"})
 class Loop(NamedTuple):
     poll: Api
     return_address: int
-    """Of its first poll."""
+    """The return address of the loop's first poll."""
     exits: frozenset[int]
     """The thread does nothing but poll, sleep and read the clock until it runs one of these instructions."""
 
 
 def is_poll(api: Api) -> bool:
-    """A function that has a result for "not yet", as CUDA's queries do, is one too."""
+    """Whether the function polls. One that has a result for "not ready", as CUDA's queries do, counts too."""
     return api.category == "poll" or bool(api.benign) or api.name.startswith("omp_test_")
 
 
-def loop_around(space: Space, frame: Frame) -> Loop | None:
-    called = None if frame.exact else space.api_called(frame.pc)
-    if not (frame.exact or (called and is_poll(called)) or is_idle(space, frame.pc)):
+def loop_around(image: ProcessImage, frame: Frame) -> Loop | None:
+    """The polling loop that a frame is in. It follows each path that only polls, sleeps or reads a clock."""
+    called = None if frame.exact else image.api_called(frame.pc)
+    if not (frame.exact or (called and is_poll(called)) or is_idle(image, frame.pc)):
         return None
-    loaded = space.at(frame.inside)
+    loaded = image.at(frame.inside)
     listing = loaded.module.listing(frame.inside - loaded.bias) if loaded else None
     if not loaded or not listing:
         return None
@@ -42,10 +43,10 @@ def loop_around(space: Space, frame: Frame) -> Loop | None:
         if instruction is None or instruction.mnemonic.startswith(("ret", "syscall", "ud", "hlt")):
             pass
         elif instruction.mnemonic == "call":
-            api = space.api_called(instruction.end + loaded.bias)
+            api = image.api_called(instruction.end + loaded.bias)
             if api and is_poll(api):
                 polls[instruction.end] = api
-            if instruction.end in polls or is_idle(space, instruction.end + loaded.bias):
+            if instruction.end in polls or is_idle(image, instruction.end + loaded.bias):
                 following = [instruction.end]
         elif not instruction.is_jump:
             following = [instruction.end]
@@ -67,9 +68,9 @@ def loop_around(space: Space, frame: Frame) -> Loop | None:
     return None if first is None else Loop(polls[first], first + loaded.bias, frozenset(exits))
 
 
-def is_idle(space: Space, return_address: int) -> bool:
-    """Whether the call before an address only passes or tells the time."""
-    if api := space.api_called(return_address):
+def is_idle(image: ProcessImage, return_address: int) -> bool:
+    """Whether the call before an address only sleeps, yields or reads a clock."""
+    if api := image.api_called(return_address):
         return api.name in _CLOCKS
-    target = space.callee(return_address)
-    return bool(target and (loaded := space.at(target)) and target - loaded.bias in loaded.module.idle)
+    target = image.callee(return_address)
+    return bool(target and (loaded := image.at(target)) and target - loaded.bias in loaded.module.idle)

@@ -1,11 +1,12 @@
-"""From several looks at a process's threads to its state. Nothing here touches the process."""
+"""Judges the state of each thread, and of its process, from the evidence. Nothing here touches the process."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.stuck.place import Call, Place
+from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.process.stacks.look import Call, Look
 from ebpf_trace.stuck.polling import Loop, is_poll
 
 
@@ -15,8 +16,8 @@ class Evidence:
 
     thread: int
     states: list[str] = field(default_factory=list)
-    """The kernel's, at each look."""
-    places: list[Place] = field(default_factory=list)
+    """The scheduler's state at each look."""
+    looks: list[Look] = field(default_factory=list)
     loop: Loop | None = None
     """The polling loop that the first look found it in."""
     moved: bool | None = None
@@ -26,13 +27,14 @@ class Evidence:
 class Verdict(NamedTuple):
     thread: int
     state: str
-    place: Place | None = None
+    """One of hung, slow, outside, uninterruptible, stopped and unreadable."""
+    look: Look | None = None
     api: Api | None = None
     return_address: int | None = None
 
 
 def judge_thread(evidence: Evidence) -> Verdict:
-    verdict = _judge_places(evidence)
+    verdict = _judge_looks(evidence)
     if set(evidence.states) == {"D"}:
         return verdict._replace(state="uninterruptible")
     if evidence.states and set(evidence.states) <= {"T", "t"}:
@@ -40,63 +42,65 @@ def judge_thread(evidence: Evidence) -> Verdict:
     return verdict
 
 
-def _judge_places(evidence: Evidence) -> Verdict:
-    clear = [place for place in evidence.places if place.is_clear]
-    calls = [(place, place.call) for place in clear if place.call]
+def _judge_looks(evidence: Evidence) -> Verdict:
+    clear = [look for look in evidence.looks if look.is_clear]
+    calls = [(look, look.call) for look in clear if look.call]
     if evidence.loop and _only_polls(evidence, clear, calls):
         return Verdict(evidence.thread, "hung", clear[-1], evidence.loop.poll, evidence.loop.return_address)
     if calls:
-        place, call = calls[-1]
+        look, call = calls[-1]
         hung = not evidence.loop and not evidence.moved and _stays(evidence, clear, calls)
         state = "unreadable" if len(clear) < 2 and not evidence.moved else "hung" if hung else "slow"
-        return Verdict(evidence.thread, state, place, call.api, call.caller.pc)
+        return Verdict(evidence.thread, state, look, call.api, call.caller.pc)
     if evidence.loop:
         return Verdict(evidence.thread, "slow", None, evidence.loop.poll, evidence.loop.return_address)
     if evidence.moved:
         return Verdict(evidence.thread, "slow")
-    seen = clear or [place for place in evidence.places if place.own]
+    seen = clear or [look for look in evidence.looks if look.own]
     return Verdict(evidence.thread, "outside", seen[-1]) if seen else Verdict(evidence.thread, "unreadable")
 
 
-def _only_polls(evidence: Evidence, clear: Sequence[Place], calls: Sequence[tuple[Place, Call]]) -> bool:
+def _only_polls(evidence: Evidence, clear: Sequence[Look], calls: Sequence[tuple[Look, Call]]) -> bool:
+    """Whether the thread stayed in its polling loop, and did no work there."""
     # A loop that computes may poll too, to keep messages moving.
-    computing = sum(bool(place.own) and place.own[0] == place.stack.frames[0] for place in clear)
+    computing = sum(bool(look.own) and look.own[0] == look.stack.frames[0] for look in clear)
     if evidence.moved or len(clear) < 2 or 2 * computing > len(clear):
         return False
     if evidence.moved is not None:
         return True
-    frames = {place.own[0].sp for place in clear if place.own and not place.own[0].exact}
+    frames = {look.own[0].sp for look in clear if look.own and not look.own[0].exact}
     return len(frames) == 1 and all(is_poll(call.api) or not call.api.worth for _, call in calls) and _unchanged(calls)
 
 
-def _stays(evidence: Evidence, clear: Sequence[Place], calls: Sequence[tuple[Place, Call]]) -> bool:
+def _stays(evidence: Evidence, clear: Sequence[Look], calls: Sequence[tuple[Look, Call]]) -> bool:
+    """Whether the looks found the thread in one and the same call, or always polling from the same frame."""
     if len(calls) < 2:
         return False
     if all(is_poll(call.api) for _, call in calls):
-        # Between polls the thread is in its own code, which a return probe may keep us from unwinding to.
+        # A return probe may have hidden the loop from us. The looks that fall between two polls show no call.
         return 2 * len(calls) >= len(clear) and len({call.slot for _, call in calls}) <= 2 and _unchanged(calls)
     if len(calls) < len(clear) or len({call.identity for _, call in calls}) > 1:
         return False
     return evidence.moved is not None or _unchanged(calls)
 
 
-def _unchanged(calls: Sequence[tuple[Place, Call]]) -> bool:
-    """A loop that gets anywhere nearly always keeps a count, in a register or on the stack."""
-    first: dict[tuple[str, int, int], Place] = {}
-    return all(first.setdefault(call.identity, place).has_variables_of(place) for place, call in calls)
+def _unchanged(calls: Sequence[tuple[Look, Call]]) -> bool:
+    """Whether the callers' variables never changed. A loop that makes progress nearly always keeps a count in one."""
+    first: dict[tuple[str, int, int], Look] = {}
+    return all(first.setdefault(call.identity, look).has_variables_of(look) for look, call in calls)
 
 
 def judge_process(verdicts: Sequence[Verdict]) -> Verdict:
-    """The verdict that speaks for the process, of those on its threads with the main one first.
+    """Chooses the thread whose verdict is the process's. The main thread's verdict comes first in `verdicts`.
 
-    The main thread speaks, unless it only waits for the others. So a thread that always listens is no hang, and a
-    heartbeat does not hide one.
+    It is the main thread, unless that only waits for the others. So a listener thread that always blocks is not taken
+    for a hang, and a heartbeat thread does not hide one.
     """
     main = verdicts[0]
     for verdict in verdicts:
-        if verdict.state == "uninterruptible" and (verdict is main or main.state == "hung" or _rests(main)):
+        if verdict.state == "uninterruptible" and (verdict is main or main.state == "hung" or _sleeps_outside(main)):
             return verdict
-    if main.state == "stopped" or not (_rests(main) or _waits_for_team(main) or main.state == "unreadable"):
+    if main.state == "stopped" or not (_sleeps_outside(main) or _waits_for_team(main) or main.state == "unreadable"):
         return main
     for verdict in verdicts:
         if verdict.state == "hung" and not _waits_for_team(verdict):
@@ -104,18 +108,18 @@ def judge_process(verdicts: Sequence[Verdict]) -> Verdict:
     for verdict in verdicts:
         if verdict.state == "slow" or (verdict.state == "outside" and _runs_own_code(verdict)):
             return verdict
-    # The team's barrier waits for whoever waits for a lock.
+    # Prefer a thread that waits for a lock to those at the team's barrier, which only wait for that thread.
     hung = [verdict for verdict in verdicts if verdict.state == "hung"]
     return min(hung, key=lambda verdict: bool(verdict.api and verdict.api.runs_user_code), default=main)
 
 
-def _rests(verdict: Verdict) -> bool:
-    return verdict.state == "outside" and verdict.place is not None and verdict.place.snapshot.state != "R"
+def _sleeps_outside(verdict: Verdict) -> bool:
+    return verdict.state == "outside" and verdict.look is not None and verdict.look.snapshot.state != "R"
 
 
 def _waits_for_team(verdict: Verdict) -> bool:
-    return verdict.state == "hung" and verdict.api is not None and verdict.api.lib == "omp"
+    return verdict.state == "hung" and verdict.api is not None and verdict.api.lib in with_role(Role.THREADS)
 
 
 def _runs_own_code(verdict: Verdict) -> bool:
-    return verdict.place is not None and bool(verdict.place.own) and not _rests(verdict)
+    return verdict.look is not None and bool(verdict.look.own) and not _sleeps_outside(verdict)

@@ -1,6 +1,6 @@
-"""Stopping threads with ptrace for as long as it takes to copy their registers and stacks.
+"""Stops threads with ptrace, for just long enough to copy their registers and stacks.
 
-No signal is sent, so nobody sees a stopped job, and the kernel lets the threads go on if we die.
+No signal is sent, so the job's parent never sees it stop. If we die, the kernel resumes the threads.
 """
 
 import signal
@@ -12,6 +12,7 @@ from contextlib import suppress
 from ebpf_trace.binaries.dwarf.unwind import REGISTERS
 from ebpf_trace.linux import ptrace
 
+# x86-64 system calls, by what happens to them when their thread is stopped.
 _RESTARTED = {
     "poll": 7, "select": 23, "pause": 34, "nanosleep": 35, "wait4": 61, "rt_sigsuspend": 130, "futex": 202,
     "restart_syscall": 219, "clock_nanosleep": 230, "waitid": 247, "pselect6": 270, "ppoll": 271,
@@ -25,17 +26,21 @@ _TRANSFERS_THAT_FAIL = {
     "io_uring_enter": 426,
 }  # fmt: skip
 _REPAIRED = frozenset((_WAITS_THAT_FAIL | _TRANSFERS_THAT_FAIL).values())
-"""These may give EINTR after a stop, though no handler ran (signal(7)). They have then done nothing."""
+"""These may fail with EINTR after a stop, as signal(7) says. They have then done nothing, so we restart them."""
 HARMLESS = frozenset((_RESTARTED | _WAITS_THAT_FAIL).values())
-"""The system calls that a sleeping thread may be woken from. A transfer is not one: it could end short."""
+"""The system calls in which a sleeping thread can safely be paused. Transfers are left out: they could end short."""
 
 
 def pause(threads: Iterable[int], copy: Callable[[int, dict[str, int]], None], limit_s: float) -> None:
-    """Call `copy(thread, registers)` while each is stopped, but for those that may not be or do not in time."""
-    # Ctrl-Z or SIGTERM must wait until no thread is held.
+    """Stops each thread, calls `copy(thread, registers)`, and resumes it.
+
+    A thread is skipped if we may not trace it, or if it does not stop within `limit_s`.
+    """
+    # Ctrl-Z or SIGTERM must wait until no thread is paused.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        # A thread that has not stopped cannot be detached from, but is let go when the thread that seized it ends.
+        # ptrace cannot detach from a thread that has not stopped yet. But the kernel releases it when the thread that
+        # seized it ends, so we seize from a temporary thread.
         with ThreadPoolExecutor(1) as seizer:
             seizer.submit(_pause, threads, copy, limit_s).result()
     finally:
@@ -45,24 +50,24 @@ def pause(threads: Iterable[int], copy: Callable[[int, dict[str, int]], None], l
 def _pause(threads: Iterable[int], copy: Callable[[int, dict[str, int]], None], limit_s: float) -> None:
     pending: set[int] = set()
 
-    def serve_stopped() -> None:
+    def copy_stopped() -> None:
         while pending and (stop := ptrace.next_stop()):
             pending.discard(stop.thread)
-            _serve(stop, copy)
+            _copy_and_detach(stop, copy)
 
     for thread in threads:
         with suppress(OSError):  # The thread has ended, is already traced, or may not be traced by us.
             ptrace.seize(thread, follow=False)
             ptrace.interrupt(thread)
             pending.add(thread)
-        serve_stopped()
+        copy_stopped()
     deadline = time.monotonic() + limit_s
     while pending and time.monotonic() < deadline:
         signal.sigtimedwait([signal.SIGCHLD], 0.001)
-        serve_stopped()
+        copy_stopped()
 
 
-def _serve(stop: ptrace.Change, copy: Callable[[int, dict[str, int]], None]) -> None:
+def _copy_and_detach(stop: ptrace.Change, copy: Callable[[int, dict[str, int]], None]) -> None:
     try:
         with suppress(ProcessLookupError):
             registers = ptrace.x86_registers(stop.thread)

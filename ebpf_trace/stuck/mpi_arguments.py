@@ -1,7 +1,7 @@
-"""The peer and tag of a blocked MPI call, from the instructions that set up its arguments.
+"""Recovers the peer and tag of a blocked MPI call from the instructions that set up its arguments.
 
-The argument registers are long overwritten. But the straight run of instructions before the call can be replayed, on
-what the call has preserved: some registers, and the caller's memory. Whatever that leaves open stays unknown.
+The argument registers were overwritten long ago. But we can replay the straight run of instructions before the call,
+because the call has preserved some registers and the caller's memory. A value that depends on anything else is unknown.
 """
 
 import re
@@ -10,9 +10,9 @@ from contextlib import suppress
 from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.binaries.x86.instructions import Instruction
-from ebpf_trace.stuck.module import Listing
-from ebpf_trace.stuck.place import Call
-from ebpf_trace.stuck.space import Space
+from ebpf_trace.process.stacks.image import ProcessImage
+from ebpf_trace.process.stacks.look import Call
+from ebpf_trace.process.stacks.modules import Listing
 
 _PEER_TAG_COMMUNICATOR = {
     **dict.fromkeys(("MPI_Recv", "MPI_Send", "MPI_Ssend", "MPI_Bsend", "MPI_Rsend"), ("rcx", "r8", "r9")),
@@ -34,28 +34,28 @@ _HARMLESS = re.compile(r"nop|cmp|test|j[a-z]+")
 _COMPUTES = ("mov", "lea", "add", "sub", "xor", "and")
 
 
-def peer_and_tag(space: Space, call: Call, return_address: int) -> tuple[int | None, int | None]:
-    """The peer is known only on MPI_COMM_WORLD. Wildcards are unknown too."""
+def peer_and_tag(image: ProcessImage, call: Call, return_address: int) -> tuple[int | None, int | None]:
+    """Either is None if it is unknown or a wildcard. The peer is returned only for a call on MPI_COMM_WORLD."""
     wanted = _PEER_TAG_COMMUNICATOR.get(call.api.name)
-    loaded = space.at(return_address - 1)
-    if not wanted or not loaded or space.api_called(return_address) != call.api:
+    loaded = image.at(return_address - 1)
+    if not wanted or not loaded or image.api_called(return_address) != call.api:
         return None, None
     listing = loaded.module.listing(return_address - 1 - loaded.bias)
     if not listing:
         return None, None
-    registers = _Replay(space, loaded.bias).run(_lead_up(listing, return_address - loaded.bias), call.caller.registers)
+    registers = _Replay(image, loaded.bias).run(_lead_up(listing, return_address - loaded.bias), call.caller.registers)
     peer, tag, communicator = (registers.get(name) for name in wanted)
-    worlds = _open_mpi_worlds(space)
-    if _is_fortran(space, call, return_address):
-        peer, tag, communicator = (None if at is None else space.number(at, 4) for at in (peer, tag, communicator))
+    worlds = _open_mpi_worlds(image)
+    if _is_fortran(image, call, return_address):
+        peer, tag, communicator = (None if at is None else image.number(at, 4) for at in (peer, tag, communicator))
         worlds = {_OPEN_MPI_FORTRAN_WORLD} if worlds else set()
     return _natural(peer) if communicator in (worlds or {_MPICH_WORLD}) else None, _natural(tag)
 
 
-def _is_fortran(space: Space, call: Call, return_address: int) -> bool:
-    """A binding may also be a tool's wrapper, which has the C function's name and arguments."""
-    target = space.callee(return_address) or 0
-    loaded = space.at(target)
+def _is_fortran(image: ProcessImage, call: Call, return_address: int) -> bool:
+    """Whether it is a Fortran binding. A tool's wrapper counts as a binding too, but it takes the C arguments."""
+    target = image.callee(return_address) or 0
+    loaded = image.at(target)
     if not call.api.binding or not loaded:
         return False
     wrapper = loaded.module.elf.c_functions.get(call.api.name)
@@ -66,20 +66,19 @@ def _natural(value: int | None) -> int | None:
     return None if value is None or value & 0x80000000 else value & 0x7FFFFFFF
 
 
-def _open_mpi_worlds(space: Space) -> set[int]:
-    """The library's object, and the program's copy of it."""
+def _open_mpi_worlds(image: ProcessImage) -> set[int]:
+    """The addresses of Open MPI's MPI_COMM_WORLD: the library's object, and the executable's copy of it."""
     worlds = set()
-    for module, bias in space.loaded:
+    for module, bias in image.loaded:
         with suppress(BadElf):
-            if ("mpi" in module.path or module.elf.is_executable) and (
-                symbol := module.elf.objects.get(_OPEN_MPI_WORLD)
-            ):
+            may_define = module.elf.is_executable or module.elf.has_dynamic_name(_OPEN_MPI_WORLD)
+            if may_define and (symbol := module.elf.objects.get(_OPEN_MPI_WORLD)):
                 worlds.add(symbol.address + bias)
     return worlds
 
 
 def _lead_up(listing: Listing, return_address: int) -> list[Instruction]:
-    """The instructions that surely ran just before the call, as far back as we understand them."""
+    """The instructions that must have run just before the call, back to the first that we cannot replay."""
     by_end = {instruction.end: instruction for instruction in listing.instructions.values()}
     run: list[Instruction] = []
     first = by_end.get(return_address)
@@ -101,14 +100,16 @@ def _is_understood(instruction: Instruction) -> bool:
 
 
 class _Replay:
-    def __init__(self, space: Space, bias: int) -> None:
-        self._space = space
+    """Emulates a few integer instructions. None stands for an unknown value."""
+
+    def __init__(self, image: ProcessImage, bias: int) -> None:
+        self._space = image
         self._bias = bias
         self._registers: dict[str, int | None] = {}
         self._loaded: list[int] = []
 
     def run(self, instructions: list[Instruction], at_call: dict[str, int]) -> dict[str, int | None]:
-        """The registers after the instructions, given the preserved ones as they were then."""
+        """Returns the registers after the instructions. `at_call` has the preserved registers as they were then."""
         steps = [(each, *each.operands.partition(", ")[::2]) for each in instructions]
         written = {_NAMES[to][0] for each, to, _ in steps if each.mnemonic in _COMPUTES and to in _NAMES}
         self._registers = {name: at_call.get(name) for name in PRESERVED if name not in written}
@@ -123,7 +124,7 @@ class _Replay:
                 value = self._compute(instruction.mnemonic, destination, source)
                 self._registers[name] = None if value is None else value % (1 << 8 * size)
             else:
-                # Memory is read as it is now, which is not what a load saw if this store came after it.
+                # We read memory as it is now. If this store overwrote what an earlier load saw, that load was wrong.
                 address = self._address(destination)
                 if any(address is None or abs(address - loaded) < 8 for loaded in self._loaded):
                     return {}

@@ -1,26 +1,21 @@
-"""Perf events on one thread. They neither stop it nor need ptrace, and they end with our process."""
+"""Copies a running thread's registers and stack with one perf sample. It neither stops the thread nor needs ptrace."""
 
 import os
 import struct
-from collections.abc import Collection
-from typing import Self
 
 from ebpf_trace.linux import perf
 
 _REGISTERS = ("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip", *(f"r{n}" for n in range(8, 16)))
-_REGISTER_MASK = 0xFF01FF
+_REGISTER_MASK = 0xFF01FF  # selects those registers, by their numbers in asm/perf_regs.h
 _ABI = struct.Struct("=8xQ")
 _SAMPLE = struct.Struct(f"=8xQ{len(_REGISTERS)}QQ")  # after the header: the ABI, the registers, the stack's size
 _RING_BYTES = 64 << 10
 _STACK_BYTES = 60 << 10
 _PERIOD_NS = 20_000
 
-MAX_WATCHED = 4
-"""The debug registers of x86."""
-
 
 class Sampler:
-    """Takes one copy of a thread's registers and stack, the next time that it runs."""
+    """Takes one sample when the thread next runs. With `in_kernel`, that may be while it is in the kernel."""
 
     def __init__(self, thread: int, in_kernel: bool) -> None:
         attributes = perf.Attributes(
@@ -52,36 +47,3 @@ class Sampler:
 
     def close(self) -> None:
         self._ring.close()
-
-
-class Watch:
-    """Notes whether a thread writes one of some words or runs one of some instructions. Each costs it one trap."""
-
-    def __init__(self, thread: int, written: Collection[int] = (), executed: Collection[int] = ()) -> None:
-        self._fds: list[int] = []
-        try:
-            for kind, addresses in ((perf.BREAKPOINT_W, written), (perf.BREAKPOINT_X, executed)):
-                for address in addresses:
-                    attributes = perf.Attributes(
-                        type=perf.TYPE_BREAKPOINT,
-                        sample_period=1,
-                        flags=perf.DISABLED | perf.EXCLUDE_KERNEL | perf.EXCLUDE_HV,
-                        bp_type=kind,
-                        config1=address,
-                        config2=8,
-                    )
-                    self._fds.append(perf.open_event(attributes, thread))
-                    perf.enable_once(self._fds[-1])
-        except OSError:
-            self.__exit__()
-            raise
-
-    def tripped(self) -> bool:
-        return any(any(os.read(fd, 8)) for fd in self._fds)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        while self._fds:
-            os.close(self._fds.pop())

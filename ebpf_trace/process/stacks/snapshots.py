@@ -1,4 +1,4 @@
-"""One look at many threads, each by the gentlest means that works.
+"""Copies the registers and stacks of threads, each in the way that disturbs it least.
 
 A thread that is off the CPU is read from /proc, and a running one is sampled by perf. A thread is paused only where
 perf gives no sample, or where /proc gave too few registers to unwind it.
@@ -10,8 +10,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ebpf_trace.linux import procfs
-from ebpf_trace.stuck import pause, perf
-from ebpf_trace.stuck.space import Space
+from ebpf_trace.process.stacks import pause
+from ebpf_trace.process.stacks.image import ProcessImage
+from ebpf_trace.process.stacks.sampler import Sampler
 
 _SYSCALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 _LIMIT_S = 0.5
@@ -19,22 +20,24 @@ _FIRST_NAP_S, _LONGEST_NAP_S = 0.001, 0.05
 
 
 class Thread(NamedTuple):
-    space: Space
+    image: ProcessImage
     id: int
 
 
 class Snapshot(NamedTuple):
+    """A copy of one thread's registers and stack."""
+
     state: str
-    """As in /proc: R, S, D, T or t."""
+    """The scheduler's state, as in /proc: R, S, D, T or t."""
     registers: dict[str, int]
-    """Empty if they could not be had."""
+    """Empty if they could not be read."""
     stack: bytes = b""
     may_pause: bool = False
-    """It has only the registers that /proc shows, and could be paused for the rest."""
+    """Whether it has only the few registers that /proc shows, and the thread can safely be paused to get the rest."""
 
 
-def look(threads: Iterable[Thread], pausing: Collection[Thread] = ()) -> dict[Thread, Snapshot]:
-    """A snapshot of each thread that still exists. Those in `pausing` are paused if they sleep, and it is safe."""
+def take_snapshots(threads: Iterable[Thread], pausing: Collection[Thread] = ()) -> dict[Thread, Snapshot]:
+    """Takes a snapshot of each thread that still exists. A sleeping thread in `pausing` is paused, if that is safe."""
     found = {thread: snapshot for thread in threads if (snapshot := _from_proc(thread))}
     _sample([thread for thread, snapshot in found.items() if snapshot.state == "R"], found)
 
@@ -48,7 +51,7 @@ def look(threads: Iterable[Thread], pausing: Collection[Thread] = ()) -> dict[Th
 
     def copy(id: int, registers: dict[str, int]) -> None:
         thread = wanted[id]
-        found[thread] = Snapshot(found[thread].state, registers, thread.space.stack(registers["rsp"]))
+        found[thread] = Snapshot(found[thread].state, registers, thread.image.stack(registers["rsp"]))
 
     if wanted := {thread.id: thread for thread in found if needs_pause(thread)}:
         pause.pause(filter(still_needs_pause, wanted), copy, _LIMIT_S)
@@ -56,8 +59,8 @@ def look(threads: Iterable[Thread], pausing: Collection[Thread] = ()) -> dict[Th
 
 
 def _from_proc(thread: Thread) -> Snapshot | None:
-    """A running thread shows no registers there."""
-    pid = thread.space.target.pid
+    """Takes a snapshot from /proc, which shows no registers for a running thread. None if the thread has ended."""
+    pid = thread.image.handle.pid
     stat = procfs.stat(pid, thread.id)
     if stat is None or not stat.has_memory:
         return None
@@ -69,7 +72,7 @@ def _from_proc(thread: Thread) -> Snapshot | None:
         if line.startswith(b"running"):
             return Snapshot("R", {})
         number, *arguments, sp, pc = (int(word, 0) for word in line.split())
-        stack = thread.space.stack(sp)
+        stack = thread.image.stack(sp)
         if procfs.read(path) != line:
             return Snapshot("R", {})
     except OSError:
@@ -79,14 +82,15 @@ def _from_proc(thread: Thread) -> Snapshot | None:
 
 
 def _sample(threads: Sequence[Thread], found: dict[Thread, Snapshot]) -> None:
-    """Put samples of running threads in `found`, as far as perf allows them and they come in time."""
-    samplers: dict[Thread, perf.Sampler] = {}
+    """Samples running threads into `found`. A thread is left as it is if perf refuses, or no sample comes in time."""
+    samplers: dict[Thread, Sampler] = {}
 
     def start(thread: Thread) -> None:
-        # Sampled in the kernel, a thread may be halfway through a uprobe. Only the privileged may sample there.
-        for in_kernel in (False,) if thread.space.probe_area else (True, False):
+        # A sample in the kernel could catch a traced thread in the middle of a uprobe, with its registers altered. It
+        # also takes privileges, so we fall back on sampling in user mode.
+        for in_kernel in (False,) if thread.image.probe_area else (True, False):
             with suppress(OSError):
-                samplers[thread] = perf.Sampler(thread.id, in_kernel)
+                samplers[thread] = Sampler(thread.id, in_kernel)
                 return
 
     try:
@@ -100,11 +104,11 @@ def _sample(threads: Sequence[Thread], found: dict[Thread, Snapshot]) -> None:
                 if sample := sampler.read():
                     samplers.pop(thread).close()
                     registers, stack = sample
-                    if registers["rip"] in thread.space.probe_area:
+                    if registers["rip"] in thread.image.probe_area:
                         start(thread)
                         nap_s = _FIRST_NAP_S
                     else:
-                        found[thread] = Snapshot("R", registers, thread.space.stack(registers["rsp"], stack))
+                        found[thread] = Snapshot("R", registers, thread.image.stack(registers["rsp"], stack))
                 elif (snapshot := _from_proc(thread)) is None or snapshot.state != "R":
                     samplers.pop(thread).close()
                     found[thread] = snapshot or found[thread]

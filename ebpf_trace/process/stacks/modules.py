@@ -1,6 +1,11 @@
-"""What one mapped file tells about the frames in it. Addresses are the file's own."""
+"""What we know of a mapped ELF file for reading stacks: its catalog functions, and its functions' instructions.
 
+Addresses here are the file's own, before the loader's bias is added.
+"""
+
+import os
 import re
+import weakref
 from bisect import bisect
 from contextlib import suppress
 from functools import cached_property
@@ -13,6 +18,8 @@ from ebpf_trace.binaries.x86.frames import Frames
 from ebpf_trace.binaries.x86.jumps import Jumps
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
+from ebpf_trace.linux import maps, procfs
+from ebpf_trace.process.files import MappedFile, OpenFiles
 
 _MAX_FUNCTION_BYTES = 128 << 10
 _SYSTEM = re.compile(
@@ -29,9 +36,9 @@ class Listing(NamedTuple):
 
     instructions: dict[int, x86.Instruction]
     joins: frozenset[int]
-    """Where a jump may land."""
+    """The addresses that a jump may land on."""
     only_from: dict[int, x86.Instruction]
-    """For the joins that nothing falls into and only one jump reaches: that jump."""
+    """For each join that can be reached only by one jump, and not from the instruction before it, that jump."""
 
 
 def _listing(instructions: dict[int, x86.Instruction], from_tables: set[int]) -> Listing:
@@ -50,36 +57,36 @@ def _listing(instructions: dict[int, x86.Instruction], from_tables: set[int]) ->
 
 
 class Module:
-    """The ranks of a job map the same files, so they share these. A damaged table reads as an empty one."""
+    """One ELF file. Only the constructor raises BadElf: a damaged table in the file is treated as an empty one."""
 
-    def __init__(self, fd: int, path: str, catalog: Catalog) -> None:
-        self.fd = fd
-        self.path = path
-        self.elf = ElfFile(fd)
-        self.is_system = bool(_SYSTEM.fullmatch(path.rpartition("/")[2]))
+    def __init__(self, file: MappedFile, catalog: Catalog) -> None:
+        self.file = file
+        self.elf = ElfFile(file.fd)
+        self.is_system = bool(_SYSTEM.fullmatch(file.name))
+        """Whether it is the loader, the C library or a language's runtime."""
         self._catalog = catalog
         self._effort = Effort()
         self._listings: dict[int, Listing] = {}
 
     @cached_property
     def apis(self) -> dict[int, tuple[Api, int]]:
-        """The catalog's functions, with their sizes, by address."""
+        """The catalog's functions in this file, with their sizes, by address."""
         found: dict[int, tuple[Api, int]] = {}
         with suppress(BadElf):
             functions = {} if self.is_system else self.elf.c_functions
-            for name, api in self._catalog.recognise(functions, self.elf.imports, self.path).items():
+            for name, api in self._catalog.recognise(functions, self.elf.imports, self.file.path).items():
                 for symbol in self.elf.versions(name):
                     found.setdefault(symbol.address, (api, symbol.size))
         return found
 
     @property
     def is_users(self) -> bool:
-        """Neither the language's runtime nor a library of the catalog. A program may have one linked in."""
+        """Whether this is the user's own code. An executable always is, even with a catalog library linked into it."""
         return not self.is_system and (self.elf.is_executable or not self.apis)
 
     @cached_property
     def idle(self) -> frozenset[int]:
-        """The functions that only pass or tell the time."""
+        """The addresses of the functions that only sleep, yield or read a clock."""
         with suppress(BadElf):
             if self.is_system:
                 return frozenset(symbol.address for name in _IDLE for symbol in self.elf.versions(name))
@@ -93,14 +100,14 @@ class Module:
         return api if address < self._api_starts[index] + size else None
 
     def read(self, address: int, size: int) -> bytes:
-        """From the file, as memory may hold a tracer's breakpoints."""
+        """Reads code from the file, because the process's memory may hold a tracer's breakpoints."""
         try:
             return self.elf.read(address, size)
         except BadElf:
             return b""
 
     def listing(self, address: int) -> Listing | None:
-        """The function around an address."""
+        """Disassembles the function that contains an address. None if its extent is unknown, or it is too large."""
         with suppress(BadElf):
             piece = self._frames.piece_at(address)
             if piece is None or piece.end - piece.start > _MAX_FUNCTION_BYTES:
@@ -124,3 +131,30 @@ class Module:
     @cached_property
     def _frames(self) -> Frames:
         return Frames(self.elf, self._effort)
+
+
+class Modules:
+    """Makes one Module for each file, which all the processes that map the file share.
+
+    A Module is dropped, and its file closed, when no ProcessImage uses it any more.
+    """
+
+    def __init__(self, catalog: Catalog, files: OpenFiles) -> None:
+        self.catalog = catalog
+        self.files = files
+        self._known: weakref.WeakValueDictionary[MappedFile, Module] = weakref.WeakValueDictionary()
+
+    def of(self, file: MappedFile) -> Module | None:
+        """Returns None if the file is not a valid ELF file."""
+        with suppress(BadElf):
+            return self._known.get(file) or self._known.setdefault(file, Module(file, self.catalog))
+        return None
+
+    @cached_property
+    def vdso(self) -> MappedFile:
+        """The vDSO has no file. Every process has the same one, so we copy our own into a memory file."""
+        extent = maps.special_range(procfs.read("/proc/self/maps"), "[vdso]")
+        fd = os.memfd_create("vdso")
+        with open("/proc/self/mem", "rb", buffering=0) as memory:
+            os.write(fd, os.pread(memory.fileno(), len(extent), extent.start))
+        return MappedFile(fd, maps.NO_FILE, "[vdso]")
