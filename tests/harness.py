@@ -193,6 +193,36 @@ def ptracer_of(pid):
     return thread and int(procfs.status(thread).get(b"Tgid", [0])[0])
 
 
+def await_idle(pid):
+    """Returns once the process has nothing left to do: between two checks, none of its threads has run."""
+
+    def switches():
+        threads = [procfs.status(pid, thread) for thread in procfs.threads(pid)]
+        if all(each and each[b"State"][0] in b"STZ" for each in threads):
+            return [each[b"voluntary_ctxt_switches"] for each in threads]
+
+    def is_idle():
+        before = switches()
+        time.sleep(0.01)
+        return before is not None and before == switches()
+
+    until(is_idle)
+
+
+def await_idle_tracers():
+    """Returns once every tracer below this test has finished what it is doing, such as switching new probes on."""
+    for pid in procfs.with_descendants([os.getpid()])[1:]:
+        if "anon_inode:bpf-map" in _open_files(pid):
+            await_idle(pid)
+
+
+def _open_files(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                yield os.readlink(descriptor)
+
+
 def until(condition):
     """The condition's first true value."""
     deadline = time.monotonic() + PATIENCE_S

@@ -1,7 +1,5 @@
 """`ebpf-trace stuck` on a job that is also being traced, and its answers merged by `report`."""
 
-import time
-
 import pytest
 
 from tests.drivers.ranks import gated
@@ -17,8 +15,7 @@ PLACES = [f"rank 0: MPI_Recv from rank 1, tag 7 ({SITE})", f"rank 1: MPI_Recv fr
 @pytest.mark.parametrize("mpi", MPIS)
 def test_a_deadlock_behind_return_probes(build, tmp_path, mpi):
     with gated(build, tmp_path, "deadlock", mpi) as job, attached("-p", job.pid, "--exact") as tracing:
-        job.release()
-        time.sleep(0.5)
+        job.hang()
         answer = printed("stuck", "-p", job.pid, "--wait", "0.5").splitlines()
         run = tracing.stop()
     assert answer[0] == "Stuck: 2 of 2 ranks here did not move in 500 ms."
@@ -30,8 +27,7 @@ def test_a_deadlock_behind_return_probes(build, tmp_path, mpi):
 @pytest.mark.parametrize("options", [(), ("--exact",)], ids=["budget", "exact"])
 def test_a_polling_hang_that_is_being_traced(build, tmp_path, options):
     with gated(build, tmp_path, "polling_hang") as job, attached("-p", job.pid, *options):
-        job.release()
-        time.sleep(0.5)
+        job.hang()
         answer = printed("stuck", "-p", job.pid).splitlines()
     assert answer[2].startswith("rank 0: polling MPI_Test")
     assert answer[3] == f"rank 1: outside MPI ({marked('mpi_faults.c', 'sleep')})"
@@ -49,7 +45,7 @@ def test_a_traced_job_that_moves_is_not_stuck_and_loses_no_call(build, tmp_path)
 def test_report_finds_the_deadlock_that_no_single_look_shows(build, tmp_path):
     (looks := tmp_path / "looks").mkdir()
     with gated(build, tmp_path, "deadlock") as job:
-        job.release()
+        job.hang()
         for rank, pid in job.ranks.items():
             alone = printed("stuck", "-p", pid, "--wait", "0.3", "-o", looks / f"{rank}.json")
             assert "Deadlock" not in alone and f"rank {1 - rank}: not seen" in alone

@@ -218,7 +218,7 @@ def test_a_node_of_128_ranks_has_at_most_3000_series_and_every_call(node, build,
     assert all(total(found, "rank_observed_seconds_total", rank=str(rank)) for rank in range(128))
 
 
-def test_it_keeps_to_the_budget_and_says_so(node, build, libcuda):
+def test_a_hot_function_is_sampled_and_its_missed_calls_are_estimated(node, build, libcuda):
     with harness.running(*node, build("calls_by_name.c"), libcuda) as job, serving(node) as served:
         print(10**15, "cuCtxSynchronize", file=job.stdin, flush=True)
         until(lambda: served.total("inexact", function="cuCtxSynchronize", reason="sampled"))

@@ -10,7 +10,7 @@ import psutil
 
 from tests.accounts import Accounts
 from tests.deploy.layers import layered
-from tests.harness import Run, changed_bytes, until
+from tests.harness import Run, await_idle_tracers, changed_bytes, until
 from tests.slurm import SRUN, Slurm
 
 BARRIERS = 25
@@ -61,18 +61,12 @@ class Job:
     def await_probes(self):
         """For tracers that cannot be asked. One that has placed its probes is recording by the time it sleeps."""
         until(lambda: sum(bool(changed_bytes(rank.pid, "libmpi.so")) for rank in self.ranks()) == 4)
-        until(lambda: all(map(_in_epoll, processes(self._slurm, "/usr/bin/ebpf-trace", "--job", self.id))))
+        await_idle_tracers()
 
     def finish(self):
         self._cue.touch()
         ending = self._slurm.wait(self.id), self._slurm.output(self.id)
         assert ending == ("COMPLETED", "ready\n" * 4), ending
-
-
-def _in_epoll(process):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        waits = {path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/wchan")}
-        return not waits.isdisjoint({"ep_poll", "do_epoll_wait"})
 
 
 def barriers(profile):

@@ -1,9 +1,8 @@
 """Steers tests/programs/on_cue.c, and reads the calls of GOMP_barrier that it and its like make."""
 
-import time
 from contextlib import contextmanager
 
-from tests.harness import changed_bytes, running, until
+from tests.harness import await_idle_tracers, changed_bytes, running, until
 
 
 class Cued:
@@ -32,7 +31,7 @@ def cued(*command, **popen):
 def await_probe(pid, name="gomp"):
     """Traced with `--func GOMP_barrier`, a process's calls count from here on."""
     until(lambda: changed_bytes(pid, name))
-    time.sleep(0.25)  # Its slot is switched on just after the probe is placed.
+    await_idle_tracers()
 
 
 def barriers(process):

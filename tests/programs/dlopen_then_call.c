@@ -9,6 +9,7 @@
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -60,9 +61,10 @@ static void send_urgent_data(void)
 	listen(listener, 1);
 	getsockname(listener, (void *)&address, &size);
 	connect(sender, (void *)&address, size);
-	fcntl(accept(listener, NULL, NULL), F_SETOWN, getpid());
+	struct pollfd receiver = {accept(listener, NULL, NULL), POLLPRI};
+	fcntl(receiver.fd, F_SETOWN, getpid());
 	send(sender, "!", 1, MSG_OOB);
-	usleep(50000);
+	poll(&receiver, 1, -1); /* The kernel sends the signal before the data can be read. */
 }
 
 int main(int argc, char **argv)

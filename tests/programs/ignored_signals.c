@@ -7,18 +7,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "asleep.h"
+
 static void handle(int number)
 {
-}
-
-static int is_asleep(pid_t pid)
-{
-	char path[64], state = 0;
-	snprintf(path, sizeof path, "/proc/%d/stat", pid);
-	FILE *file = fopen(path, "r");
-	int found = fscanf(file, "%*d %*s %c", &state);
-	fclose(file);
-	return found == 1 && state == 'S';
 }
 
 int main(void)
@@ -32,10 +24,9 @@ int main(void)
 		if (pipe(ends) || epoll_ctl(poller, EPOLL_CTL_ADD, ends[0], &event))
 			return 1;
 		if (fork() == 0) {
-			while (!is_asleep(getppid()))
-				usleep(1000);
+			await_asleep(getppid());
 			kill(getppid(), numbers[i]);
-			usleep(100000);
+			await_asleep(getppid()); /* A signal that wakes it has done so before kill returns. */
 			_exit(write(ends[1], "", 1) != 1);
 		}
 		printf("%s\n", epoll_wait(poller, &event, 1, -1) == 1 ? "ready" : strerror(errno));

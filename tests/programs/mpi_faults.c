@@ -37,10 +37,12 @@ __attribute__((noinline)) static void deadlock(void)
     MPI_Recv(&message, 1, MPI_INT, 1 - rank, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE); /* @deadlock */
 }
 
-/* Rank 0 waits for a message that rank 1 never sends. */
+/* Rank 0 waits for a message that rank 1 never sends. Each rank prints a line first. */
 static void hang(int rank, const char *fault)
 {
     int message;
+    puts("hanging");
+    fflush(stdout);
     if (strstr(fault, "deadlock")) {
         deadlock();
     } else if (rank == 1) {

@@ -9,22 +9,27 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static atomic_int disturbed, lost, handled;
+#include "asleep.h"
+
+static atomic_int disturbed, lost, handled, newest;
 static int pair[2];
 
 static void *in_epoll(void *timeout_ms) {
     struct epoll_event event;
+    newest = gettid();
     for (int fd = epoll_create1(0);;) disturbed += epoll_wait(fd, &event, 1, (long)timeout_ms) != 0;
 }
 
 static void *in_sigtimedwait(void *unused) {
     sigset_t none;
     sigemptyset(&none);
+    newest = gettid();
     for (struct timespec hour = {3600, 0};; disturbed++) sigtimedwait(&none, NULL, &hour);
     return unused;
 }
 
 static void *in_half_a_transfer(void *unused) {
+    newest = gettid();
     for (char bytes[2];; disturbed++) recv(pair[0], bytes, 2, MSG_WAITALL);
     return unused;
 }
@@ -40,16 +45,24 @@ static void *signalling(void *unused) {
     return unused;
 }
 
+static void start_waiting(void *(*body)(void *), void *argument) {
+    pthread_t thread;
+    newest = 0;
+    pthread_create(&thread, NULL, body, argument);
+    while (!newest) usleep(1000);
+    await_asleep(newest);
+}
+
 int main(void) {
     pthread_t thread;
     signal(SIGUSR1, count);
     if (socketpair(AF_UNIX, SOCK_STREAM, 0, pair) || write(pair[1], "x", 1) != 1) return 1;
-    pthread_create(&thread, NULL, in_epoll, (void *)-1);
-    pthread_create(&thread, NULL, in_epoll, (void *)1);
-    pthread_create(&thread, NULL, in_sigtimedwait, NULL);
-    pthread_create(&thread, NULL, in_half_a_transfer, NULL);
+    start_waiting(in_epoll, (void *)-1);
+    start_waiting(in_epoll, (void *)1);
+    start_waiting(in_sigtimedwait, NULL);
+    start_waiting(in_half_a_transfer, NULL);
     pthread_create(&thread, NULL, signalling, NULL);
-    usleep(50000);
+    while (!handled) usleep(1000);
     puts("set");
     fflush(stdout);
     getchar();

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from contextlib import contextmanager
 
 import pytest
@@ -29,7 +28,7 @@ DEFAULT_WAITING = dict.fromkeys(
 @contextmanager
 def hanging(command, ranks=2, **env):
     with launched(command, ranks, DEFAULT_WAITING | env) as job:
-        time.sleep(0.1)
+        job.await_hang()
         yield job
 
 

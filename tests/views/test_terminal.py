@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.harness import await_idle
 from tests.views.terminals import ROOT, Pty, Tmux
 
 VIEW = [sys.executable, "-m", "tests.made_up_jobs", "4"]
@@ -36,7 +37,9 @@ def test_keys_resizes_and_job_control(tmp_path):
         tmux.press("C-z")
         tmux.expect("Stopped")
         assert tmux.restored()
-        tmux.press("bg; sleep 0.5; jobs", "Enter")
+        tmux.press("bg; echo continued $(jobs -p).", "Enter")
+        await_idle(int(re.search(r"continued (\d+)\.", tmux.expect(r"continued \d+\."))[1]))
+        tmux.press("jobs", "Enter")
         tmux.expect("Running")
         assert tmux.restored()
         tmux.press("fg", "Enter")

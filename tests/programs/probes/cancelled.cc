@@ -3,12 +3,15 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "../asleep.h"
+
 struct Cleanup {
 	const char *name;
 	~Cleanup() { printf("cleaned up %s\n", name); }
 };
 
 static int ends[2];
+static volatile pid_t newest;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t never = PTHREAD_COND_INITIALIZER;
 
@@ -17,6 +20,7 @@ static void *reads(void *)
 	Cleanup cleanup{"read"};
 	char byte;
 
+	newest = gettid();
 	return (void *)read(ends[0], &byte, 1);
 }
 
@@ -25,6 +29,7 @@ static void *waits(void *)
 	Cleanup cleanup{"wait"};
 
 	pthread_mutex_lock(&mutex);
+	newest = gettid();
 	for (;;)
 		pthread_cond_wait(&never, &mutex);
 }
@@ -37,8 +42,11 @@ extern "C" int run()
 	if (pipe(ends))
 		return 1;
 	for (auto body : bodies) {
+		newest = 0;
 		pthread_create(&thread, NULL, body, NULL);
-		usleep(100000);
+		while (!newest)
+			usleep(1000);
+		await_asleep(newest);
 		pthread_cancel(thread);
 		pthread_join(thread, NULL);
 	}
