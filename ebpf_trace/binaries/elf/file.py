@@ -46,7 +46,7 @@ _SHT_SYMTAB, _SHT_DYNSYM = 2, 11
 _SHN_UNDEF, _SHN_ABS = 0, 0xFFF1
 _STT_OBJECT, _STT_FUNC, _STT_GNU_IFUNC = 1, 2, 10
 _DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ, _DT_SONAME = 1, 4, 5, 6, 10, 14
-_DT_RELA, _DT_RELASZ = 7, 8
+_DT_PLTRELSZ, _DT_RELA, _DT_RELASZ, _DT_JMPREL = 2, 7, 8, 23
 _DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 _DF_1_PIE = 0x08000000
 _VERSYM_HIDDEN = 0x8000
@@ -171,6 +171,10 @@ class ElfFile:
         )
 
     @property
+    def loaded_segments(self) -> tuple[Segment, ...]:
+        return tuple(self._loads)
+
+    @property
     def frame_index(self) -> Segment | None:
         """Where .eh_frame_hdr is."""
         return self._segment(_PT_GNU_EH_FRAME)
@@ -238,6 +242,21 @@ class ElfFile:
         _, symbol, addend = _RELOCATION.unpack_from(table, at)
         entry = self._pread(self._dynamic_table.offset + symbol * _SYMBOL.size, _SYMBOL.size)
         return int(_SYMBOL.unpack(entry)[3] + addend) or None
+
+    def import_slots(self) -> dict[int, str]:
+        """The addresses at which the loader stores a pointer to an imported symbol, with that symbol's name."""
+        table, slots = self._dynamic_table, {}
+        for start_tag, size_tag in ((_DT_RELA, _DT_RELASZ), (_DT_JMPREL, _DT_PLTRELSZ)):
+            if table is None or start_tag not in self._tags:
+                continue
+            size = self._tags.get(size_tag, 0) // _RELOCATION.size * _RELOCATION.size
+            for address, symbol, _ in _RELOCATION.iter_unpack(self._pread(self.offset(self._tags[start_tag]), size)):
+                if symbol:
+                    entry = self._pread(table.offset + symbol * _SYMBOL.size, _SYMBOL.size)
+                    name, _, section, _, _ = _SYMBOL.unpack(entry)
+                    if section == _SHN_UNDEF:
+                        slots[address] = self._string(table.strings_offset, table.strings_size, name)
+        return slots
 
     @property
     def functions(self) -> Mapping[str, Symbol]:

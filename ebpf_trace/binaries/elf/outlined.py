@@ -11,6 +11,10 @@ MOST = 64
 """A file with more bodies than this yields none. Such a library has a variant for every case, and runs few of them."""
 
 
+def is_region_body(name: str) -> bool:
+    return _OUTLINED.search(name) is not None
+
+
 def region_bodies(elf: ElfFile) -> list[int]:
     """The file offsets of the bodies. Empty if the file also has GCC's tasks, whose bodies are named the same way."""
     imports = elf.imports
