@@ -30,6 +30,9 @@ _LIBRARY_KEYS = (
 )
 _BUILT_IN_KEYS = (*_LIBRARY_KEYS, "roles", "prefix", "plugins", "gpu")
 """A stored profile holds only a library's name, so a user's file cannot give its library a role."""
+_MOST_KEY_PARTS = 32
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}""")
+"""tomllib's time and memory grow with the square of the number of parts in a dotted key."""
 _VALUES = "Use argN, *argN, strlen(argN), result or getpid(). Arguments count from 1."
 
 
@@ -43,6 +46,9 @@ def read_library(path: Path) -> LibrarySpec:
 def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
     """`source` names the file in error messages. A user's `own` file needs no name, and has looser patterns."""
     lines = text.split("\n")
+    if own and (deep := _DEEP_KEY.search(text)):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise UsageError(printable(f"{source}, line {line}: a dotted key has more than {_MOST_KEY_PARTS} parts"))
     try:
         table = Table(tomllib.loads(text), _LIBRARY_KEYS if own else _BUILT_IN_KEYS, source, lines)
     except (ValueError, RecursionError) as error:

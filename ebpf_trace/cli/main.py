@@ -47,6 +47,10 @@ def run(arguments: Sequence[str]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    except MemoryError:
+        pass  # The traceback keeps the command's data alive. Printing may need that memory, so leave this block first.
+    _complain("out of memory", "Raise the limit that `ulimit -v` shows, or give fewer files or processes at a time.")
+    return 1
 
 
 def _complain(cause: str, cure: str | None) -> None:

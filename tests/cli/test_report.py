@@ -145,3 +145,13 @@ def test_diff_is_a_gate(nodes, tmp_path):
     assert (failed.returncode, "MPI_Allreduce +500.0%" in failed.stderr) == (1, True)
     (tmp_path / "empty.json").write_text(to_json(profile()))
     assert "no finished call" in run("diff", fast, tmp_path / "empty.json", "--fail-above", "10").stderr
+
+
+def test_running_out_of_memory_is_a_clear_line(tmp_path):
+    large = tmp_path / "large.json"
+    large.write_bytes(STORED.read_bytes() + b" " * (120 << 20))
+    ebpf_trace = Path(sys.executable).with_name("ebpf-trace")
+    done = subprocess.run(["prlimit", "--as=200000000", ebpf_trace, "report", large], capture_output=True, text=True)
+    large.unlink()
+    assert (done.returncode, done.stderr.splitlines()[0]) == (1, "ebpf-trace: out of memory")
+    assert "ulimit -v" in done.stderr and "Traceback" not in done.stderr
