@@ -4,16 +4,16 @@ from dataclasses import replace
 
 from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
-from ebpf_trace.analysis.gpu import gpu
 from ebpf_trace.analysis.openmp import openmp
 from ebpf_trace.analysis.straggler import straggler
 from ebpf_trace.analysis.stuck import stuck
-from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.model import Finding, Profile
 
 
 def with_findings(profile: Profile) -> Profile:
-    """The profile with its findings and POP metrics made anew, each job judged on its own."""
+    """Computes the profile's findings and POP metrics again. Each job is judged on its own."""
     findings: list[Finding] = []
     metrics = []
     for job in jobs_of(profile):
@@ -23,14 +23,23 @@ def with_findings(profile: Profile) -> Profile:
         # In a job that hangs, who waits most says only who got there first.
         hang = stuck(job)
         found = [deadlock(job), hang] if hang else [straggler(waits, pop) if pop else None]
-        found += [*openmp(job), *gpu(job)]
+        found += [*openmp(job), *_gpu(job)]
         prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]
     return replace(profile, findings=tuple(findings), efficiency=tuple(metrics))
 
 
+def _gpu(job: Job) -> list[Finding]:
+    runtimes = with_role(Role.GPU_RUNTIME)
+    if not any(row.lib in runtimes for process in job.processes for row in process.functions):
+        return []
+    from ebpf_trace.analysis.gpu import gpu  # Only now, so that a job with no GPU does not pay for the import.
+
+    return list(gpu(job))
+
+
 def with_stored_findings(profile: Profile) -> Profile:
-    """For a profile from a file: also keeps its findings of other kinds, whose evidence the file may not hold."""
+    """Like `with_findings`, but keeps stored findings of other kinds, because a file may lack their evidence."""
     judged = with_findings(profile)
     kinds = {finding.kind for finding in judged.findings}
     kept = [finding for finding in profile.findings if finding.kind not in kinds]

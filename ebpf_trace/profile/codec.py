@@ -1,144 +1,148 @@
-"""The profile's dataclasses to JSON and back, driven by their fields' types.
+"""Converts the model's dataclasses to JSON and back, as their columns declare.
 
-msgspec checks the text against a twin of each dataclass, which adds bounds and the defaults of a minimal file.
+msgspec builds the dataclasses and checks their types and bounds. This module adds what msgspec cannot express: keys
+that a hand-written file may leave out, derived keys, and making text safe to print.
 """
 
-import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import is_dataclass
 from functools import cache, lru_cache
+from itertools import chain
 from operator import attrgetter
-from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
-from msgspec import Meta
-from msgspec.structs import astuple
 
-from ebpf_trace.profile.histogram import LATENCY, SIZE, Buckets
-from ebpf_trace.profile.model import FunctionRow, InFlight, Location, Process, Profile
+from ebpf_trace.profile.columns import Column, Count, FromKey, LatencyBuckets, SizeBuckets, absent_values, columns_of
+from ebpf_trace.profile.model import FunctionRow, Location, Process, Profile
 from ebpf_trace.text import printable
 
-_WRITTEN_AS = {"stated_p50_ns": "p50_ns", "stated_p99_ns": "p99_ns"}
-"""Fields that a file holds under the name of the property that they stand in for."""
+T = TypeVar("T")
 
-_SIGNED = frozenset({"tag", "offset"})
-
-_WHEN_ABSENT: Mapping[type, Mapping[str, Any]] = {
-    Profile: {"run_id": "", "target": "", "start_time": 0.0, "end_time": 0.0},
-    Process: {"comm": "?"},
-    InFlight: {"lib": ""},
-}
-"""What the model requires, and a minimal file leaves out or gives as null."""
-
-_COUNT = Annotated[int, Meta(ge=0)]
-_SECONDS = Annotated[float, Meta(ge=0, le=2**35)]
-"""Later than any run, and early enough for every date function."""
-_REAL = Annotated[float, Meta(ge=-1e30, le=1e30)]
-
-
-class _Form(NamedTuple):
-    """How a type is read."""
-
-    checked: Any
-    """The type that msgspec checks and builds."""
-    convert: Callable[[Any], Any] | None = None
-    """From a value of that type, if not empty, to the model's."""
-
+_set = object.__setattr__
+"""The dataclasses are frozen. This module changes one only between decoding it and returning it."""
 
 _text = lru_cache(maxsize=4096)(printable)
-"""The cache also makes equal names one object."""
+"""The cache also makes equal names one object, which saves memory."""
+_EMPTY: Mapping[str, Any] = {}
+"""Most rows have two empty mappings, which can all be one object too."""
 
 
-def _form(hint: Any, name: str) -> _Form:
-    if isinstance(hint, UnionType):
-        checked, convert = _form(next(arg for arg in get_args(hint) if arg is not NoneType), name)
-        return _Form(checked | None, convert)
-    if hint == Buckets:
-        index: Any = Annotated[int, Meta(ge=0, le=(LATENCY if name == "latency" else SIZE).overflow)]
-        return _Form(tuple[tuple[index, _COUNT], ...], lambda buckets: tuple(sorted(buckets)))
-    if get_origin(hint) is tuple:
-        item: Any = _form(get_args(hint)[0], name)
-        return _Form(tuple[item.checked, ...], item.convert and (lambda values: tuple(map(item.convert, values))))
-    if get_origin(hint) is Mapping:
-        entry: Any = _form(get_args(hint)[1], name)
-        convert = entry.convert or (lambda value: value)
-        return _Form(dict[str, entry.checked], lambda pairs: {_text(key): convert(pairs[key]) for key in pairs})
-    if hint is int:
-        return _Form(int if name in _SIGNED else _COUNT)
-    if hint is float:
-        return _Form(_SECONDS if name.endswith("_time") else _REAL)
-    return _Form(hint, _text if hint is str else None) if hint in (str, bool) else _class_form(hint)
+def decode(cls: type[T], text: bytes | msgspec.Raw) -> T:
+    """Builds a `cls` from a JSON object, and ignores unknown keys. Raises msgspec.DecodeError."""
+    try:
+        instance = msgspec.json.decode(text, type=cls)
+    except msgspec.ValidationError:
+        # The file is hand-written or damaged. With the keys that it may omit filled in, only damage still fails.
+        instance = msgspec.convert(_completed(cls, msgspec.json.decode(text)), cls)
+    if isinstance(instance, Process):
+        _adopt_derived_keys(instance.functions, text)
+    _tidy([instance])
+    return instance
 
 
-def _default(field: dataclasses.Field[Any], hint: Any) -> Any:
-    if field.default_factory is not dataclasses.MISSING:
-        return msgspec.field(default_factory=field.default_factory)
-    if field.default is not dataclasses.MISSING:
-        return field.default
-    return None if NoneType in get_args(hint) else msgspec.NODEFAULT
+def _row_class(column: Column) -> Any:
+    """The dataclass of a column that is a tuple of rows, or None."""
+    item = get_args(column.hint)[0] if get_origin(column.hint) is tuple else None
+    return item if is_dataclass(item) else None
+
+
+def _completed(cls: type, document: Any) -> Any:
+    if not isinstance(document, dict):
+        return document
+    for name, value in absent_values(cls).items():
+        if document.get(name) is None:
+            document[name] = value
+    for column in columns_of(cls):
+        if (row_class := _row_class(column)) and isinstance(rows := document.get(column.name), list):
+            document[column.name] = [_completed(row_class, row) for row in rows]
+    return document
+
+
+_DERIVED = [(column.name, key) for column in columns_of(FunctionRow) if (key := column.declared(FromKey))]
+_DerivedKeys: Any = msgspec.defstruct("_DerivedKeys", [(each.key, Count | None, None) for _, each in _DERIVED])
+
+
+class _DerivedKeysOfRows(msgspec.Struct):
+    functions: list[_DerivedKeys]
+
+
+def _adopt_derived_keys(rows: Sequence[FunctionRow], process_text: bytes | msgspec.Raw) -> None:
+    """Believes `bytes` and the percentiles only where the file lacks the fields that they are derived from."""
+    stated = None
+    for name, derived in _DERIVED:
+        for index, source in enumerate(map(attrgetter(derived.source), rows)):
+            if source is None or source == ():
+                stated = stated or msgspec.json.decode(process_text, type=_DerivedKeysOfRows).functions
+                _set(rows[index], name, getattr(stated[index], derived.key))
+
+
+def _tidy(rows: Sequence[Any]) -> None:
+    """Makes the text of these rows printable, sorts their histograms, and shares equal names and locations."""
+    if not rows:
+        return
+    cls: type = type(rows[0])
+    converters, tables = _tidying(cls)
+    for name, convert in converters:
+        for row, value in zip(rows, map(attrgetter(name), rows), strict=True):
+            if value is not None:
+                _set(row, name, convert(value))
+    for name in tables:
+        _tidy(list(chain.from_iterable(map(attrgetter(name), rows))))
 
 
 @cache
-def _class_form(cls: type) -> _Form:
-    hints = get_type_hints(cls)
-    absent = _WHEN_ABSENT.get(cls, {})
-    twin_fields, converters, fallbacks = [], [], []
-    for position, field in enumerate(dataclasses.fields(cls)):
-        checked, convert = _form(hints[field.name], field.name)
-        if field.name in absent:
-            twin_fields.append((field.name, checked | None, None))
-            fallbacks.append((position, absent[field.name]))
-        else:
-            twin_fields.append((field.name, checked, _default(field, hints[field.name])))
-        if convert:
-            converters.append((position, convert))
-    count = len(twin_fields)
-    methods = {}
-    if cls is FunctionRow:
-        twin_fields.append(("bytes", _COUNT | None, None))
-        methods["__post_init__"] = _adopt_derived
-    twin = msgspec.defstruct(
-        cls.__name__, twin_fields, kw_only=True, frozen=cls is Location, rename=_WRITTEN_AS, namespace=methods
-    )
-
-    def build(checked: Any) -> Any:
-        values = list(astuple(checked)[:count])
-        for position, convert in converters:
-            if value := values[position]:
-                values[position] = convert(value)
-        for position, fallback in fallbacks:
-            values[position] = values[position] or fallback
-        return cls(*values)
-
-    # Every rank has the same call sites.
-    return _Form(twin, lru_cache(maxsize=4096)(build) if cls is Location else build)
+def _tidying(cls: type) -> tuple[list[tuple[str, Callable[[Any], Any]]], list[str]]:
+    """The columns to convert, each with its function, and the columns that hold rows."""
+    columns = columns_of(cls)
+    converters = [(column.name, convert) for column in columns if (convert := _converter(column.hint))]
+    return converters, [column.name for column in columns if _row_class(column)]
 
 
-def _adopt_derived(row: Any) -> None:
-    """Believe `bytes` and the percentiles only where the file lacks what they are derived from."""
-    if row.latency:
-        row.stated_p50_ns = row.stated_p99_ns = None
-    if row.sized_bytes is None:
-        row.sized_bytes = row.bytes
+def _converter(hint: Any) -> Callable[[Any], Any] | None:
+    if hint is str:
+        return _text
+    if hint is Location:
+        _, values = _keys(Location)
+        return lambda location: _shared_location(values(location))
+    if hint in (LatencyBuckets, SizeBuckets):
+        return lambda buckets: tuple(sorted(buckets))
+    if hint == tuple[str, ...]:
+        return lambda texts: tuple(map(_text, texts))
+    if get_origin(hint) is Mapping:
+        return _mapping
+    return None
 
 
-def decode(cls: type, text: str | bytes | msgspec.Raw) -> Any:
-    """A `cls` from a JSON object. Unknown keys are ignored. Raises msgspec.DecodeError."""
-    checked, convert = _class_form(cls)
-    assert convert
-    return convert(msgspec.json.decode(text, type=checked))
+def _mapping(pairs: Mapping[str, Any]) -> Mapping[str, Any]:
+    if not pairs:
+        return _EMPTY
+    return {_text(key): _text(value) if isinstance(value, str) else value for key, value in pairs.items()}
+
+
+@lru_cache(maxsize=4096)
+def _shared_location(values: tuple[Any, ...]) -> Location:
+    """Every rank has the same call sites, so one object serves them all."""
+    location = Location(*values)
+    _tidy([location])
+    return location
 
 
 @cache
 def _keys(cls: type) -> tuple[tuple[str, ...], Callable[[Any], tuple[Any, ...]]]:
-    keys = [_WRITTEN_AS.get(field.name, field.name) for field in dataclasses.fields(cls)]
-    if cls is FunctionRow:
-        keys.insert(keys.index("sized_bytes"), "bytes")
+    """A file's keys for a class. A field that only stands in for a derived key is not written itself."""
+    keys = []
+    for column in columns_of(cls):
+        derived = column.declared(FromKey)
+        if derived:
+            keys.append(derived.key)
+        if not derived or derived.source == column.name:
+            keys.append(column.name)
     return tuple(keys), attrgetter(*keys)
 
 
 def as_dict(instance: FunctionRow | Process | Profile) -> dict[str, Any]:
-    """The keys that a file has for it, and their values."""
+    """The keys that a file has for the instance, and their values."""
     cls: type = type(instance)
     keys, values = _keys(cls)
     document = dict(zip(keys, values(instance), strict=True))

@@ -5,12 +5,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
+from typing import Any
 
 import msgspec
 
 from ebpf_trace.catalog.roles import library_by_prefix
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.codec import as_dict, decode, encode
+from ebpf_trace.profile.columns import columns_of
 from ebpf_trace.profile.histogram import LATENCY, SIZE
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Process, Profile
@@ -22,6 +24,14 @@ SCHEMES = {"latency": asdict(LATENCY), "size": asdict(SIZE)}
 
 _MAX_DIGITS = 40
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+
+_HEAD_KEYS = ("format", "schemes", *(column.name for column in columns_of(Profile) if column.name != "processes"))
+# `processes` may be any JSON value here, so that a file of a newer format is reported as newer, not as damaged.
+_ANY_PROCESSES = list[msgspec.Raw] | dict[str, msgspec.Raw] | str | float | bool | None
+_Pieces = msgspec.defstruct(
+    "_Pieces",
+    [*((key, msgspec.Raw, msgspec.UNSET) for key in _HEAD_KEYS), ("processes", _ANY_PROCESSES, msgspec.UNSET)],
+)
 
 
 class BadProfile(TraceError):
@@ -88,10 +98,10 @@ def from_json(text: str, name: str = "the profile") -> Profile:
     where = ""
     try:
         _check_format(keys, name)
-        where = "processes"
-        entries = msgspec.json.decode(keys.pop("processes"), type=list[msgspec.Raw])
-        where = ""
-        profile: Profile = decode(Profile, msgspec.json.encode(keys))
+        entries = keys.pop("processes")
+        if not isinstance(entries, list):
+            raise BadProfile(f"{name} is damaged at processes: expected array")
+        profile = decode(Profile, msgspec.json.encode(keys))
         processes = []
         for index, entry in enumerate(entries):
             where = f"processes[{index}]"
@@ -106,10 +116,11 @@ def from_json(text: str, name: str = "the profile") -> Profile:
     return profile if profile.run_id else replace(profile, run_id=_content_id(profile))
 
 
-def _parse(text: str, name: str) -> dict[str, msgspec.Raw]:
-    """Checks the syntax of it all, but builds nothing yet: a large file is decoded one process at a time."""
+def _parse(text: str, name: str) -> dict[str, Any]:
+    """Checks the whole file's syntax, and cuts it into the text of each top-level key and of each process."""
     try:
-        return msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        pieces = msgspec.structs.asdict(msgspec.json.decode(text, type=_Pieces))
+        return {key: piece for key, piece in pieces.items() if piece is not msgspec.UNSET}
     except msgspec.ValidationError:
         raise _foreign(name, "it is not a JSON object") from None
     except RecursionError:
@@ -123,7 +134,7 @@ def _parse(text: str, name: str) -> dict[str, msgspec.Raw]:
         raise BadProfile(f"{name} is damaged: it is cut short", "Copy it again.") from None
 
 
-def _check_format(keys: Mapping[str, msgspec.Raw], name: str) -> None:
+def _check_format(keys: Mapping[str, Any], name: str) -> None:
     number = re.fullmatch(rb"([1-9]\d{0,8})(\.0)?", keys.get("format", b""))
     if not number:
         raise _foreign(name, 'it has no "format" number')
@@ -140,7 +151,7 @@ def _check_format(keys: Mapping[str, msgspec.Raw], name: str) -> None:
 
 
 def _check_magnitudes(data: bytes, name: str) -> None:
-    """Counters may pass 64 bits, where msgspec has no bounds, but must stay far from what overflows a float."""
+    """Refuses numbers that could overflow a float. msgspec cannot: counters may pass 64 bits, and its bounds do not."""
 
     def check(digits: str) -> None:
         if len(digits) > _MAX_DIGITS:
@@ -151,14 +162,14 @@ def _check_magnitudes(data: bytes, name: str) -> None:
 
 
 def _content_id(profile: Profile) -> str:
-    """Stands in for a missing run ID, so that a copy of the file, however it is laid out, is known as the same run."""
-    import hashlib  # It loads OpenSSL, which the tracer has no use for.
+    """A run ID for a file that has none. It depends on the values alone, so a reformatted copy is the same run."""
+    import hashlib  # Imported late because it loads OpenSSL, which the tracer does not need.
 
     return hashlib.sha256(msgspec.json.encode(profile, order="sorted")).hexdigest()[:16]
 
 
 def _with_libs_in_flight(process: Process) -> Process:
-    """A minimal file names no library for a call in flight. The rows or the name's prefix tell."""
+    """A hand-written file may name no library for a call in flight. Takes it from a row, or from the name's prefix."""
     if all(call.lib for call in process.in_flight):
         return process
     libs = {row.name: row.lib for row in process.functions}

@@ -1,6 +1,6 @@
 """Histograms and their bucket schemes. probes/buckets.h computes the same indices in the kernel."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil
@@ -70,8 +70,8 @@ def count(buckets: Buckets) -> int:
 
 
 def add(histograms: Iterable[Buckets]) -> Buckets:
-    totals: dict[int, int] = {}
+    totals: defaultdict[int, int] = defaultdict(int)
     for buckets in histograms:
         for index, number in buckets:
-            totals[index] = totals.get(index, 0) + number
+            totals[index] += number
     return tuple(sorted(totals.items()))

@@ -1,18 +1,17 @@
-"""Joining profiles and processes, so that nothing is lost and nothing is counted twice."""
+"""Joins profiles and processes, so that nothing is lost and nothing is counted twice."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.model import FunctionRow, Process, Profile
 
-Value = TypeVar("Value")
 Sighting = tuple[Profile, Process]
 
+_OVERLAP = "Some processes were traced by two runs at once. Only the longer run of each is counted."
 _START_TIME_SLACK_S = 2.0
 """Start times are computed from the boot time, on which two tracers may disagree by a second."""
 
@@ -23,20 +22,10 @@ def totals(processes: Iterable[Process]) -> tuple[FunctionRow, ...]:
 
 
 def fold(processes: Iterable[Process]) -> Process:
-    """One entry that stands for ended processes, any of which may be such an entry. Calls in flight are dropped."""
+    """Sums ended processes into one entry, without their calls in flight. An input may itself be such a sum."""
     ended = list(processes)
-    base = Process(
-        pid=None,
-        comm=_common(process.comm for process in ended) or "(ended)",
-        host=_common(process.host for process in ended),
-        job=_common(process.job for process in ended),
-        uid=_common(process.uid for process in ended),
-        labels=_common(process.labels for process in ended) or {},
-        ended=True,
-        folded=sum(process.folded or 1 for process in ended),
-        timing=_common(process.timing for process in ended) or "return",
-    )
-    return sums.onto(base, ended)
+    total = sums.add(ended, ended=True, folded=sum(process.folded or 1 for process in ended))
+    return total if all(process.comm == total.comm for process in ended) else replace(total, comm="(ended)")
 
 
 def coverage(profile: Profile) -> str | None:
@@ -51,42 +40,26 @@ def coverage(profile: Profile) -> str | None:
 
 
 def merge(profiles: Iterable[Profile]) -> Profile:
-    """One profile of them all. Findings are kept only for a single run: those of several must be made anew."""
+    """Joins the profiles into one. If there are several runs, their findings are dropped and must be computed again."""
     runs = sorted(_distinct(profiles), key=lambda run: (run.start_time, _parts(run)))
     if not runs:
         raise TraceError("there is no profile to merge")
     if len(runs) == 1:
         return runs[0]
-    notes = [note for run in runs for note in run.notes]
-    processes = []
-    for sightings in _sightings(runs):
-        process, overlapped = _reconcile(sightings)
-        processes.append(process)
-        if overlapped:
-            notes.append("Some processes were traced by two runs at once. Only the longer run of each is counted.")
+    reconciled = list(map(_reconcile, _sightings(runs)))
+    processes = [process for process, _ in reconciled]
     processes.sort(key=lambda process: (process.job or "", process.rank is None, process.rank or 0, process.host or ""))
     targets = list(dict.fromkeys(run.target for run in runs))
-    return Profile(
+    merged = sums.add(
+        runs,
         run_id=f"{runs[0].run_id}+{len(runs) - 1}",
-        host=_common(run.host for run in runs),
         target=targets[0] if len(targets) == 1 else f"{targets[0]} and {len(targets) - 1:,} more",
-        start_time=min((run.start_time for run in runs if run.start_time), default=0.0),
-        end_time=max(run.end_time for run in runs),
-        job=_common(run.job for run in runs),
-        world_size=_common(run.world_size for run in runs if run.world_size),
-        max_overhead=max((run.max_overhead for run in runs if run.max_overhead is not None), default=None),
         processes=tuple(processes),
-        lost=sums.counts(run.lost for run in runs),
-        notes=tuple(dict.fromkeys(notes)),
         parts=tuple(part for run in runs for part in _parts(run)),
     )
-
-
-def _common(values: Iterable[Value]) -> Value | None:
-    """The value that all share, if they do."""
-    rest = iter(values)
-    first = next(rest, None)
-    return first if all(value == first for value in rest) else None
+    if any(overlapped for _, overlapped in reconciled) and _OVERLAP not in merged.notes:
+        return replace(merged, notes=(*merged.notes, _OVERLAP))
+    return merged
 
 
 def _parts(profile: Profile) -> tuple[str, ...]:
@@ -94,7 +67,7 @@ def _parts(profile: Profile) -> tuple[str, ...]:
 
 
 def _distinct(profiles: Iterable[Profile]) -> Iterator[Profile]:
-    """Each run once: from the merged profile that holds it, or else its latest snapshot."""
+    """Yields each run once. A merged profile that holds the run is preferred, and then the run's latest snapshot."""
     taken: set[str] = set()
     for profile in sorted(profiles, key=lambda profile: (-len(_parts(profile)), -profile.end_time)):
         parts = set(_parts(profile))
@@ -130,13 +103,13 @@ def _sightings(runs: Sequence[Profile]) -> list[list[Sighting]]:
 
 
 def _placed(process: Process, run: Profile) -> Process:
-    """What the run said for all its processes must now be said by each."""
+    """Copies the run's host, job and world size into the process, because a merged profile may have several of each."""
     world_size = process.world_size or (None if process.rank is None else run.world_size)
     return replace(process, host=process.host or run.host, job=process.job or run.job, world_size=world_size)
 
 
 def _reconcile(sightings: list[Sighting]) -> tuple[Process, bool]:
-    """Add windows that follow each other, and keep the longer of two that overlap. Says whether any did."""
+    """Adds runs that follow each other, and keeps the longer of two that overlap. Also says whether any overlapped."""
     if len(sightings) == 1:
         return sightings[0][1], False
     traced = [(run, process) for run, process in sightings if process.functions]

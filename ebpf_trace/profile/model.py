@@ -1,55 +1,71 @@
-"""The profile: what was seen of a job, as one immutable value. An unknown value is None, never 0."""
+"""The profile: what was seen of a job, as one immutable value. An unknown value is None, never 0.
+
+Each field is one column. Its annotation says how it adds up (a rule of sums.py) and how a file stores it (columns.py).
+A class whose rows are never added together has no rules.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 
-from ebpf_trace.profile.histogram import LATENCY, Buckets
+from ebpf_trace.profile import sums
+from ebpf_trace.profile.columns import (
+    Count,
+    EpochSeconds,
+    FromKey,
+    IfAbsent,
+    LatencyBuckets,
+    NotInCsv,
+    Real,
+    SizeBuckets,
+)
+from ebpf_trace.profile.histogram import LATENCY
 
 
 @dataclass(frozen=True, slots=True)
 class FunctionRow:
     """One function's finished calls in one process. Everything but `estimated_*` was counted."""
 
-    lib: str
-    name: str
-    category: str = "other"
-    calls: int = 0
-    exact: bool = True
+    lib: Annotated[str, sums.KEY]
+    name: Annotated[str, sums.KEY]
+    category: Annotated[str, sums.FIRST] = "other"
+    calls: Annotated[Count, sums.SUM] = 0
+    exact: Annotated[bool, sums.ALL] = True
     """False when calls were sampled or may have been missed."""
-    errors: int | None = None
+    errors: Annotated[Count | None, sums.SUM_OF_KNOWN] = None
     """None for a function that has no way to report one."""
-    error_codes: Mapping[str, int] = field(default_factory=dict)
-    total_ns: int | None = None
-    self_ns: int | None = None
-    min_ns: int | None = None
-    max_ns: int | None = None
-    latency: Buckets = ()
-    untimed_calls: int = 0
+    error_codes: Annotated[Mapping[str, Count], sums.SUM_BY_KEY] = field(default_factory=dict)
+    total_ns: Annotated[Count | None, sums.SUM_OF_KNOWN] = None
+    self_ns: Annotated[Count | None, sums.SUM_OF_KNOWN] = None
+    min_ns: Annotated[Count | None, sums.MIN] = None
+    max_ns: Annotated[Count | None, sums.MAX] = None
+    latency: Annotated[LatencyBuckets, sums.LATENCIES] = ()
+    untimed_calls: Annotated[Count, sums.calls_without("total_ns"), NotInCsv()] = 0
     """Calls whose return was not seen. They are in `calls`, and in no time or histogram."""
-    spin_ns: int = 0
+    spin_ns: Annotated[Count, sums.SUM] = 0
     """Time between back-to-back polls, which is waiting although no call is running."""
-    sized_bytes: int | None = None
+    sized_bytes: Annotated[Count | None, sums.SUM_OF_KNOWN, FromKey("bytes", source="sized_bytes"), NotInCsv()] = None
     """The payload of the calls whose size was known. None for a function that carries none."""
-    unsized_calls: int = 0
-    sizes: Buckets = ()
-    bytes_by_direction: Mapping[str, int] = field(default_factory=dict)
-    """For CUDA copies: HtoD, DtoH, DtoD, HtoH or unified."""
-    values: Buckets = ()
+    unsized_calls: Annotated[Count, sums.calls_without("sized_bytes"), NotInCsv()] = 0
+    sizes: Annotated[SizeBuckets, sums.HISTOGRAM] = ()
+    bytes_by_direction: Annotated[Mapping[str, Count], sums.SUM_BY_KEY] = field(default_factory=dict)
+    """For GPU copies, by direction: HtoD, DtoH, DtoD, HtoH or unified."""
+    values: Annotated[SizeBuckets, sums.HISTOGRAM] = ()
     """The value that a user's probe file asks to log, in the size scheme."""
-    observed_ns: int = 0
+    observed_ns: Annotated[Count, sums.SUM] = 0
     """How long the function was probed."""
-    sampled: bool = False
+    sampled: Annotated[bool, sums.ANY] = False
     """The budget took this function's probes off for part of the run."""
-    estimated_calls: int | None = None
-    """For a sampled row, the calls over the whole run; likewise total_ns + spin_ns in `estimated_ns`."""
-    estimated_ns: int | None = None
-    stated_p50_ns: int | None = None
-    """This and the next stand in where a file gives percentiles but no histogram."""
-    stated_p99_ns: int | None = None
-    windows: int | None = None
+    estimated_calls: Annotated[Count | None, sums.ESTIMATED_CALLS] = None
+    """For a sampled row, the calls over the whole run. `estimated_ns` is the same for total_ns + spin_ns."""
+    estimated_ns: Annotated[Count | None, sums.ESTIMATED_TIME] = None
+    stated_p50_ns: Annotated[Count | None, sums.DROPPED, FromKey("p50_ns", source="latency"), NotInCsv()] = None
+    """This field and the next hold the percentiles of a file that has no histogram."""
+    stated_p99_ns: Annotated[Count | None, sums.DROPPED, FromKey("p99_ns", source="latency"), NotInCsv()] = None
+    windows: Annotated[Count | None, sums.MAX, NotInCsv()] = None
     """For a sampled row, how many sampling windows the estimates rest on."""
-    group: str | None = None
-    """What a user's probe file sums it under, with other functions."""
+    group: Annotated[str | None, sums.FIRST] = None
+    """The name under which a user's probe file sums this function with others."""
 
     @property
     def bytes(self) -> int | None:
@@ -74,7 +90,7 @@ class Location:
     """From the start of `function` where that is known, else from the start of the module."""
     function: str | None = None
     file: str | None = None
-    line: int | None = None
+    line: Count | None = None
 
     def __str__(self) -> str:
         if self.file and self.line:
@@ -85,29 +101,29 @@ class Location:
 
 @dataclass(frozen=True, slots=True)
 class InFlight:
-    """A call that has not returned. In a process that has ended, one that never did."""
+    """A call that has not returned. If the process has ended, the call never returned."""
 
-    lib: str
+    lib: Annotated[str, IfAbsent("")]
     name: str
-    age_ns: int | None
+    age_ns: Count | None
     category: str = "other"
-    thread: int | None = None
-    depth: int = 0
-    """How many traced calls of this thread it is inside."""
-    peer: int | None = None
+    thread: Count | None = None
+    depth: Count = 0
+    """How many traced calls of the same thread enclose this one."""
+    peer: Count | None = None
     """A world rank. None for a wildcard, or where it cannot be mapped."""
     tag: int | None = None
     site: Location | None = None
     polling: bool = False
-    """Not one call, but an unbroken run of polls."""
+    """The entry stands for an unbroken run of polls, not for one call."""
     sampled: bool = False
     runs_user_code: bool = False
-    """A parallel region or a task: a long one is work, not a wait."""
+    """The call is a parallel region or a task, so a long one means work and not waiting."""
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One finished call, for the timeline. A profile holds none."""
+    """One finished call, for the timeline. Profiles do not store single calls."""
 
     pid: int
     thread: int
@@ -121,56 +137,57 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class CallSite:
-    lib: str
-    name: str
-    site: Location
-    calls: int
-    total_ns: int
-    bytes: int | None = None
+    lib: Annotated[str, sums.KEY]
+    name: Annotated[str, sums.KEY]
+    site: Annotated[Location, sums.KEY]
+    calls: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
+    bytes: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
 
 
 @dataclass(frozen=True, slots=True)
 class Peer:
     """Traffic that this process started: MPI sends, SHMEM puts and atomics, or (`inbound`) SHMEM gets."""
 
-    lib: str
-    rank: int | None
+    lib: Annotated[str, sums.KEY]
+    rank: Annotated[Count | None, sums.KEY]
     """The other side's world rank. None where it cannot be mapped."""
-    calls: int
-    bytes: int | None
-    inbound: bool = False
+    calls: Annotated[Count, sums.SUM]
+    bytes: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN]
+    inbound: Annotated[bool, sums.KEY] = False
 
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
     """Launches of one GPU kernel. The time is the enqueue's, not the GPU's."""
 
-    name: str
-    calls: int
-    total_ns: int
-    lib: str = "cuda"
+    name: Annotated[str, sums.KEY]
+    calls: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
+    lib: Annotated[str, sums.KEY] = "cuda"
+    """Format 1 defines this default, for a file that names no library."""
 
 
 @dataclass(frozen=True, slots=True)
 class ParallelRegion:
     """An OpenMP region's body, timed on each thread that ran it."""
 
-    site: Location
-    calls: int
-    total_ns: int
+    site: Annotated[Location, sums.KEY]
+    calls: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
     """Wall time, on the threads that opened the region."""
-    thread_ns: tuple[int, ...] = ()
+    thread_ns: Annotated[tuple[Count, ...], sums.SUM_BY_POSITION] = ()
     """For each thread, its time in the body less its time in traced calls that wait there."""
-    exact: bool = True
+    exact: Annotated[bool, sums.ALL] = True
 
 
 @dataclass(frozen=True, slots=True)
 class RegionCall:
-    lib: str
-    name: str
-    calls: int
-    total_ns: int
-    exact: bool = True
+    lib: Annotated[str, sums.KEY]
+    name: Annotated[str, sums.KEY]
+    calls: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
+    exact: Annotated[bool, sums.ALL] = True
     """False when the function's calls were sampled or may have been missed."""
 
 
@@ -178,15 +195,15 @@ class RegionCall:
 class Region:
     """A stretch of the program that its own markers name."""
 
-    name: str
-    calls: int
-    total_ns: int
-    """With the passes that are under way, which `calls` leaves out."""
-    parents: tuple[str, ...] = ()
+    name: Annotated[str, sums.KEY]
+    calls: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
+    """Includes the passes that are under way, which `calls` does not count."""
+    parents: Annotated[tuple[str, ...], sums.KEY] = ()
     """The regions around it, outermost first."""
-    phase: bool = False
-    exact: bool = True
-    functions: tuple[RegionCall, ...] = ()
+    phase: Annotated[bool, sums.FIRST] = False
+    exact: Annotated[bool, sums.ALL] = True
+    functions: Annotated[tuple[RegionCall, ...], sums.TABLE] = ()
     """The calls made while this was the innermost region."""
 
 
@@ -199,50 +216,50 @@ class Library:
 
 @dataclass(frozen=True, slots=True)
 class Process:
-    pid: int | None
+    pid: Annotated[Count | None, sums.DROPPED]
     """None for the entry that sums `folded` processes that have ended."""
-    comm: str
-    rank: int | None = None
-    world_size: int | None = None
-    host: str | None = None
-    job: str | None = None
+    comm: Annotated[str, sums.COMMON, IfAbsent("?")]
+    rank: Annotated[Count | None, sums.DROPPED] = None
+    world_size: Annotated[Count | None, sums.DROPPED] = None
+    host: Annotated[str | None, sums.COMMON] = None
+    job: Annotated[str | None, sums.COMMON] = None
     """The Slurm job ID."""
-    uid: int | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-    """Whose it is, as metric labels: slurm_job and user, or pod and namespace."""
-    start_time: float | None = None
+    uid: Annotated[Count | None, sums.COMMON] = None
+    labels: Annotated[Mapping[str, str], sums.COMMON] = field(default_factory=dict)
+    """The job and owner as metric labels: slurm_job or launch with user, or pod with namespace."""
+    start_time: Annotated[EpochSeconds | None, sums.DROPPED] = None
     """Seconds since the epoch."""
-    affinity: tuple[int, ...] = ()
+    affinity: Annotated[tuple[Count, ...], sums.DROPPED] = ()
     """The CPUs that any of its threads may run on."""
-    threads: int | None = None
-    observed_ns: int = 0
+    threads: Annotated[Count | None, sums.DROPPED] = None
+    observed_ns: Annotated[Count, sums.SUM] = 0
     """How long it was traced."""
-    ended: bool = False
-    folded: int = 0
-    state: str | None = None
+    ended: Annotated[bool, sums.BY_CALLER] = False
+    folded: Annotated[Count, sums.BY_CALLER] = 0
+    state: Annotated[str | None, sums.DROPPED] = None
     """From `stuck`: hung, slow, dead, stopped, uninterruptible, outside or unreadable."""
-    site: Location | None = None
-    """From `stuck`: where in its own code a process is that is in no call."""
-    timing: str = "return"
+    site: Annotated[Location | None, sums.DROPPED] = None
+    """From `stuck`: the line of its own code that the process is at, if it is in no call."""
+    timing: Annotated[str, sums.COMMON] = "return"
     """How calls are timed: by `return` probes, or at the functions' `exits`."""
-    overhead: float | None = None
+    overhead: Annotated[Real | None, sums.DROPPED] = None
     """The estimated slowdown of its most affected thread, as a fraction."""
-    libraries: tuple[Library, ...] = ()
-    functions: tuple[FunctionRow, ...] = ()
-    in_flight: tuple[InFlight, ...] = ()
-    call_sites: tuple[CallSite, ...] = ()
-    peers: tuple[Peer, ...] = ()
-    kernels: tuple[Kernel, ...] = ()
-    parallel_regions: tuple[ParallelRegion, ...] = ()
-    regions: tuple[Region, ...] = ()
-    launch: str | None = None
-    """What the ranks of one mpirun or srun share, and those of another do not: a PMIx namespace or a Slurm step."""
-    stated_waiting_ns: int | None = None
-    """Stands in for `functions` where only the sum of its time in MPI and SHMEM is known, as from Prometheus."""
-    stated_waiting_sampled: bool = False
-    paused_ns: int = 0
+    libraries: Annotated[tuple[Library, ...], sums.UNION] = ()
+    functions: Annotated[tuple[FunctionRow, ...], sums.TABLE] = ()
+    in_flight: Annotated[tuple[InFlight, ...], sums.DROPPED] = ()
+    call_sites: Annotated[tuple[CallSite, ...], sums.TABLE] = ()
+    peers: Annotated[tuple[Peer, ...], sums.TABLE] = ()
+    kernels: Annotated[tuple[Kernel, ...], sums.TABLE] = ()
+    parallel_regions: Annotated[tuple[ParallelRegion, ...], sums.TABLE] = ()
+    regions: Annotated[tuple[Region, ...], sums.TABLE] = ()
+    launch: Annotated[str | None, sums.DROPPED] = None
+    """The launcher's name for this mpirun or srun, such as a PMIx namespace or a Slurm step. All its ranks share it."""
+    stated_waiting_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
+    """The rank's total time in MPI and SHMEM. It replaces `functions` for a rank that is read from Prometheus."""
+    stated_waiting_sampled: Annotated[bool, sums.ANY] = False
+    paused_ns: Annotated[Count, sums.SUM] = 0
     """How long the program paused recording. That time is not in `observed_ns`."""
-    unpaired_markers: int = 0
+    unpaired_markers: Annotated[Count, sums.SUM] = 0
     """Regions that were begun and never ended, and ends with no beginning."""
 
 
@@ -250,9 +267,9 @@ class Process:
 class Finding:
     kind: str
     text: str
-    ranks: tuple[int, ...] = ()
+    ranks: tuple[Count, ...] = ()
     sampled: bool = False
-    evidence: Mapping[str, float] = field(default_factory=dict)
+    evidence: Mapping[str, Real] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,36 +277,36 @@ class Efficiency:
     """The POP metrics of one job, as fractions."""
 
     job: str | None
-    """The job in words. None when the profile holds no other."""
-    ranks: int
+    """The job's name for people. None if the profile holds only one job."""
+    ranks: Count
     """How many ranks the metrics rest on."""
-    world_size: int | None
-    load_balance: float
-    communication_efficiency: float
-    parallel_efficiency: float
+    world_size: Count | None
+    load_balance: Real
+    communication_efficiency: Real
+    parallel_efficiency: Real
     sampled: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    run_id: str
-    host: str | None
+    run_id: Annotated[str, sums.BY_CALLER, IfAbsent("")]
+    host: Annotated[str | None, sums.COMMON]
     """None once profiles of several hosts are merged; each process keeps its own."""
-    target: str
+    target: Annotated[str, sums.BY_CALLER, IfAbsent("")]
     """What was asked for, in words: "PID 4711", "job 12" or a command line."""
-    start_time: float
+    start_time: Annotated[EpochSeconds, sums.EARLIEST, IfAbsent(0.0)]
     """Seconds since the epoch."""
-    end_time: float
-    job: str | None = None
-    world_size: int | None = None
-    max_overhead: float | None = None
+    end_time: Annotated[EpochSeconds, sums.MAX, IfAbsent(0.0)]
+    job: Annotated[str | None, sums.COMMON] = None
+    world_size: Annotated[Count | None, sums.COMMON_IF_KNOWN] = None
+    max_overhead: Annotated[Real | None, sums.MAX] = None
     """The slowdown budget as a fraction. None for `--exact`."""
-    processes: tuple[Process, ...] = ()
-    findings: tuple[Finding, ...] = ()
-    lost: Mapping[str, int] = field(default_factory=dict)
+    processes: Annotated[tuple[Process, ...], sums.BY_CALLER] = ()
+    findings: Annotated[tuple[Finding, ...], sums.DROPPED] = ()
+    lost: Annotated[Mapping[str, Count], sums.SUM_BY_KEY] = field(default_factory=dict)
     """What went unrecorded, by reason."""
-    notes: tuple[str, ...] = ()
-    efficiency: tuple[Efficiency, ...] = ()
+    notes: Annotated[tuple[str, ...], sums.UNION] = ()
+    efficiency: Annotated[tuple[Efficiency, ...], sums.DROPPED] = ()
     """One for each job with two ranks or more. Computed with the findings."""
-    parts: tuple[str, ...] = ()
-    """For a merged profile, the runs in it, so that none is merged in again."""
+    parts: Annotated[tuple[str, ...], sums.BY_CALLER] = ()
+    """For a merged profile, the runs in it, so that a later merge cannot count one twice."""

@@ -1,33 +1,72 @@
-"""Adding up the rows of several processes."""
+"""Adds up rows. Each field of the model names one of the rules here, and `add` applies them."""
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from functools import cache
+from itertools import chain, zip_longest
 from operator import attrgetter
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ebpf_trace.profile import histogram
-from ebpf_trace.profile.model import CallSite, FunctionRow, Kernel, ParallelRegion, Peer, Process, Region, RegionCall
+from ebpf_trace.profile.columns import Rule, absent_values, columns_of
+
+if TYPE_CHECKING:  # The model imports the rules.
+    from ebpf_trace.profile.model import CallSite, FunctionRow, Kernel, ParallelRegion, Peer, Process, Region
 
 Row = TypeVar("Row")
 
 
-def _combine(rows: Iterable[Row], key: Callable[[Row], Hashable], add: Callable[[list[Row]], Row]) -> tuple[Row, ...]:
+def add(rows: Sequence[Row], **given: Any) -> Row:
+    """One row for all of them. `given` has the values of the fields whose rule is `BY_CALLER`."""
+    cls: Any = type(rows[0])
+    rules = rules_of(cls)
+    columns = zip(*map(attrgetter(*rules), rows), strict=True)
+    totals = {name: rule.add(values, rows) for (name, rule), values in zip(rules.items(), columns, strict=True)}
+    if missing := [name for name, rule in rules.items() if rule is BY_CALLER and name not in given]:
+        raise TypeError(f"the sum of {cls.__name__} needs a value for {', '.join(missing)}")
+    known = {name: total for name, total in totals.items() if total is not None}
+    row: Row = cls(**absent_values(cls) | known | given)
+    return row
+
+
+def combine(rows: Iterable[Row]) -> tuple[Row, ...]:
+    """Adds the rows that agree in all their `KEY` fields, and keeps the order in which keys first appear."""
+    rows = list(rows)
+    if len(rows) < 2:
+        return tuple(rows)
+    cls: type = type(rows[0])
+    key = _key_of(cls)
     groups: dict[Hashable, list[Row]] = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
     return tuple(group[0] if len(group) == 1 else add(group) for group in groups.values())
 
 
-def _known(values: Iterable[int | None], combine: Callable[[list[int]], int] = sum) -> int | None:
-    known = [value for value in values if value is not None]
-    return combine(known) if known else None
+def onto(base: Process, processes: Sequence[Process]) -> Process:
+    """Keeps what describes `base`, and replaces all that was measured by the sums over `processes`."""
+    total = add(processes, ended=base.ended, folded=base.folded)
+    cls: type = type(base)
+    measured = [name for name, rule in rules_of(cls).items() if not rule.describes]
+    return replace(base, **{name: getattr(total, name) for name in measured})
 
 
-def _whole(values: Sequence[int | None]) -> int | None:
-    """A sum that lacks a term is unknown."""
-    return None if None in values else _known(values)
+@cache
+def rules_of(cls: type) -> Mapping[str, Rule]:
+    """Raises TypeError for a field with no rule, since any value that we chose for it could be wrong."""
+    rules = {}
+    for column in columns_of(cls):
+        if (rule := column.declared(Rule)) is None:
+            raise TypeError(f"{cls.__name__}.{column.name} does not declare how it adds up")
+        rules[column.name] = rule
+    return rules
+
+
+@cache
+def _key_of(cls: type) -> Callable[[Any], Hashable]:
+    return attrgetter(*(name for name, rule in rules_of(cls).items() if rule is KEY))
 
 
 def counts(mappings: Iterable[Mapping[str, int]]) -> dict[str, int]:
@@ -55,117 +94,90 @@ def undertimed(rows: Iterable[FunctionRow]) -> set[tuple[str, str]]:
     return {(row.lib, row.name) for row in rows if not row.exact or row.untimed_calls}
 
 
-def _add_functions(rows: list[FunctionRow]) -> FunctionRow:
-    sampled = any(row.sampled for row in rows)
-    total_ns = _known(row.total_ns for row in rows)
-    sized_bytes = _known(row.sized_bytes for row in rows)
-    histograms_whole = all(row.latency or not row.total_ns for row in rows)
-    return replace(
-        rows[0],
-        calls=sum(row.calls for row in rows),
-        exact=all(row.exact for row in rows),
-        errors=_known(row.errors for row in rows),
-        error_codes=counts(row.error_codes for row in rows),
-        total_ns=total_ns,
-        self_ns=_known(row.self_ns for row in rows),
-        min_ns=_known((row.min_ns for row in rows), min),
-        max_ns=_known((row.max_ns for row in rows), max),
-        latency=histogram.add(row.latency for row in rows) if histograms_whole else (),
-        untimed_calls=sum(
-            row.calls if row.total_ns is None and total_ns is not None else row.untimed_calls for row in rows
-        ),
-        spin_ns=sum(row.spin_ns for row in rows),
-        sized_bytes=sized_bytes,
-        unsized_calls=sum(
-            row.calls if row.sized_bytes is None and sized_bytes is not None else row.unsized_calls for row in rows
-        ),
-        sizes=histogram.add(row.sizes for row in rows),
-        bytes_by_direction=counts(row.bytes_by_direction for row in rows),
-        values=histogram.add(row.values for row in rows),
-        observed_ns=sum(row.observed_ns for row in rows),
-        sampled=sampled,
-        estimated_calls=sum(map(best_calls, rows)) if sampled else None,
-        estimated_ns=sum(map(best_ns, rows)) if sampled and total_ns is not None else None,
-        stated_p50_ns=None,
-        stated_p99_ns=None,
-        windows=_known((row.windows for row in rows), max),
+def _of_known(function: Callable[[list[Any]], Any]) -> Rule:
+    """Leaves out the values that are None. If all are, so is the result."""
+    return Rule(lambda values, _: function(known) if (known := [each for each in values if each is not None]) else None)
+
+
+def _common(values: Sequence[Any]) -> Any:
+    return values[0] if values and all(each == values[0] for each in values) else None
+
+
+KEY = Rule(lambda values, _: values[0], describes=True)
+"""Only rows with equal values here are added together."""
+FIRST = Rule(lambda values, _: values[0], describes=True)
+"""The value follows from the key."""
+COMMON = Rule(lambda values, _: _common(values), describes=True)
+"""The value that all rows share, if they do."""
+COMMON_IF_KNOWN = Rule(lambda values, _: _common(list(filter(None, values))), describes=True)
+DROPPED = Rule(lambda *_: None, describes=True)
+"""The value is true of one row only, so a sum has none."""
+BY_CALLER = Rule(lambda *_: None, describes=True)
+"""The value depends on why the rows are added, so the caller of `add` must give it."""
+
+SUM = Rule(lambda values, _: sum(values))
+SUM_OF_KNOWN = _of_known(sum)
+SUM_IF_ALL_KNOWN = Rule(lambda values, _: None if None in values else sum(values))
+SUM_BY_KEY = Rule(lambda values, _: counts(values))
+SUM_BY_POSITION = Rule(lambda values, _: tuple(map(sum, zip_longest(*values, fillvalue=0))))
+MIN = _of_known(min)
+MAX = _of_known(max)
+EARLIEST = Rule(lambda values, _: min(filter(None, values), default=None))
+"""A time of 0 is unknown."""
+ALL = Rule(lambda values, _: all(values))
+ANY = Rule(lambda values, _: any(values))
+HISTOGRAM = Rule(lambda values, _: histogram.add(values))
+UNION = Rule(lambda values, _: tuple(dict.fromkeys(chain.from_iterable(values))))
+TABLE = Rule(lambda values, _: combine(chain.from_iterable(values)))
+"""Each value is a tuple of rows, which are added by their own keys and rules."""
+
+# These rules are for FunctionRow, and depend on its other columns.
+
+LATENCIES = Rule(
+    lambda values, rows: histogram.add(values) if all(row.latency or not row.total_ns for row in rows) else ()
+)
+"""If one row has a time but no histogram, the percentiles of the sum would be wrong, so it gets no histogram."""
+ESTIMATED_CALLS = Rule(lambda _, rows: sum(map(best_calls, rows)) if any(row.sampled for row in rows) else None)
+ESTIMATED_TIME = Rule(
+    lambda _, rows: (
+        sum(map(best_ns, rows))
+        if any(row.sampled for row in rows) and any(row.total_ns is not None for row in rows)
+        else None
     )
+)
+
+
+def calls_without(column: str) -> Rule:
+    """For a count of the calls that `column` leaves out. If only some rows know `column`, all calls of the rest are."""
+
+    def total(values: Sequence[int], rows: Sequence[FunctionRow]) -> int:
+        unknown = [getattr(row, column) is None for row in rows]
+        if all(unknown):
+            return sum(values)
+        return sum(row.calls if lacks else value for row, value, lacks in zip(rows, values, unknown, strict=True))
+
+    return Rule(total)
 
 
 def functions(processes: Iterable[Process]) -> tuple[FunctionRow, ...]:
-    rows = (row for process in processes for row in process.functions)
-    return _combine(rows, attrgetter("lib", "name"), _add_functions)
+    return combine(row for process in processes for row in process.functions)
 
 
 def call_sites(processes: Iterable[Process]) -> tuple[CallSite, ...]:
-    def add(rows: list[CallSite]) -> CallSite:
-        return replace(
-            rows[0],
-            calls=sum(row.calls for row in rows),
-            total_ns=sum(row.total_ns for row in rows),
-            bytes=_whole([row.bytes for row in rows]),
-        )
-
-    rows = (row for process in processes for row in process.call_sites)
-    return _combine(rows, attrgetter("lib", "name", "site"), add)
+    return combine(row for process in processes for row in process.call_sites)
 
 
 def peers(processes: Iterable[Process]) -> tuple[Peer, ...]:
-    def add(rows: list[Peer]) -> Peer:
-        return replace(rows[0], calls=sum(row.calls for row in rows), bytes=_whole([row.bytes for row in rows]))
-
-    return _combine((row for process in processes for row in process.peers), attrgetter("lib", "rank", "inbound"), add)
+    return combine(row for process in processes for row in process.peers)
 
 
 def kernels(processes: Iterable[Process]) -> tuple[Kernel, ...]:
-    def add(rows: list[Kernel]) -> Kernel:
-        return replace(rows[0], calls=sum(row.calls for row in rows), total_ns=sum(row.total_ns for row in rows))
-
-    return _combine((row for process in processes for row in process.kernels), attrgetter("lib", "name"), add)
+    return combine(row for process in processes for row in process.kernels)
 
 
 def parallel_regions(processes: Iterable[Process]) -> tuple[ParallelRegion, ...]:
-    def add(rows: list[ParallelRegion]) -> ParallelRegion:
-        return replace(
-            rows[0],
-            calls=sum(row.calls for row in rows),
-            total_ns=sum(row.total_ns for row in rows),
-            thread_ns=tuple(map(sum, zip_longest(*(row.thread_ns for row in rows), fillvalue=0))),
-            exact=all(row.exact for row in rows),
-        )
-
-    return _combine((row for process in processes for row in process.parallel_regions), attrgetter("site"), add)
+    return combine(row for process in processes for row in process.parallel_regions)
 
 
 def regions(processes: Iterable[Process]) -> tuple[Region, ...]:
-    def add_calls(rows: list[RegionCall]) -> RegionCall:
-        calls, total_ns = sum(row.calls for row in rows), sum(row.total_ns for row in rows)
-        return replace(rows[0], calls=calls, total_ns=total_ns, exact=all(row.exact for row in rows))
-
-    def add(rows: list[Region]) -> Region:
-        return replace(
-            rows[0],
-            calls=sum(row.calls for row in rows),
-            total_ns=sum(row.total_ns for row in rows),
-            exact=all(row.exact for row in rows),
-            functions=_combine((call for row in rows for call in row.functions), attrgetter("lib", "name"), add_calls),
-        )
-
-    return _combine((row for process in processes for row in process.regions), attrgetter("parents", "name"), add)
-
-
-def onto(base: Process, processes: Sequence[Process]) -> Process:
-    """`base`, with its tables and its observed time replaced by the sums over `processes`."""
-    return replace(
-        base,
-        observed_ns=sum(process.observed_ns for process in processes),
-        paused_ns=sum(process.paused_ns for process in processes),
-        unpaired_markers=sum(process.unpaired_markers for process in processes),
-        libraries=tuple(dict.fromkeys(library for process in processes for library in process.libraries)),
-        functions=functions(processes),
-        call_sites=call_sites(processes),
-        peers=peers(processes),
-        kernels=kernels(processes),
-        parallel_regions=parallel_regions(processes),
-        regions=regions(processes),
-    )
+    return combine(row for process in processes for row in process.regions)

@@ -5,6 +5,7 @@ import io
 from functools import lru_cache
 from operator import attrgetter
 
+from ebpf_trace.profile.columns import NotInCsv, columns_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import FunctionRow, Profile
 from ebpf_trace.text import printable
@@ -13,16 +14,24 @@ _NUMBERS = (
     *("calls", "errors", "bytes", "total_ns", "self_ns", "min_ns", "p50_ns", "p99_ns", "max_ns", "spin_ns"),
     *("observed_ns", "estimated_calls", "estimated_ns"),
 )
-COLUMNS = (
+_FIXED = (
     *("host", "job", "pid", "rank", "comm", "state", "lib", "name", "category"),
     *_NUMBERS,
     *("exact", "sampled", "in_flight_ns", "coverage", "lost"),
 )
+"""Scripts may rely on the positions of these columns."""
+_ADDED = tuple(
+    column.name
+    for column in columns_of(FunctionRow)
+    if column.hint in (int, float) and column.name not in _FIXED and not column.declared(NotInCsv)
+)
+"""Any other number of a function's row gets a column at the end."""
+COLUMNS = (*_FIXED, *_ADDED)
 
 
 @lru_cache(maxsize=4096)
 def _text(text: str | None) -> str:
-    """A spreadsheet runs a cell that starts like a formula, also one that it cut off at a semicolon."""
+    """Defuses formulas. A spreadsheet runs a cell that starts like one, and may start a new cell at a semicolon."""
 
     def defused(part: str) -> str:
         return f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part
@@ -49,7 +58,9 @@ def to_csv(profile: Profile) -> str:
         for key, row in rows.items():
             names = (_text(row.lib), _text(row.name), _text(row.category))
             marks = ("true" if row.exact else "false", "true" if row.sampled else "false")
-            writer.writerow((*who, *names, *numbers(row), *marks, ages_ns.get(key), *caveats))
+            added = [getattr(row, name) for name in _ADDED]
+            writer.writerow((*who, *names, *numbers(row), *marks, ages_ns.get(key), *caveats, *added))
         if process.state and not rows:
-            writer.writerow((*who, *[None] * (len(COLUMNS) - len(who) - len(caveats)), *caveats))
+            blanks = [None] * (len(_FIXED) - len(who) - len(caveats))
+            writer.writerow((*who, *blanks, *caveats, *[None] * len(_ADDED)))
     return text.getvalue()

@@ -12,6 +12,15 @@ STORED = Path(__file__).with_name("format1.json")
 START = 1_700_000_000.0
 
 
+def leaves(value, path=()):
+    """Every number, text and null in a JSON document, with its path."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
 def ns(seconds):
     return round(seconds * 1e9)
 

@@ -3,7 +3,7 @@ import json
 import os
 from collections.abc import Mapping
 from types import NoneType, UnionType
-from typing import get_args, get_origin, get_type_hints
+from typing import Union, get_args, get_origin, get_type_hints
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -17,7 +17,7 @@ from ebpf_trace.profile.model import Profile
 from ebpf_trace.views.csv import to_csv
 from ebpf_trace.views.html.page import to_html
 from ebpf_trace.views.tau import to_files
-from tests.profile.made_up import STORED, process, profile
+from tests.profile.made_up import STORED, leaves, process, profile
 
 MINIMAL = """{"format": 1,
  "processes": [{"pid": 9, "rank": 0, "comm": "app",
@@ -39,7 +39,7 @@ def values(hint):
     if hint == Buckets:
         buckets = st.dictionaries(st.integers(0, SIZE.overflow), st.integers(1, 2**64), max_size=3)
         return buckets.map(lambda counts: tuple(sorted(counts.items())))
-    if isinstance(hint, UnionType):
+    if get_origin(hint) in (Union, UnionType):
         return st.one_of(*map(values, get_args(hint)))
     if get_origin(hint) is tuple:
         return st.lists(values(get_args(hint)[0]), max_size=2).map(tuple)
@@ -51,14 +51,6 @@ def values(hint):
     words = st.sampled_from(["mpi", "omp", "cuda", "collective", "parallel", "hung", 'é "<b>\\ =1'])
     numbers = st.integers(0, 3) | st.integers(0, 2**70)
     return {NoneType: st.none(), bool: st.booleans(), int: numbers, float: st.floats(0, 2e9), str: words}[hint]
-
-
-def leaves(value, path=()):
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from leaves(item, (*path, key))
-    else:
-        yield path, value
 
 
 def test_the_stored_profile_opens_whole():
@@ -114,6 +106,7 @@ def test_encoding_layout_and_unknown_keys_change_nothing(tmp_path, text, encodin
         ('{"traceEvents": []}', 'no "format"'),
         ('{"format": true, "processes": []}', 'no "format"'),
         ('{"format": 1}', 'no "processes"'),
+        ('{"format": 2, "processes": 7}', "format 2, which is newer"),
         ('{"format": 2, "ranks": 7}', "format 2, which is newer"),
         ('{"format": 1, "processes": [], "schemes": {"size": {"sub_bits": 1}}}', "bucket schemes"),
         ('{"format": 1, "processes": [], "start_time": 1e20}', "damaged at start_time"),
@@ -145,6 +138,13 @@ def test_too_much_input_is_refused_unread(tmp_path):
         read(path)
     with pytest.raises(BadProfile, match="not an ebpf-trace profile"):
         read("/dev/zero")
+
+
+def test_what_may_be_unknown_may_be_left_out():
+    keys = {"peers": [{"lib": "mpi", "calls": 2}], "in_flight": [{"name": "MPI_Recv", "lib": None}], "comm": None}
+    (only,) = from_json(json.dumps({"format": 1, "start_time": None, "processes": [keys]})).processes
+    assert (only.pid, only.comm, only.peers[0].rank, only.peers[0].bytes) == (None, "?", None, None)
+    assert (only.in_flight[0].lib, only.in_flight[0].age_ns) == ("mpi", None)
 
 
 def test_a_missing_file_is_named(tmp_path):
