@@ -1,5 +1,6 @@
 """`ebpf-trace` itself: trace running processes, or a command."""
 
+import difflib
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,6 @@ class _Command(click.Command):
         own, started = (args[: args.index("--")], args[args.index("--") + 1 :]) if "--" in args else (args, None)
         ctx.meta["own"], ctx.meta["started"] = list(own), started
         if extra := super().parse_args(ctx, own):
-            import difflib  # Only a mistyped command pays for the import.
-
             nearest = difflib.get_close_matches(extra[0], COMMANDS, n=1)
             hint = f"Did you mean `ebpf-trace {nearest[0]}`?" if nearest else "To start a command, put -- before it."
             raise UsageError(f"'{printable(extra[0])}' is not an option or a command of ebpf-trace.", hint)

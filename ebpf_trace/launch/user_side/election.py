@@ -4,7 +4,6 @@ The supervisors all try to bind the same socket address. The one that succeeds h
 """
 
 import errno
-import hashlib
 import os
 import socket
 import time
@@ -29,6 +28,8 @@ class ElectionResult(NamedTuple):
 
 def address_of(step: Step, tracer_arguments: Sequence[str]) -> str:
     """The address is abstract, so it leaves no file behind. Ranks with different options get different addresses."""
+    import hashlib  # It loads OpenSSL, and only a supervisor that is one of several ranks needs it.
+
     pid_namespace = os.stat("/proc/self/ns/pid").st_ino
     key = ascii((step.name, list(tracer_arguments), os.environ.get("SUDO_UID"), pid_namespace))
     return f"\0ebpf-trace/{os.geteuid()}/{hashlib.sha256(key.encode()).hexdigest()[:32]}"
