@@ -9,7 +9,7 @@ from dashboards.queries import JOB, calls, rate, seconds, top
 
 _JOBS = 'slurm_job=~"$slurm_job", launch=~"$launch", user=~"$user", namespace=~"$namespace"'
 _CALLS = f"{_JOBS}, {GPU_LIBS}"
-"""The runtime calls the driver, so the two are never added up."""
+"""Selects both runtime and driver. The runtime calls the driver, so no panel adds the two together."""
 _BY_FUNCTION = "{{function}}"
 
 

@@ -14,7 +14,7 @@ _BY_NODE = "{{instance}}"
 
 
 def _ours(query: str) -> str:
-    """For a metric that other exporters have too: the ten highest of ours."""
+    """Restricts a metric that other exporters have too to our exporters, and keeps the ten highest."""
     return top(f"{query} and on (job, instance) {_START}")
 
 

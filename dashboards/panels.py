@@ -1,4 +1,4 @@
-"""The kinds of panel. A dashboard is 24 wide."""
+"""Builds each kind of panel. A dashboard is 24 grid columns wide."""
 
 from collections.abc import Mapping
 from string import ascii_uppercase
@@ -99,7 +99,7 @@ def stripes(title: str, about: str, label: str, query: str, width: int = 12) -> 
 
 
 def listing(title: str, about: str, *columns: Column, width: int = 24, least_first: bool = False) -> table.Panel:
-    """A row for each set of labels, which all the columns' queries must share. It is sorted by the first."""
+    """A table with a row for each set of labels, sorted by the first column. All queries must have the same labels."""
     # Grafana names the values by their query only when there are several.
     values = [f"Value #{letter}" for letter in ascii_uppercase[: len(columns)]] if columns[1:] else ["Value"]
     names = {value: column.title for value, column in zip(values, columns, strict=True)}

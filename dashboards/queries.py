@@ -14,18 +14,21 @@ def rate(metric: str, selector: str, by: str) -> str:
 
 
 def _summed(metrics: tuple[str, ...], selector: str, by: str) -> str:
-    """Any but the first may be absent, and a plain + would then drop the rest too."""
+    """Adds the rates of several metrics. All but the first may be absent, and a plain + would then return nothing."""
     first, *others = (rate(metric, selector, by) for metric in metrics)
     return "(" + " + ".join([first, *(f"({other} or 0 * {first})" for other in others)]) + ")"
 
 
 def calls(selector: str, by: str) -> str:
-    """A second, with the estimate of those that sampling missed."""
+    """Calls a second, including the estimate of those that sampling missed."""
     return _summed(("call_duration_seconds_count", "untimed_calls_total", "estimated_missed_calls_total"), selector, by)
 
 
 def seconds(selector: str, by: str) -> str:
-    """A second, so the mean number of threads inside. With polling, and the estimate of what sampling missed."""
+    """Seconds in calls per second, which is the mean number of threads inside.
+
+    It includes polling, and the estimate of what sampling missed.
+    """
     return _summed(("call_duration_seconds_sum", "spin_seconds_total", "estimated_missed_seconds_total"), selector, by)
 
 

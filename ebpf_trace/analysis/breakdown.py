@@ -21,14 +21,14 @@ def _category(call: FunctionRow | InFlight) -> Category:
 
 
 def own_ns(row: FunctionRow) -> float:
-    """Like `best_ns`, less the traced calls inside."""
+    """Like `best_ns`, but without the time of the traced calls inside the function."""
     if row.self_ns is None or not row.total_ns:
         return best_ns(row)
     return best_ns(row) * (row.self_ns + row.spin_ns) / (row.total_ns + row.spin_ns)
 
 
 def breakdown(process: Process) -> dict[Category, float]:
-    """Nanoseconds that add up to the observed time, calls in flight included. What no call took is `COMPUTE`."""
+    """Divides the observed time among categories, with calls in flight. Time in no call goes to `COMPUTE`."""
     team = max((len(region.thread_ns) for region in process.parallel_regions), default=1) or 1
     times_ns: dict[Category, float] = {}
     for row in process.functions:
@@ -46,7 +46,7 @@ def breakdown(process: Process) -> dict[Category, float]:
     }
     in_calls_ns = sum(times_ns.values())
     if in_calls_ns > process.observed_ns > 0:
-        # Threads were in calls at the same time.
+        # Several threads were in calls at once, so scale the times down to fit.
         return {category: time_ns * process.observed_ns / in_calls_ns for category, time_ns in times_ns.items()}
     return times_ns | {COMPUTE: max(process.observed_ns - in_calls_ns, 0)}
 

@@ -12,7 +12,7 @@ from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import FunctionRow, Process, Profile
 
 NOISE_SHARE = 0.02
-"""A change that costs less of the earlier run's time than this is no regression, however large in itself."""
+"""A change that costs less than this share of the earlier run's time is never a regression."""
 
 _STEADY_CALLS = 5
 """A function that each process calls this often is taken to be part of the program's main loop."""
@@ -26,13 +26,13 @@ class Run:
     """One side of a comparison. Times are means over the processes that made calls, without start and end."""
 
     profile: Profile
-    """Without its processes, so that two large runs are never in memory at once."""
+    """The profile's processes are left out, so that two large runs are never in memory at once."""
     coverage: str | None
     processes: int
     window_ns: float | None
     parts_ns: Mapping[str, float]
     functions: Mapping[tuple[str, str], FunctionRow]
-    """Summed over the processes."""
+    """Each function's row, summed over the processes."""
     hosts: Mapping[str, float | None]
     """The share of each host's time that is communication."""
     libraries: Mapping[str, frozenset[str]]
@@ -53,7 +53,7 @@ class Change:
     before_ns: float
     after_ns: float
     scale: float
-    """What makes `after_ns` comparable with `before_ns`."""
+    """The factor that scales `after_ns` to the same work, or the same window, as `before_ns`."""
     before: FunctionRow | None = None
     after: FunctionRow | None = None
 
@@ -63,7 +63,7 @@ class Change:
 
     @property
     def growth(self) -> float | None:
-        """None for what took no time before."""
+        """The added time as a fraction of the earlier time. None if the earlier time was 0."""
         return self.added_ns / self.before_ns if self.before_ns else None
 
     @property
@@ -76,13 +76,16 @@ class Comparison:
     before: Run
     after: Run
     work: float | None
-    """How many times the earlier run's work the later one did, if its call counts tell."""
+    """The later run's work as a multiple of the earlier run's. None if the call counts do not show it."""
     parts: tuple[Change, ...]
     functions: tuple[Change, ...]
-    """The largest change first."""
+    """Sorted with the largest change first."""
 
     def regressions(self, limit: float) -> list[Change]:
-        """What grew by more than `limit`, a fraction. Compute is the remainder, so only the whole stands for it."""
+        """The changes that grew by more than the fraction `limit`.
+
+        Compute is only what the calls leave over, so it is checked as part of the whole run and not by itself.
+        """
         whole_ns = self.before.window_ns or sum(self.before.parts_ns.values())
         gated = [change for change in self.parts if change.name in (WHOLE, COMMUNICATION)] + list(self.functions)
         floor_ns = min(NOISE_SHARE, limit) * whole_ns
@@ -151,10 +154,10 @@ def _libraries(processes: Iterable[Process]) -> dict[str, frozenset[str]]:
 
 
 def _work(before: Run, after: Run) -> float | None:
-    """The ratio of the call counts, where the functions of the main loop agree on one.
+    """Estimates the ratio of the two runs' work, if the main loop's functions agree on one ratio of call counts.
 
-    Polls count waiting, not work. One function alone proves nothing, unless it is called equally often: twice the
-    calls may be twice the work, or the same work done worse.
+    Polls are left out, because their number measures waiting. A single function is believed only if its count is the
+    same in both runs: twice the calls may be twice the work, or the same work done worse.
     """
     ratios = [
         after.calls(key) / before.calls(key)

@@ -31,12 +31,15 @@ def deadlock(job: Job) -> Finding | None:
     text = "deadlock: " + (f"{', '.join(steps[:-1])}, and {steps[-1]}" if len(steps) > 1 else steps[0])
     if len(cycles) > 1:
         text += f"; {words.who([processes[rank] for other in cycles[1:] for rank in other])} are deadlocked too"
-    members = [processes[rank] for cycle in cycles for rank in cycle]
-    return words.finding("deadlock", text, members, False, cycles=len(cycles), cycle_length=len(cycle))
+    deadlocked = [processes[rank] for cycle in cycles for rank in cycle]
+    return words.finding("deadlock", text, deadlocked, False, cycles=len(cycles), cycle_length=len(cycle))
 
 
 def _blocked(job: Job) -> dict[int, InFlight]:
-    """The ranks that can do nothing until one MPI call returns. One that polls may give up, or poll for others."""
+    """The ranks that are blocked in one MPI call, with that call.
+
+    A rank that polls is not blocked, because it may give up or be polling for other messages too.
+    """
     calls = {}
     for process in job.processes:
         state, call = place_of(process)
@@ -47,7 +50,10 @@ def _blocked(job: Job) -> dict[int, InFlight]:
 
 
 def _certain(rank: int, calls: Mapping[int, InFlight]) -> bool:
-    """False for a send and the receive that matches it, which are a slow transfer, and for a rooted collective."""
+    """Whether the rank certainly cannot go on until its peer acts.
+
+    A send and its matching receive are only a slow transfer, and a collective's peer is only its root.
+    """
     call = calls[rank]
     if call.category == "collective" or direction(call) == "with":
         return False
@@ -58,16 +64,16 @@ def _certain(rank: int, calls: Mapping[int, InFlight]) -> bool:
 
 
 def _collective_waits(job: Job, calls: Mapping[int, InFlight], waits_for: Mapping[int, int]) -> dict[int, int]:
-    """Whom the ranks in a collective wait for.
+    """Finds whom the ranks in a collective wait for.
 
-    Its communicator is not known. That does not matter if every other rank of the world waits for a known peer:
-    whichever of them is missing from the collective, it cannot come.
+    The collective's communicator is not known. That does not matter if every other rank of the world waits for a known
+    peer, because then none of them can join the collective.
     """
     inside = [rank for rank, call in calls.items() if call.category == "collective"]
     if len({calls[rank].name for rank in inside}) != 1 or len(inside) + len(waits_for) != job.world_size:
         return {}
-    members = set(inside)
-    return {peer: rank for rank, peer in reversed(list(waits_for.items())) if peer in members}
+    in_collective = set(inside)
+    return {peer: rank for rank, peer in reversed(list(waits_for.items())) if peer in in_collective}
 
 
 def _cycles(waits_for: Mapping[int, int]) -> list[list[int]]:

@@ -24,13 +24,13 @@ class Waiting:
 
     process: Process
     window_ns: int
-    """The observed time, less start and end."""
+    """The observed time, without the calls in `START_AND_END`."""
     waiting_ns: int
-    """At most the window, although several threads may wait at once."""
+    """The waits of all threads, added up and capped at the window."""
     by_function: dict[str, int]
     sampled: bool
     doubt_ns: float = 0
-    """How far chance may have put a sampled `waiting_ns` off."""
+    """The sampling error of `waiting_ns`, as two standard errors."""
 
     @property
     def useful_ns(self) -> int:
@@ -42,7 +42,7 @@ class Waiting:
 
 
 def waiting(process: Process) -> Waiting | None:
-    """None for a process whose waiting is not known: it was seen in no MPI or SHMEM call, or none was timed."""
+    """The process's time in MPI and SHMEM. None if it made no such call, or if none was timed."""
     if process.stated_waiting_ns is not None and process.observed_ns:
         time_ns = min(process.stated_waiting_ns, process.observed_ns)
         by_kind = {"communication": time_ns}
@@ -71,7 +71,11 @@ def waiting(process: Process) -> Waiting | None:
 
 
 def _doubt_ns(process: Process) -> float:
-    """A window mostly finds a rank either waiting or not. Two standard errors of n such draws are under 1/sqrt(n)."""
+    """Bounds the sampling error of the waiting time.
+
+    Most sampling windows find a rank either waiting or working, like a coin toss, and two standard errors of n tosses
+    are below 1/sqrt(n).
+    """
     doubts = (
         max(process.observed_ns - row.observed_ns, 0) / sqrt(row.windows or 1)
         for row in process.functions
@@ -81,7 +85,10 @@ def _doubt_ns(process: Process) -> float:
 
 
 def in_flight(process: Process) -> list[InFlight]:
-    """Outer calls first. One of unknown age began before tracing did, so it is at least that old."""
+    """The calls in flight, outermost first.
+
+    A call of unknown age began before tracing did, so it is given the observed time as its age.
+    """
     calls = (replace(call, age_ns=process.observed_ns) if call.age_ns is None else call for call in process.in_flight)
     return sorted(calls, key=lambda call: call.depth)
 
@@ -99,7 +106,10 @@ def waiting_ranks(job: Job) -> list[Waiting]:
 
 
 def efficiency(job: Job, waits: list[Waiting]) -> Efficiency | None:
-    """The POP metrics, from each rank's share of its own window, as nodes are not traced for equally long."""
+    """Computes the POP metrics.
+
+    It uses each rank's share of its own window, because nodes are not traced for equally long.
+    """
     if len(waits) < 2:
         return None
     useful = [1 - wait.share for wait in waits]

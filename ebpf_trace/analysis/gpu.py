@@ -21,7 +21,7 @@ TINY_BYTES = 4096
 TINY_COPIES = 500
 OFTEN_PER_S = 50
 COSTLY_SHARE = 0.05
-"""Churn and tiny copies are findings if they happen often or take this much of the window."""
+"""Churn and tiny copies are findings if they reach `OFTEN_PER_S`, or take this share of the window."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,10 @@ def _failing(platform: str, users: Sequence[_GpuProcess]) -> Iterator[Finding]:
 
 
 def _starved(users: Sequence[_GpuProcess]) -> Iterator[Finding]:
-    """A host that keeps a GPU busy must wait for it: in a sync, a blocking copy, or a launch into a full queue."""
+    """Finds hosts that hardly ever wait for their GPU.
+
+    A host that keeps its GPU busy has to wait for it: in a sync, in a blocking copy, or in a launch into a full queue.
+    """
     starved, sampled = [], False
     all_launches = all_outside_ns = all_window_ns = 0
     for user in users:
@@ -154,7 +157,7 @@ def _tiny_copies(users: Sequence[_GpuProcess]) -> Iterator[Finding]:
     for user in users:
         copies = [row for row in user.rows if row.name in gpu_runtime(row.lib).copies]
         tiny = sum(map(_tiny, copies))
-        # The time of a function that also makes large copies is not the tiny ones' cost.
+        # If a function also makes large copies, its time cannot be blamed on the tiny ones.
         only_tiny = [row for row in copies if _tiny(row) == best_calls(row)]
         if tiny >= TINY_COPIES and 2 * tiny > sum(map(best_calls, copies)) and user.frequent(tiny, only_tiny):
             copying.append(user.process)

@@ -16,9 +16,9 @@ IMBALANCE = 0.25
 SERIAL_SHARE = 0.5
 SERIAL_NS = 500_000_000
 WAIT_SHARE = 0.3
-"""Of the threads' time in parallel regions."""
+"""Barriers or locks are a finding if they take this share of the threads' time in parallel regions."""
 LOSS_SHARE = 0.1
-"""Imbalance and waits are findings only if they cost this much of the window, and `LOSS_NS`."""
+"""Imbalance and waits are findings only if they cost this share of the window, and at least `LOSS_NS`."""
 LOSS_NS = 200_000_000
 
 _REGIONS_NAMED = 3
@@ -60,7 +60,7 @@ class Usage:
 
 
 def usage(process: Process) -> Usage | None:
-    """None for a process in which no parallel region was timed."""
+    """The process's use of OpenMP. None if no parallel region of it was timed."""
     threading = with_role(Role.THREADS)
     rows = tuple(row for row in process.functions if row.lib in threading)
     running_ns = max(
@@ -81,7 +81,7 @@ def usage(process: Process) -> Usage | None:
 
 
 def imbalance(region: ParallelRegion) -> float | None:
-    """The share of the busiest thread's time that even work would save."""
+    """The share of the busiest thread's time that would be saved if all threads had equal work."""
     if len(region.thread_ns) < 2 or not any(region.thread_ns):
         return None
     return 1 - fmean(region.thread_ns) / max(region.thread_ns)
@@ -169,7 +169,7 @@ def _mostly_serial(use: Usage) -> bool:
 
 
 def _oversubscribed(usages: Sequence[Usage]) -> Iterator[Finding]:
-    """Ranks that may use the same CPUs of a host share them."""
+    """Finds more threads than CPUs. Ranks on one host with the same allowed CPUs are counted together."""
     sharing: dict[Hashable, list[Usage]] = defaultdict(list)
     for use in usages:
         process = use.process

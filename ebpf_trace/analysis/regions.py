@@ -9,7 +9,10 @@ _MOST_SENTENCES = 3
 
 
 def attribution(region: Region, regions: Iterable[Region] = ()) -> list[tuple[str, float]]:
-    """Each function's share of a region's time, the largest first. Those of `regions` that lie inside it count too."""
+    """Each function's share of a region's time, the largest first.
+
+    Calls in those `regions` that are nested in it count too.
+    """
     if not region.total_ns:
         return []
     path = (*region.parents, region.name)
@@ -20,7 +23,7 @@ def attribution(region: Region, regions: Iterable[Region] = ()) -> list[tuple[st
 
 
 def at_least(name: str, regions: Iterable[Region]) -> str:
-    """What goes before the share of a function whose calls were not all seen."""
+    """Returns "at least " if some of the function's calls were missed, to go before its share."""
     return "at least " * any(call.name == name and not call.exact for each in regions for call in each.functions)
 
 
@@ -36,7 +39,7 @@ def sentence(region: Region, regions: Iterable[Region] = ()) -> str | None:
 
 
 def sentences(processes: Iterable[Process]) -> list[str]:
-    """For the regions that spend the most time in calls of their own."""
+    """One sentence for each of the regions that spend the most time in traced calls."""
     regions = sums.regions(processes)
     busiest = sorted(regions, key=lambda region: -max((call.total_ns for call in region.functions), default=0))
     said = (sentence(region, regions) for region in busiest[:_MOST_SENTENCES] if region.functions)

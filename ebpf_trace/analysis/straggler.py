@@ -1,4 +1,4 @@
-"""The ranks that the others wait for."""
+"""Finds stragglers: the ranks that the others wait for."""
 
 from collections.abc import Sequence
 from statistics import fmean, median_high, median_low
@@ -9,10 +9,10 @@ from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import Efficiency, Finding
 
 LATE_SHARE = 0.2
-"""Of the typical rank's window."""
+"""A rank must be late by this share of the typical rank's window, and by at least `LATE_NS`."""
 LATE_NS = 200_000_000
 LATE_ONCE_NS = 1_000_000_000
-"""A single wait must be longer, as the first collective often waits for one rank to read the input."""
+"""The limit if one single wait explains it all. The first collective often waits for one rank to read the input."""
 
 
 def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
@@ -22,7 +22,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
     window_ns = median_low(wait.window_ns for wait in waits)
 
     def lateness_ns(wait: Waiting) -> float:
-        # A late rank both works more and waits less. One that was only watched for longer, or less long, does not.
+        # A late rank both works more and waits less. A rank that was only traced for a different time does not.
         return min(
             typical_waiting_ns - wait.waiting_ns,
             wait.useful_ns - typical_useful_ns,
@@ -64,7 +64,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
 
 
 def _waited_in(others: Sequence[Waiting], late: Sequence[Waiting]) -> str:
-    """The function in which the others spend the most time beyond what the late ranks do."""
+    """The function in which the other ranks' mean time exceeds the late ranks' by the most."""
     theirs = sums.counts(wait.by_function for wait in others)
     own = sums.counts(wait.by_function for wait in late)
     return max(theirs, key=lambda name: theirs[name] / len(others) - own.get(name, 0) / len(late))
@@ -77,7 +77,7 @@ def _longest_ns(wait: Waiting, function: str) -> int:
 
 
 def _host(late: Sequence[Waiting], others: Sequence[Waiting]) -> str:
-    """Late ranks that share one host of several point to that host."""
+    """Returns " on HOST" if the job has several hosts and all late ranks are on one of them."""
     hosts = {wait.process.host for wait in late}
     if len(hosts) == 1 and None not in hosts and any(wait.process.host not in hosts for wait in others):
         return f" on {hosts.pop()}"

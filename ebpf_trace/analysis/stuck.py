@@ -1,4 +1,4 @@
-"""Calls that do not return, grouped so that the odd ranks stand out."""
+"""Finds calls that do not return, and groups the ranks by call so that the odd ones stand out."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -13,16 +13,16 @@ from ebpf_trace.profile.model import Finding, InFlight, Location, Process
 
 STUCK_NS = 10_000_000_000
 STUCK_EARLY_NS = 3_000_000_000
-"""Enough in a short look at a process, if it is also half of that look."""
+"""In a short trace this age is enough, if the call also fills half of the trace."""
 STUCK_PATIENT_NS = 60_000_000_000
-"""For calls in which a healthy job may stay long: on the GPU, in I/O, and at start and end."""
+"""The limit for calls in which a healthy job may stay long: on the GPU, in I/O, and at start and end."""
 STUCK_SURELY_NS = 600_000_000_000
-"""However long earlier calls of the function took."""
+"""A call of this age is stuck, however long the function's earlier calls took."""
 
 _GROUPS_IN_A_SENTENCE = 5
 _TOLD_APART = 4
 
-_Member = tuple[Process, str, InFlight | None]
+_Whereabouts = tuple[Process, str, InFlight | None]
 """A process, its state and its call."""
 
 _BLOCKED = frozenset({"hung", "uninterruptible", "stopped"})
@@ -42,9 +42,9 @@ class Group:
     state: str
     """Their `Process.state`. For traced processes: hung, ended or running."""
     call: InFlight | None
-    """Its peer and tag are those that all share, and its age is the greatest."""
+    """The oldest of their calls. It has a peer and a tag only if all their calls have the same."""
     site: Location | None = None
-    """Where they all are, if in no call."""
+    """The line that they are all at, if they are in no call."""
 
     @property
     def place(self) -> str:
@@ -81,7 +81,7 @@ def waits_of(process: Process) -> list[InFlight]:
     innermost: dict[int | None, InFlight] = {}
     for call in in_flight(process):
         known = innermost.get(call.thread)
-        # What MPI calls on its own behalf, such as CUDA or a lock, is still a wait in MPI.
+        # If MPI itself calls CUDA or takes a lock, the thread is still waiting in MPI.
         if known is None or known.lib not in communication or known.runs_user_code:
             innermost[call.thread] = call
     waits = [call for call in innermost.values() if not call.runs_user_code and (process.state or _can_hang(call))]
@@ -90,7 +90,11 @@ def waits_of(process: Process) -> list[InFlight]:
 
 
 def _can_hang(call: InFlight) -> bool:
-    """An idle thread sits in read or pthread_cond_wait for ever, and a user's own function may run for hours."""
+    """Whether a long call means a hang.
+
+    It does not in read or pthread_cond_wait, where an idle thread sits for ever, nor in a user's own function, which
+    may run for hours.
+    """
     return call.lib in with_role(*PARALLEL) or call.category == "lock"
 
 
@@ -110,7 +114,10 @@ def is_stuck(process: Process) -> bool:
 
 
 def _old_waits(process: Process) -> list[InFlight]:
-    """Ranks do not reach a hang at the same moment, so a shorter wait is enough to be listed beside a stuck rank."""
+    """The waits that are old enough to list beside a stuck rank.
+
+    The limit is lower than for being stuck, because ranks do not reach a hang at the same moment.
+    """
     return [call for call in waits_of(process) if (call.age_ns or 0) >= STUCK_EARLY_NS // 3]
 
 
@@ -124,18 +131,18 @@ def place_of(process: Process) -> tuple[str, InFlight | None]:
 
 
 def groups(processes: Iterable[Process]) -> list[Group]:
-    """The processes of one job by where they are, the largest group first."""
-    places: dict[Hashable, list[_Member]] = defaultdict(list)
+    """Groups one job's processes by the call that they are in, the largest group first."""
+    places: dict[Hashable, list[_Whereabouts]] = defaultdict(list)
     for process in processes:
         state, call = place_of(process)
         places[state, call and (call.name, call.polling, str(call.site))].append((process, state, call))
     found: list[Group] = []
-    for members in places.values():
+    for entries in places.values():
         alike = defaultdict(list)
-        for process, state, call in members:
+        for process, state, call in entries:
             alike[(call.peer, call.tag) if call else str(process.site)].append((process, state, call))
         # In a halo exchange every rank has its own peer, and a line for each would bury the odd one.
-        found += map(_group, alike.values() if len(alike) <= _TOLD_APART else [members])
+        found += map(_group, alike.values() if len(alike) <= _TOLD_APART else [entries])
     return sorted(found, key=lambda group: (-len(group.processes), group.processes[0].rank or 0))
 
 
@@ -154,12 +161,12 @@ def lines(job: Job) -> list[str]:
     return [*map(str, groups(job.processes)), *filter(None, [missing(job)])]
 
 
-def _group(members: Sequence[_Member]) -> Group:
-    processes = tuple(process for process, _, _ in members)
-    calls = [call for _, _, call in members if call]
+def _group(entries: Sequence[_Whereabouts]) -> Group:
+    processes = tuple(process for process, _, _ in entries)
+    calls = [call for _, _, call in entries if call]
     if not calls:
         site = processes[0].site
-        return Group(processes, members[0][1], None, site if all(str(p.site) == str(site) for p in processes) else None)
+        return Group(processes, entries[0][1], None, site if all(str(p.site) == str(site) for p in processes) else None)
     oldest = max(calls, key=lambda call: call.age_ns or 0)
     shared = replace(
         oldest,
@@ -167,7 +174,7 @@ def _group(members: Sequence[_Member]) -> Group:
         tag=oldest.tag if all(call.tag == oldest.tag for call in calls) else None,
         sampled=any(call.sampled for call in calls),
     )
-    return Group(processes, members[0][1], shared)
+    return Group(processes, entries[0][1], shared)
 
 
 def stuck(job: Job) -> Finding | None:

@@ -1,4 +1,4 @@
-"""Who sends how much to whom."""
+"""Counts the calls and bytes between each pair of ranks."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,10 +13,10 @@ Pair = tuple[int, int]
 class Traffic:
     calls: Mapping[Pair, int]
     bytes: Mapping[Pair, int]
-    """What is known. For a pair in `unsized` there was more."""
+    """The bytes of the calls whose size was known. A pair in `unsized` sent more than this."""
     unsized: frozenset[Pair]
     unmapped_calls: int
-    """Those with a side that has no known world rank."""
+    """The calls whose sender or receiver has no known world rank."""
     unmapped_bytes: int | None
 
 

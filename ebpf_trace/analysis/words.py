@@ -8,7 +8,7 @@ from ebpf_trace.profile.sums import counts
 
 
 def stretches(runs: Sequence[range], limit: int | None = 8) -> str:
-    """Such as "0, 2-63". Past `limit` stretches, the rest are only counted."""
+    """Formats ranges as in "0, 2-63". After `limit` ranges, it only counts the remaining numbers."""
     shown = ", ".join(str(run[0]) if run[0] == run[-1] else f"{run[0]}-{run[-1]}" for run in runs[:limit])
     rest = 0 if limit is None else sum(run.stop - run.start for run in runs[limit:])
     return f"{shown} and {rest:,} more" if rest else shown
@@ -36,7 +36,7 @@ def who(processes: Sequence[Process], limit: int | None = 8) -> str:
 
 
 def site(processes: Iterable[Process], function: str) -> str:
-    """Such as " (solver.c:88)", for where the most time in a function is spent, or nothing."""
+    """The call site with the most time in the function, as in " (solver.c:88)". Empty if none is known."""
     rows = (row for process in processes for row in process.call_sites if row.name == function)
     times_ns = counts({str(row.site): row.total_ns} for row in rows)
     return f" ({max(times_ns, key=times_ns.__getitem__)})" if times_ns else ""
@@ -55,6 +55,6 @@ def seconds(duration_ns: float) -> str:
 
 
 def finding(kind: str, text: str, about: Iterable[Process], sampled: bool, **evidence: float) -> Finding:
-    """Makes `text` a sentence, which says so if it rests on samples."""
+    """Builds a finding. It capitalises `text`, ends it, and adds a remark if the finding rests on samples."""
     ending = " (estimated from sampled calls)." if sampled else "."
     return Finding(kind, text[0].upper() + text[1:] + ending, ranks_of(about), sampled, evidence)

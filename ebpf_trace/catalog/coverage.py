@@ -1,4 +1,4 @@
-"""Which of the functions that the user asked for were nowhere to be found."""
+"""Reports the functions that the user asked for and that no file defines."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -8,14 +8,17 @@ from ebpf_trace.catalog.names import Names
 
 
 class Coverage:
-    """A library can be spread over files, so a function is missing only if none of them has it."""
+    """Collects what each file defines.
+
+    A library can span several files, so a function is missing only if none of them has it.
+    """
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._missing: dict[LibrarySpec, list[str]] = {}
 
     def add(self, requests: Iterable[LibrarySpec], names: Collection[str]) -> None:
-        """A file that these requests concern has functions of these names."""
+        """Records that a file which matches these requests defines functions with these names."""
         for request in requests:
             self._missing[request] = [
                 pattern

@@ -1,4 +1,7 @@
-"""Interposition tables: a line for each function, LIB_ID|type|name|code|declarations|names|parameter to log|."""
+"""Parses .gfl interposition tables.
+
+Each line describes one function: LIB_ID|type|name|code|declarations|names|parameter to log|.
+"""
 
 import re
 from collections import defaultdict
@@ -18,7 +21,7 @@ _NAME = r"[A-Za-z_]\w*"
 _MOST_LINE_CHARS = 4096
 _VECTOR_REGISTERS = 8
 _KNOWN = re.compile(r"\b(void|float|double|MPI_(Comm|Datatype|Errhandler|File|Group|Info|Message|Op|Request|Win))\b")
-"""Besides integers and pointers, the types whose way of passing is known."""
+"""The types, other than integers and pointers, for which we know how they are passed."""
 
 
 class _Mistake(Exception):
@@ -26,7 +29,7 @@ class _Mistake(Exception):
 
 
 class _Unreadable(Exception):
-    """The line is right, but its parameter is out of a probe's reach."""
+    """The line is valid, but a probe cannot read the parameter that it asks to log."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,11 +40,11 @@ class Entry:
     code: int
     value: Value | None
     caveat: str | None
-    """Why the parameter that it names is not logged, or may be another."""
+    """A note for the user: why the parameter is not logged, or why another may be logged in its place."""
 
 
 def parse_table(text: str, source: str) -> tuple[dict[str, list[Rule]], list[str]]:
-    """The rules for each library ID, and notes. `source` names the file in both."""
+    """Returns the rules for each library ID, and notes for the user. `source` is the file's name in messages."""
     entries: dict[tuple[str, str], Entry] = {}
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.partition("#")[0].strip():
@@ -86,12 +89,12 @@ def _entry(number: int, line: str) -> Entry:
         caveat = unknown and f"{logged} is logged on the assumption that {unknown} is an integer or a pointer."
     except _Unreadable as reason:
         value, caveat = None, f"{name} is traced, but {logged} is not logged: {reason}."
-    # In capitals, an ID stands for the library's name in lower case.
+    # An ID in capitals, such as LIBC, means the library of that name in lower case.
     return Entry(number, library.lower() if library.isupper() else library, name, int(code), value, caveat)
 
 
 def _parameters(declarations: str) -> Iterator[tuple[str, str]]:
-    """The name and type of each. An array and a function are pointers."""
+    """Yields each parameter's name and type. Arrays and functions are given as pointers."""
     for declaration in re.sub(r"\)\s*\([^()]*\)", ")", declarations).split(","):
         words = re.findall(r"\w+|\*", re.sub(r"\[[^]]*]", "*", declaration))
         names = [word for word in words if word != "*" and word not in QUALIFIERS]
@@ -100,7 +103,7 @@ def _parameters(declarations: str) -> Iterator[tuple[str, str]]:
 
 
 def _value(logged: str, result: str, parameters: list[tuple[str, str]]) -> tuple[Value | None, str | None]:
-    """With a type, if there is one, that we do not know and that its place depends on."""
+    """Returns how to read the logged value. Also returns any unknown type that could change which register holds it."""
     if logged == "-1":
         return None, None
     if logged == "getpid()":
@@ -130,7 +133,7 @@ def _value(logged: str, result: str, parameters: list[tuple[str, str]]) -> tuple
 
 
 def _place(before: list[str]) -> int:
-    """An argument's number among those that are integers or pointers. Floating-point ones travel apart."""
+    """An argument's number among the integer and pointer arguments. Floating-point ones use other registers."""
     by_value = [set(kind.split()) for kind in before if "*" not in kind]
     floats = sum(bool(words & {"float", "double"}) for words in by_value)
     if floats > _VECTOR_REGISTERS or any(

@@ -1,4 +1,4 @@
-"""Functions whose return address must be left alone, whoever asks for them. They are only counted."""
+"""Functions that a return probe would break. Even if the user names one, it is only counted and not timed."""
 
 from ebpf_trace.catalog.patterns import Patterns
 
@@ -20,7 +20,7 @@ KEEP_RETURN_ADDRESS = Patterns(
         "__morestack*",
         "__x86_{indirect,return}_thunk*",
         "__llvm_retpoline*",
-        # They look at who called them.
+        # They read their return address to find their caller.
         "{,__}dl{open,mopen,sym,vsym,_iterate_phdr}",
         "{,_}mcount",
         "__fentry__",

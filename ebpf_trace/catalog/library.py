@@ -12,12 +12,12 @@ from ebpf_trace.catalog.readers import reader_config
 from ebpf_trace.catalog.roles import Role
 
 Written = Callable[[], Mapping[str, str]]
-"""Gives a file's functions whose symbols are not the names that the programmer wrote, with those names."""
+"""Returns the demangled names of a file's mangled symbols, by symbol. It is called only when they are needed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Spelling:
-    """One way to write a function as a symbol."""
+    """One way in which a function's name becomes a symbol, such as PMPI_Send or mpi_send_ for MPI_Send."""
 
     symbol: re.Pattern[str]
     name: str
@@ -46,14 +46,17 @@ class Spelled(NamedTuple):
 
 
 AS_WRITTEN = Spelling(re.compile(r"(?P<name>[^.]+)"), "{name}")
-"""For a library with no spellings. A dot marks a piece that the compiler split off, such as f.cold."""
+"""The spelling of a library that lists none.
+
+It leaves out symbols with a dot, such as f.cold, which are pieces that the compiler split off.
+"""
 _CLONE = replace(AS_WRITTEN, form="clone")
-"""A copy that the compiler made of a whole function, which may take other arguments."""
+"""The spelling of a compiler's copy of a whole function. The copy may take different arguments."""
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """Fields of `Api` for the functions that it names. Later rules override earlier ones."""
+    """Sets fields of `Api` for the functions that it names. Later rules override earlier ones."""
 
     names: Patterns
     fields: Mapping[str, Any]
@@ -77,7 +80,7 @@ class LibrarySpec:
     system: bool = False
     """Nearly every process maps it, so having it does not make a process interesting."""
     hides: frozenset[str] = frozenset()
-    """The other libraries whose calls inside its functions are not the application's."""
+    """Other libraries that this one uses internally. Their calls inside its functions are not counted."""
     defines: tuple[str, ...] = ()
     """A file holds the library if it defines one of these, or imports a symbol that starts as one of `imports`."""
     imports: tuple[str, ...] = ()
@@ -92,7 +95,7 @@ class LibrarySpec:
     ignore: Patterns = field(default_factory=Patterns)
     error_names: Mapping[int, str] = field(default_factory=dict)
     own: bool = False
-    """It is the user's."""
+    """The library comes from --probe or --probes, not from the built-in catalog."""
     source: str = ""
     """The file or option that asked for it."""
 
@@ -102,7 +105,10 @@ class LibrarySpec:
     def recognise(
         self, defined: Collection[str], imports: Collection[str], file_name: str, written: Written = dict
     ) -> dict[str, Api]:
-        """This library's functions in a file, by symbol. Of symbols that share an address, the first names it best."""
+        """Finds this library's functions in a file, by symbol.
+
+        Among symbols at one address, the first has the best name.
+        """
         if not self.is_in(defined, imports, file_name):
             return {}
         names = written() if self.own or any(symbol in defined for symbol in self.cxx_beside) else {}
@@ -129,13 +135,13 @@ class LibrarySpec:
         return result
 
     def describe(self, name: str, form: str = "plain", binding: bool = False) -> Api:
-        """What the rules say of a function, by its reported name."""
+        """Applies the rules to a function, given its reported name."""
         # Unless a user's file says otherwise, every call inside its functions is the application's.
         plain = Api(self.name, name, essential=self.own, runs_user_code=self.own and not self.hides, own=self.own)
         return replace(plain, binding=binding, **self._fields(name, form, binding))
 
     def amend(self, api: Api) -> Api:
-        """A function that another library describes, with what this one asks of it."""
+        """Applies a user's rules on top of a function that a built-in library already describes."""
         if not self._wants(api.name):
             return api
         return replace(replace(api, listed=True, essential=True), **self._fields(api.name, "plain", api.binding))

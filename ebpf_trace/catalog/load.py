@@ -16,11 +16,14 @@ from ebpf_trace.errors import UsageError
 @dataclass(frozen=True, slots=True)
 class Catalog:
     libraries: tuple[LibrarySpec, ...]
-    """Those that --lib chose."""
+    """The libraries that --lib chose."""
     markers: tuple[LibrarySpec, ...] = ()
-    """Read wherever a target has them, although they are no reason to trace a process."""
+    """Marker libraries. They are probed in a traced process, but having one is no reason to trace a process."""
     requests: tuple[LibrarySpec, ...] = ()
-    """The user's own. One with the name of a built-in library asks for functions of that."""
+    """The libraries of --probe and --probes.
+
+    One that has a built-in library's name asks for functions of that library.
+    """
     notes: tuple[str, ...] = ()
     specs: Mapping[str, LibrarySpec] = field(init=False, repr=False, compare=False)
     """Every library that a function may belong to, by name."""
@@ -39,12 +42,12 @@ class Catalog:
 
     @property
     def names(self) -> list[str]:
-        """What was asked for."""
+        """The names of the libraries that the user asked for."""
         return list(dict.fromkeys(spec.name for spec in (*self.libraries, *self.requests)))
 
     @property
     def runtimes(self) -> set[str]:
-        """The parallel libraries, which are known to handle errors and cancel threads for themselves."""
+        """The names of the parallel libraries. They are known to handle their own errors and thread cancellation."""
         return self.with_role(*PARALLEL)
 
     @property
@@ -58,7 +61,10 @@ class Catalog:
     def recognise(
         self, defined: Collection[str], imports: Collection[str], file_name: str, written: Written = dict
     ) -> dict[str, Api]:
-        """The functions to trace in a file, by symbol. Of symbols that share an address, the first names it best."""
+        """Finds the functions to trace in a file, by symbol.
+
+        Among symbols at one address, the first has the best name.
+        """
         requests = self.requests_in(defined, imports, file_name)
         bases = {request.name: self.specs[request.name] for request in requests}
         found: dict[str, Api] = {}
@@ -85,7 +91,10 @@ def built_in() -> tuple[LibrarySpec, ...]:
 
 
 def load(names: Iterable[str] = (), regions: bool = False, pauses: bool = False) -> Catalog:
-    """`names` are as typed after --lib: aliases, commas, any case. None at all means the default set."""
+    """Builds the catalog for --lib.
+
+    `names` may hold aliases and commas, in any letter case. If it is empty, the default libraries are chosen.
+    """
     words = [word.strip() for name in names for word in name.split(",")]
     libraries = map(_find, filter(None, words)) if words else (library for library in built_in() if library.default)
     chosen = {library.name: library for library in libraries}

@@ -1,4 +1,4 @@
-"""A TOML table that knows where it is, so that every complaint can name its line."""
+"""A TOML table that remembers its position in the file, so that every error can name a line."""
 
 import difflib
 import re
@@ -19,7 +19,7 @@ class Table:
     def __init__(
         self, values: dict[str, Any], keys: Collection[str] | None, source: str, lines: Sequence[str], start: int = 0
     ) -> None:
-        """`start` is the index of its first line. With no `keys`, any will do."""
+        """`start` is the index of the table's first line. `keys` are the allowed keys, and None allows any."""
         self.values: dict[str, Any] = {key: each.strip() if type(each) is str else each for key, each in values.items()}
         self._source, self._lines, self._start = source, lines, start
         for key in values:
@@ -27,7 +27,10 @@ class Table:
                 self.fail(key, f"unknown key {key!r}", suggest(key, keys))
 
     def _line_of(self, key: str, text: str = "") -> int:
-        """tomllib keeps no positions. Where a key's line is not plain to see, the table's own stands for it."""
+        """Searches the text for a key's line, since tomllib keeps no positions.
+
+        Falls back to the table's first line.
+        """
         assigned = re.compile(rf"""(?:^|[{{\[,.])\s*["']?{re.escape(key)}["']?\s*[=.\]]""")
         indices = range(self._start, len(self._lines))
         first = next((at for at in indices if assigned.search(self._lines[at].partition("#")[0])), None)
@@ -36,7 +39,7 @@ class Table:
         return next((at for at in range(first, len(self._lines)) if text in self._lines[at]), first)
 
     def fail(self, key: str | None, cause: str, cure: str | None = None, text: str = "") -> NoReturn:
-        """`text` finds the line within a list that takes several."""
+        """Raises UsageError with the key's line. For a list that spans several lines, `text` picks the line."""
         line = self._line_of(key, text) if key else self._start
         raise UsageError(printable(f"{self._source}, line {line + 1}: {cause}"), cure)
 

@@ -1,4 +1,4 @@
-"""What the catalog says of one symbol."""
+"""The catalog's description of one function's symbol."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ class ReaderConfig:
     settings: Mapping[str, int] = field(default_factory=dict)
     """Fields of that reader's record in probes/records.h."""
     arguments: frozenset[int] = frozenset()
-    """The integer arguments that it reads, counted from 0. They must be intact at the probe site."""
+    """The integer arguments that it reads, counted from 0. They must be intact at the probe point."""
     at_return: bool = False
     """The reader also runs when the call returns, to see what it produced."""
 
@@ -33,31 +33,31 @@ class Api:
     benign: int = 0
     """A nonzero result that is no failure, such as CUDA's "not ready"."""
     worth: int = 1
-    """What the budget gives up first: 0 for polls, clocks and rank queries, 1 for most, 2 for what finds a hang."""
+    """The budget samples the lowest first: 0 for polls, clocks and rank queries, 1 for most, 2 for blocking calls."""
     essential: bool = False
-    """Traced by default on kernels whose links are slow to close."""
+    """The function is traced by default even on kernels where closing a link is slow, and few are traced."""
     returns: bool = True
-    """False if its return address must be left alone. It is then only counted."""
+    """False if a return probe would break the function. It is then counted but not timed."""
     runs_user_code: bool = False
-    """Calls of the same library inside it are the application's."""
+    """The function runs the application's code, so calls of the same library inside it are counted."""
     inner: bool = False
     """The library also calls it directly, from a function that runs user code or from a thread of its own."""
     binding: bool = False
     """A Fortran binding or a wrapper: its result and arguments are those of the C function that it calls."""
     sized: bool = False
-    """It carries a payload, so a call whose size no reader gave has unknown bytes."""
+    """The function carries a payload. If no reader gives a call's size, its bytes are unknown and not 0."""
     support: bool = False
     """A reader needs to see its calls, so it is probed even where a filter leaves it out of the table."""
     reader_config: ReaderConfig | None = None
     listed: bool = True
-    """False if it is probed only for its reader."""
+    """False if the function is probed only for its reader, and has no row."""
     cancellable: bool = False
     """A thread can be cancelled inside it."""
     own: bool = False
-    """The user named it, and nothing is known of it: an exception may pass through it too."""
+    """The user named the function, and nothing is known about it. An exception may pass through it, for example."""
     value: Value | None = None
     group: str | None = None
-    """What a user's file sums it under, with others."""
+    """The name under which a user's probe file sums this function with others."""
 
     @property
     def is_marker(self) -> bool:
@@ -65,6 +65,6 @@ class Api:
 
     @property
     def arguments(self) -> frozenset[int]:
-        """The integer arguments that must be intact at the probe site, counted from 0."""
+        """The integer arguments that must be intact at the probe point, counted from 0."""
         logged = {self.value.argument - 1} if self.value and self.value.argument else set()
         return frozenset(logged).union(self.reader_config.arguments if self.reader_config else ())

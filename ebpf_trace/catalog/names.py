@@ -26,12 +26,12 @@ def short_names(name: str) -> Iterator[str]:
             yield name[:-1]
         return
     name = re.sub(r"\[abi:\w+\]| \[(base|deleting)\]$", "", name.replace(_ANONYMOUS, ""))
-    # An operator's own brackets and spaces are no structure.
+    # Hide the brackets and spaces in an operator's name from the scan below.
     masked = _OPERATOR.sub(lambda match: "x" * len(match[0]), name)
     start, depth, plain = 0, 0, ""
     for at, char in enumerate(masked):
         if char == "(" and not depth:
-            # What is local to a function, such as a lambda, is not that function.
+            # A lambda or another local entity must not match the name of the function around it.
             if not re.search(r"\)[ a-z&]*::", masked[at:]):
                 yield from (name[start:], name[start:at], plain)
             return
@@ -44,7 +44,7 @@ def short_names(name: str) -> Iterator[str]:
 
 
 class FileNames(Patterns):
-    """A process maps libfoo.so.1.2, where people say foo, libfoo, libfoo.so, or the path of a link to it."""
+    """Matches a mapped file such as libfoo.so.1.2 by foo, libfoo, libfoo.so, or the path of a link to it."""
 
     def _expression(self, pattern: str) -> str:
         if "/" in pattern:

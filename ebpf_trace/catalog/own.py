@@ -18,7 +18,7 @@ from ebpf_trace.text import printable
 MAX_FILE_CHARS = 1 << 20
 MAX_PATTERNS = 8192
 MAX_LIBRARIES = 32
-"""The probes have a bit for each."""
+"""The BPF programs keep one bit for each library in a 32-bit mask."""
 
 _EXAMPLE = "Write it as --probe 'libfftw3:fftw_execute*' or --probe './app:Solver::step'."
 _TABLE_LINE = re.compile(r"^[^#=\"'\n|]*\|", re.MULTILINE)
@@ -65,14 +65,14 @@ def _one_line(text: str) -> LibrarySpec:
 
 
 def _library(typed: str, rules: Iterable[Rule], source: str) -> LibrarySpec:
-    """`typed` is a library of the catalog, or a file."""
+    """`typed` is what the user wrote: the name of a built-in library, or of a file."""
     rules = tuple(rules)
     functions = Names(pattern for rule in rules for pattern in rule.names.patterns)
     return _located(LibrarySpec("", "", rules, functions, files=FileNames([typed]), own=True), source)
 
 
 def _located(spec: LibrarySpec, source: str) -> LibrarySpec:
-    """With its name settled. A library of the catalog is found as the catalog finds it."""
+    """Gives the user's library its final name. A built-in library is recognised by the catalog's own symbols."""
     typed = spec.files.patterns[0] if spec.files else spec.name
     base = known_as(spec.name or typed) if spec.name or "/" not in typed else None
     if base and not (spec.defines or spec.imports) and all(known_as(each) is base for each in spec.files.patterns):
@@ -84,6 +84,9 @@ def _located(spec: LibrarySpec, source: str) -> LibrarySpec:
 
 
 def _name_of(file_name: str) -> str:
-    """A library name that is none of the catalog's, whose names tell the analyses what they are looking at."""
+    """Makes a library name from a file name.
+
+    It never equals a built-in name, because that would give the library the built-in one's role.
+    """
     name = re.sub(r"[^a-z0-9_]+", "-", file_name.lower().partition(".so")[0].removeprefix("lib")).strip("-")[:28]
     return f"{name}-own" if known_as(name) else name or "own"

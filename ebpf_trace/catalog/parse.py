@@ -1,4 +1,4 @@
-"""Reading and checking a catalog file."""
+"""Parses and checks a catalog file, or a user's probe file in the same format."""
 
 import re
 import tomllib

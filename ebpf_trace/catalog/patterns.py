@@ -10,7 +10,10 @@ _MOST_BRACES = 32
 
 
 def _scan(pattern: str) -> Iterator[tuple[str, int, bool]]:
-    """Each character, the depth of braces after it, and whether it is a comma that separates. C++'s own do not."""
+    """Yields each character, the depth of braces after it, and whether it is a comma that separates patterns.
+
+    Commas inside C++'s ( ) and < > do not.
+    """
     brackets = [0]
     for char in pattern:
         if char == "{":
@@ -23,13 +26,13 @@ def _scan(pattern: str) -> Iterator[tuple[str, int, bool]]:
 
 
 def split(text: str) -> list[str]:
-    """A list of patterns that are separated by commas."""
+    """Splits a comma-separated list of patterns."""
     marked = "".join("\n" if separates and not depth else char for char, depth, separates in _scan(text))
     return [pattern.strip() for pattern in marked.split("\n") if pattern.strip()] or [""]
 
 
 def problem(pattern: str) -> str | None:
-    """Why `pattern` is none, or None if it is one."""
+    """Says what is wrong with a pattern. None if it is valid."""
     if len(pattern) > _MOST_CHARS:
         return f"is longer than {_MOST_CHARS:,} characters"
     depth = 0
@@ -47,7 +50,7 @@ def expression(pattern: str) -> str:
 
 
 class Patterns:
-    """Any of several patterns. They are compiled at first use, as most runs meet few of the libraries."""
+    """Matches a name against several patterns. They are compiled at first use, because most runs meet few libraries."""
 
     def __init__(self, patterns: Iterable[str] = ()) -> None:
         self.patterns = tuple(patterns)

@@ -1,4 +1,4 @@
-"""What a catalog file may tell each BPF reader, and how that becomes the reader's record in probes/readers/."""
+"""The settings that a catalog file may give each BPF reader, and their conversion to the reader's record."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,11 +19,11 @@ class Reader:
     """Settings that name an argument, counted from 1."""
     flags: tuple[str, ...] = ()
     numbers: Mapping[str, int] = field(default_factory=dict)
-    """Each with its highest value."""
+    """Settings that are numbers, each with its highest allowed value."""
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Each with its words, in the order of the header's enum."""
+    """Settings that are one of several words. The words are in the order of the enum in the reader's header."""
     tables: tuple[str, ...] = ()
-    """Lists of numbers below 16, packed four bits each."""
+    """Settings that are lists of numbers below 16. Each number is packed into four bits."""
     most_arguments: int = MAX_ARGUMENT
 
     @property

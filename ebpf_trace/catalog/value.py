@@ -25,15 +25,15 @@ QUALIFIERS = frozenset(("const", "volatile", "register", "restrict", "__restrict
 class Value:
     source: str
     argument: int = 0
-    """Counted from 1, among the arguments that are integers or pointers."""
+    """The argument's number, counted from 1 among those that are integers or pointers."""
     bytes: int = 8
     signed: bool = False
     steady: bool = False
-    """The call does not change it, so it can be read at return where that failed at entry."""
+    """The call does not change the value, so the reader can try again at return if it could not read it at entry."""
 
 
 def integer_type(text: str) -> tuple[int, bool] | None:
-    """A C type's bytes and whether it has a sign. None unless it is an integer or a pointer that we know."""
+    """A C type's size in bytes, and whether it is signed. None unless it is a pointer or a known integer type."""
     if "*" in text:
         return 8, False
     words = [word for word in re.findall(r"\S+", text) if word not in QUALIFIERS]

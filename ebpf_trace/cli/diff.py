@@ -50,7 +50,7 @@ def command(before: Path, after: Path, fail_above: float | None) -> None:
 
 def _load(path: Path) -> Run:
     profile = load(profile_files([path]))
-    # A gate that passes a run in which nothing was traced would be no gate.
+    # Otherwise --fail-above would pass a run in which nothing was traced.
     if not any(process.functions for process in profile.processes):
         raise TraceError(
             f"{printable(str(path))} holds no finished call to compare", "Give the profile of a traced run."

@@ -67,7 +67,10 @@ def command(paths: Sequence[Path], form: str | None, output: str | None) -> None
 
 
 def _write_tau(profile: Profile, folder: Path) -> None:
-    """Readers take every profile.N.C.T in a folder for one run, so those of an earlier report must go."""
+    """Writes the TAU files.
+
+    TAU's tools read every profile.N.C.T in a folder as one run, so the files of an earlier report are removed first.
+    """
     if not any(process.functions or process.regions for process in profile.processes):
         raise TraceError("the profiles hold no finished call to write for TAU", "Use --format text.")
     try:

@@ -37,7 +37,11 @@ class JobReader:
         self._silent: Collection[str] = ()
 
     def snapshot(self) -> Profile:
-        """The same profile until every node has been scraped again, so that rates between two cover all nodes."""
+        """Returns the job's profile.
+
+        It returns the previous one until every node has been scraped again, so that a rate between two profiles covers
+        all nodes.
+        """
         at = self._server.now()
         if self._user is None:
             self._user = self._main_user(at)
@@ -53,7 +57,10 @@ class JobReader:
         return self._last
 
     def _main_user(self, at: float) -> str:
-        """Anybody can claim a job's ID in the environment, so the series of different users are never added."""
+        """Picks the user with the most processes in the job.
+
+        Anybody can claim a job's ID in the environment, so the series of different users are never added.
+        """
         seen = f"max_over_time(ebpf_trace_processes{{{matchers(**self._label)}}}[{nodes.MEMORY}])"
         processes = self._server.by("user", f"sum by (user) ({seen})", at)
         if not processes:
@@ -135,7 +142,7 @@ def _ranks_and_rest(series: JobSeries) -> tuple[list[Process], Process]:
 
 
 def _recently(series: JobSeries, ranks: Sequence[Process]) -> Sequence[Process]:
-    """The ranks as if all had been watched for the same last few minutes. A job that has ended is judged whole."""
+    """Restates each rank's waiting over the same last few minutes. A job that has ended is judged on its whole run."""
     running_ns = [process.observed_ns for process in ranks if not process.ended]
     if not running_ns:
         return ranks
@@ -151,7 +158,10 @@ def _recently(series: JobSeries, ranks: Sequence[Process]) -> Sequence[Process]:
 
 
 def _with_past(series: JobSeries, processes: Sequence[Process]) -> tuple[Process, ...]:
-    """A call is not stuck until it is much longer than earlier ones. Those are known for the job, not for its ranks."""
+    """Gives each process the job's longest earlier call of the functions that it is in.
+
+    A call is not stuck until it is much longer than earlier ones. Prometheus has their times only for the whole job.
+    """
     longest = {row.name: row for row in series.longest_calls()} if any(p.in_flight for p in processes) else {}
     return tuple(
         replace(process, functions=tuple(longest[call.name] for call in process.in_flight if call.name in longest))
@@ -160,7 +170,7 @@ def _with_past(series: JobSeries, processes: Sequence[Process]) -> tuple[Process
 
 
 def _with_function(finding: Finding, functions: Sequence[FunctionRow]) -> Finding:
-    """Time by function is known for the job, not for its ranks."""
+    """Adds the job's most-waited-in function to a straggler finding. Prometheus has no time by function for a rank."""
     waits = [row for row in functions if row.lib in with_role(Role.RANKS) and row.name not in START_AND_END]
     if finding.kind != "straggler" or not waits:
         return finding

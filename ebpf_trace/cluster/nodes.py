@@ -59,13 +59,16 @@ def answering(server: Prometheus) -> Collection[str]:
 
 
 def silent(server: Prometheus) -> Collection[str]:
-    """The exporters that have answered lately, or are in a scrape job named like ours, and whose scrape fails."""
+    """The exporters whose scrape fails.
+
+    A target counts as an exporter if it answered within `MEMORY`, or if its scrape job is named ebpf-trace.
+    """
     known = f'last_over_time(ebpf_trace_start_time_seconds[{MEMORY}]) or up{{job="ebpf-trace"}}'
     return server.by("instance", f"up == 0 and on (job, instance) ({known})")
 
 
 def silent_in_job(server: Prometheus, matchers: str, at: float) -> Collection[str]:
-    """The exporters that were last heard from with the job still running."""
+    """The exporters that have stopped answering, and whose last answer showed the job running."""
     running = f"last_over_time(ebpf_trace_processes{{{matchers}}}[{MEMORY}]) > 0"
     return server.by("instance", f"{running} unless on (job, instance) up == 1", at).keys()
 

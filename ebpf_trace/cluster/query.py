@@ -17,9 +17,9 @@ from ebpf_trace.text import printable
 _TIMEOUT_S = 20
 _MAX_ANSWER_BYTES = 256 << 20
 _LARGEST = 1e21
-"""More than any count, size or time of a real job."""
+"""A sample above this is ignored, because no real job has such a count, size or time."""
 _PAGE = re.compile(r"(/(graph|query|alerts|targets|api/v1(/query)?))?/*$")
-"""What follows the server's own address in one that was copied from a browser."""
+"""Matches the page's path at the end of a URL that was copied from a browser."""
 
 
 class Sample(NamedTuple):
@@ -45,7 +45,7 @@ class _Refusal(msgspec.Struct):
 
 
 def matchers(**labels: str) -> str:
-    """Such as `user="root"`. JSON's escapes are all PromQL's too."""
+    """Formats label matchers such as `user="root"`. Every JSON escape is valid in PromQL too."""
     return ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items())
 
 
@@ -60,17 +60,17 @@ class Prometheus:
             raise UsageError("--prometheus is not an HTTP address.", "Give one such as http://monitor:9090.") from None
         credentials, _, host = parts.netloc.rpartition("@")
         self.url = f"{parts.scheme}://{host}{_PAGE.sub('', parts.path)}"
-        """With no password in it."""
+        """The server's address without any password, so it is safe to print."""
         self._credentials = base64.b64encode(urllib.parse.unquote_to_bytes(credentials)).decode()
 
     def now(self) -> float:
-        """By the server's clock, which need not be ours."""
+        """The time by the server's clock, which may differ from ours."""
         if not (clock := self.query("vector(time())")):
             raise self._failure("does not answer as Prometheus does")
         return clock[0].value
 
     def query(self, expression: str, at: float | None = None) -> list[Sample]:
-        """The series whose value can be a count, a size or a time, which NaN cannot."""
+        """Runs an instant query. It drops values that cannot be a count, a size or a time, such as NaN."""
         body = self._get({"query": expression} | ({} if at is None else {"time": f"{at:.3f}"}))
         try:
             found = msgspec.json.decode(body, type=_Answer).data.result

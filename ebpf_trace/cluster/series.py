@@ -41,7 +41,7 @@ def _key(labels: dict[str, str], names: Iterable[str]) -> _Key:
 
 @dataclass(frozen=True, slots=True)
 class JobSeries:
-    """What Prometheus held of one job at one moment. It adds up the nodes, so that the answers stay small."""
+    """Queries one job's series at one moment. Prometheus adds up the nodes, so that the answers stay small."""
 
     server: Prometheus
     matchers: str
@@ -61,11 +61,14 @@ class JobSeries:
         return self.server.by("", f"max({self._metric(metric)})", self.at).get("")
 
     def of_its_nodes(self, expression: str) -> str:
-        """The series of an expression that come from the job's nodes."""
+        """Restricts an expression to the series that come from the job's nodes."""
         return f"(({expression}) and on (instance) {self._metric('processes')})"
 
     def lost(self, seconds: float) -> dict[str, int]:
-        """What its nodes have lost in that time, or since their exporters started. increase() would extrapolate."""
+        """What the job's nodes lost in the last `seconds`, or since their exporters started.
+
+        It subtracts two samples, because increase() would extrapolate.
+        """
         lost, start = "ebpf_trace_lost_total", "ebpf_trace_start_time_seconds"
         ago = f"offset {ceil(min(seconds, _LONGEST_S)) or 1}s"
         since = f"(({lost} - {lost} {ago}) and on (instance) ({start} == {start} {ago})) or {lost}"
@@ -114,7 +117,7 @@ class JobSeries:
             )
 
     def longest_calls(self) -> Iterator[FunctionRow]:
-        """Rows whose `max_ns` is a time that some finished call has certainly taken, and that say nothing else."""
+        """One row for each function, holding only `max_ns`: a lower bound on the function's longest finished call."""
         seconds = self.sums("call_duration_seconds_sum", *_FUNCTION)
         for key, cumulative in self._histograms().items():
             longest_s = _longest_s(cumulative, seconds.get(key, 0))
@@ -174,7 +177,11 @@ def _in_flight(age: Sample | None) -> tuple[InFlight, ...]:
 
 
 def _longest_s(cumulative: dict[float, float], total_s: float) -> float:
-    """The highest bucket's calls took longer than its lower bound, and at least what the other calls leave over."""
+    """A lower bound on the longest call.
+
+    A call in the highest bucket took longer than that bucket's lower bound, and those calls together took at least the
+    time that the lower buckets cannot account for.
+    """
     longest_s = lower = below = others_s = 0.0
     for upper, count in sorted(cumulative.items()):
         if count > below:
@@ -185,7 +192,7 @@ def _longest_s(cumulative: dict[float, float], total_s: float) -> float:
 
 
 def _buckets(cumulative: dict[float, float]) -> Buckets:
-    """Each of the exporter's buckets goes where its middle is on a logarithmic scale."""
+    """Converts an exporter's histogram to the latency scheme. Each bucket's calls go to its geometric middle."""
     buckets = []
     lower, below = 0.0, 0.0
     for upper, count in sorted(cumulative.items()):

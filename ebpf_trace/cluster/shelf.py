@@ -1,4 +1,7 @@
-"""`--profile-dir`: FOLDER/UID/JOB/HOST.json. The folders stay root's, so nobody can steer where root writes."""
+"""Saves profiles under `--profile-dir`, as FOLDER/UID/JOB/HOST.json.
+
+The folders belong to root, so that no user can redirect what root writes.
+"""
 
 import os
 import re
@@ -19,7 +22,7 @@ class Shelf:
         self._name = printable(folder)
         with self._explained():
             os.makedirs(folder, 0o755, exist_ok=True)
-            # Through a descriptor, as whoever owns a folder above could swap this one.
+            # Keep the folder open, because the owner of a folder above it could swap it for another.
             self._folder = Path(f"/proc/self/fd/{os.open(folder, os.O_RDONLY | os.O_DIRECTORY)}")
             found = self._folder.stat()
         if found.st_uid != os.geteuid() or found.st_mode & 0o022 or not os.access(self._folder, os.W_OK):
@@ -29,7 +32,7 @@ class Shelf:
             )
 
     def place_for(self, uid: int, labels: Mapping[str, str]) -> Path:
-        """A name that is free: an earlier exporter may have seen the same job."""
+        """Picks an unused file name for the job. An earlier exporter may already have saved the same job."""
         pod = "_".join(filter(None, map(labels.get, ("namespace", "pod"))))
         job = labels.get("slurm_job") or pod or labels.get(LAUNCH) or "nojob"
         folder = self._folder

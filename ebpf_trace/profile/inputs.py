@@ -1,4 +1,4 @@
-"""The files and folders of a command line, read as one profile."""
+"""Reads the files and folders of a command line as one profile."""
 
 import gc
 import os
@@ -16,7 +16,10 @@ MAX_TOTAL_BYTES = 2 << 30
 
 
 def profile_files(paths: Iterable[Path]) -> list[Path]:
-    """The files given and the `*.json` files directly in the folders given, each once however it is named."""
+    """Lists the given files, and the `*.json` files directly in the given folders.
+
+    A file with two names is listed once.
+    """
     files: dict[tuple[int, int], Path] = {}
     total_bytes = 0
     try:
@@ -52,7 +55,7 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def load(files: Iterable[Path]) -> Profile:
-    # A large profile is millions of objects without a cycle. Scanning them as they are made doubles the time.
+    # A large profile is millions of objects with no cycles. Collecting garbage meanwhile would double the time.
     gc.disable()
     try:
         return merge([read(file) for file in files])

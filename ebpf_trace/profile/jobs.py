@@ -1,4 +1,4 @@
-"""Telling apart the jobs in one profile, since a rank's number means something only within its own."""
+"""Splits a profile into jobs. A rank's number means something only within its own job."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -12,7 +12,7 @@ class Job:
     """The ranks of one launch, or the processes of one owner that have no rank."""
 
     name: str | None
-    """The job in words. None when the profile holds no other."""
+    """The job's name for people. None if the profile holds only one job."""
     world_size: int | None
     processes: tuple[Process, ...]
 
@@ -46,7 +46,10 @@ def _world_size(process: Process, of_profile: int | None) -> int | None:
 
 
 def _launches(processes: list[Process]) -> list[list[Process]]:
-    """Where ranks repeat, the programs' names tell launches apart, and then the order in which they started."""
+    """Splits processes that look like one launch.
+
+    If a rank appears twice, it goes by program name, and then by start time.
+    """
     if processes[0].rank is None:
         return [processes]
     launches: dict[Hashable, list[Process]] = defaultdict(list)

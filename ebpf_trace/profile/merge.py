@@ -82,7 +82,7 @@ def _distinct(profiles: Iterable[Profile]) -> Iterator[Profile]:
 
 
 def _sightings(runs: Sequence[Profile]) -> list[list[Sighting]]:
-    """For each process, the runs that saw it."""
+    """Groups the entries that are the same process, each with the run that saw it."""
     by_pid: dict[Hashable, list[list[Sighting]]] = defaultdict(list)
     alone = []
     for run in runs:

@@ -1,1 +1,1 @@
-"""Each way to show a profile."""
+"""The renderings of a profile: text, the live view, HTML, CSV, TAU and Prometheus metrics."""

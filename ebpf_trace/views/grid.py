@@ -19,13 +19,13 @@ class Column:
     title: str
     left: bool = False
     least: int = 0
-    """Its smallest width, which keeps a live table still as numbers change."""
+    """The column's smallest width. It keeps a live table still while its numbers change."""
     drop: int = 0
-    """Where there is no room, the column with the highest goes first. 0 stays."""
+    """If the table is too wide, the column with the highest value is dropped first. 0 means never."""
     cut: int | None = None
-    """How far its text may be cut before other columns are dropped for it."""
+    """The width to which the column's text may be cut before other columns are dropped."""
     most: int = 0
-    """For a chart, how far it grows into spare room."""
+    """For a chart, the width to which it grows if there is spare room."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +33,15 @@ class Cell:
     text: str = ""
     style: str = ""
     order: float | str | None = None
-    """What it sorts by."""
+    """The value that the cell is sorted by."""
     draw: Callable[[int], Line] | None = None
-    """For a chart, its picture at a given width."""
+    """For a chart, draws the cell at a given width."""
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
     key: tuple[str, ...]
-    """What a filter matches, and what the cursor follows."""
+    """The texts that a filter is matched against. They also identify the row for the cursor."""
     cells: tuple[Cell, ...]
 
 
@@ -86,7 +86,10 @@ def fit(line: Line, width: int) -> Line:
 
 
 def apart(left: Line, right: Line, width: int) -> Line:
-    """One line with a part at each end. The left one is cut for the other, unless little would remain."""
+    """Puts `left` and `right` at the two ends of a line.
+
+    `left` is cut to make room, but if less than a third of the line would remain for it, `right` is dropped instead.
+    """
     room = width - width_of(right) - _GAP
     return [*fit(left, room), (" " * _GAP, ""), *right] if room >= width // 3 else fit(left, width)
 

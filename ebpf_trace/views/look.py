@@ -1,4 +1,4 @@
-"""The text report of profiles that `stuck` wrote. They hold places, and no counts for a table."""
+"""The text report of profiles that `stuck` wrote. They say where each rank is, and have no counts for a table."""
 
 from ebpf_trace.analysis import stuck
 from ebpf_trace.profile.jobs import jobs_of

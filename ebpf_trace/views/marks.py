@@ -1,4 +1,4 @@
-"""What must be said beside the numbers: how far they can be trusted, and what is missing from them."""
+"""The marks and sentences that say how far the numbers can be trusted, and what is missing from them."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ STYLE = "yellow"
 
 
 def completeness(rows: Iterable[FunctionRow]) -> str:
-    """The mark for anything counted during these functions' calls."""
+    """The mark for a figure that was counted during these functions' calls, such as a call site's time."""
     flawed = [row for row in rows if row.sampled or not row.exact]
     return SAMPLED if any(row.sampled for row in flawed) else INEXACT if flawed else ""
 
@@ -46,7 +46,7 @@ def estimate(text: str, sampled: bool) -> str:
 
 
 def seen(profile: Profile) -> str:
-    """As in "4 ranks on 2 hosts" or "1 process". Where ranks are missing, `merge.coverage` says more."""
+    """Describes what was traced, as in "4 ranks on 2 hosts" or "1 process". `merge.coverage` names missing ranks."""
     active = [process for process in profile.processes if is_active(process)] or profile.processes
     ranks = sum(process.rank is not None for process in active)
     others = sum(process.folded or 1 for process in active if process.rank is None and (process.pid or process.folded))
@@ -76,7 +76,7 @@ def overhead(profile: Profile) -> float | None:
 
 
 def lost(profile: Profile) -> str | None:
-    """As in "table_full 12, too_deep 3". None when nothing was."""
+    """Lists the losses, as in "table_full 12, too_deep 3". None if nothing was lost."""
     return ", ".join(f"{printable(reason)} {number:,}" for reason, number in profile.lost.items() if number) or None
 
 

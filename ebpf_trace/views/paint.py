@@ -25,7 +25,10 @@ class Painter:
         return "".join(painted)
 
     def _codes_of(self, style: str) -> tuple[str, str]:
-        """What goes before and after text of a style. Asking once for each keeps a frame to a few milliseconds."""
+        """The escape codes before and after text of a style.
+
+        They are cached, because asking Rich for each span is slow.
+        """
         with self._console.capture() as capture:
             self._console.print(Text("#", style), end="", soft_wrap=True)
         before, _, after = capture.get().partition("#")

@@ -20,7 +20,7 @@ def _range(first: int, last: int) -> str:
 
 
 def values(functions: Iterable[FunctionRow]) -> Table:
-    """Each histogram's fullest buckets, in rising order."""
+    """The table of logged values. It shows each histogram's fullest buckets, in rising order."""
     rows = []
     for row in (row for row in functions if row.values):
         fullest = sorted(sorted(row.values, key=lambda bucket: -bucket[1])[:_BUCKETS_SHOWN])
@@ -44,7 +44,7 @@ def values(functions: Iterable[FunctionRow]) -> Table:
 
 
 def groups(functions: Iterable[FunctionRow]) -> Table:
-    """Their time is the functions' own, as one may run inside another."""
+    """The table of groups. It adds the functions' self times, because one may run inside another."""
     members = defaultdict(list)
     for row in functions:
         if row.group:

@@ -19,13 +19,13 @@ from ebpf_trace.views.times import Key, Usage, observed_ns, usage
 
 _SECTION_ROWS = 10
 _NARROWEST = 80
-"""A narrower terminal wraps the lines, which loses nothing."""
+"""The summary is never fitted to fewer columns than this. A narrower terminal wraps the lines instead."""
 
 
 def print_summary(profile: Profile, file: TextIO) -> None:
-    """Fitted to a terminal and coloured there; anywhere else plain, with every column and nothing cut."""
+    """Prints the summary. On a terminal it is coloured and fitted to the width. Elsewhere it is plain and complete."""
     if file.isatty():
-        from ebpf_trace.views.paint import Painter  # Most of Rich, which a batch job does without.
+        from ebpf_trace.views.paint import Painter  # Imported late: it loads most of Rich.
 
         painter = Painter()
         width = max(os.get_terminal_size(file.fileno()).columns, _NARROWEST)
@@ -38,7 +38,7 @@ def print_summary(profile: Profile, file: TextIO) -> None:
         file.flush()
     except OSError as error:
         hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(file.fileno()).st_mode)
-        # Python would try what is left again at exit, and complain.
+        # Python would flush the rest again at exit, and print an error.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), file.fileno())
         if not hung_up and not isinstance(error, BrokenPipeError):
@@ -111,7 +111,7 @@ def _header(profile: Profile) -> Iterator[Line]:
 
 
 def _openmp(profile: Profile) -> Iterator[str]:
-    """For each job that uses OpenMP, the means over its processes."""
+    """One line for each job that uses OpenMP, with the means over its processes."""
     for job in jobs_of(profile):
         usages = [use for process in job.processes if process.pid is not None and (use := openmp.usage(process))]
         if not usages:

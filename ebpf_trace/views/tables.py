@@ -55,7 +55,7 @@ def share(part: int | None, whole: int, sampled: bool = False) -> Cell:
 
 
 def in_flight(profile: Profile) -> Table:
-    """Calls at the same place share a line, so that the odd ones stand out. The oldest come first."""
+    """The table of calls in flight, oldest first. Calls at the same place share a line, so the odd ones stand out."""
     rows = []
     for job in jobs_of(profile):
         places: defaultdict[Hashable, list[tuple[Process, InFlight]]] = defaultdict(list)
@@ -186,7 +186,7 @@ def parallel_regions(profile: Profile) -> Table:
 
 
 def regions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
-    """Each region by its whole path, under the one around it."""
+    """The table of regions. Each has its whole path, and comes below the region around it."""
     whole_ns = observed_ns(profile.processes)
     found = {(*region.parents, region.name): region for region in sums.regions(profile.processes)}
     nested = defaultdict(list)
@@ -223,7 +223,7 @@ def regions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
 
 
 def _inside(region: Region, nested: list[Region], flawed: Container[str]) -> str:
-    """As in "40% MPI_Allreduce, 3% MPI_Wait"."""
+    """The functions that take a region's time, as in "40% MPI_Allreduce, 3% MPI_Wait"."""
     shares = attribution(region, nested)[:_FUNCTIONS_OF_A_REGION]
     shares = [(name, part) for name, part in shares if part >= 0.01 or name not in flawed]
     parts = (f"{'at least ' * (name in flawed)}{units.percent(part, 0)} {name}" for name, part in shares)
@@ -231,7 +231,7 @@ def _inside(region: Region, nested: list[Region], flawed: Container[str]) -> str
 
 
 def peers(profile: Profile, functions: Mapping[Key, Usage], most: int) -> tuple[Table, int]:
-    """The `most` heaviest flows, and how many there are: a large job has millions."""
+    """The table of the `most` heaviest flows, and the number of all flows. A large job has millions."""
     flows = (
         (job.name, process, peer) for job in jobs_of(profile) for process in job.processes for peer in process.peers
     )
@@ -250,7 +250,7 @@ def peers(profile: Profile, functions: Mapping[Key, Usage], most: int) -> tuple[
 
 
 def ordered(table: Table, title: str, reverse: bool = False) -> Table:
-    """By one column: numbers falling and names rising, or else the reverse, with unknowns last either way."""
+    """Sorts a table by one column. Numbers fall and names rise, unless `reverse` is set. Unknown values come last."""
     index = [column.title for column in table.columns].index(title)
     known = [(order, row) for row in table.rows if (order := row.cells[index].order) is not None]
     known.sort(key=lambda pair: pair[0], reverse=reverse == table.columns[index].left)

@@ -16,12 +16,15 @@ ROOT = ".TAU application"
 SIGNATURE = "<name>Written by</name><value>ebpf-trace</value>"
 FILE_NAME = re.compile(r"profile\.\d+\.\d+\.\d+")
 
-# Readers take quotes, arrows, "[{file} {line}]", " C " and " [@] " in a name for structure.
+# TAU's tools give quotes, arrows, "[{file} {line}]", " C " and " [@] " in a name a special meaning.
 _STRUCTURE = {'"': "'", "=>": "->", "[{": "[(", " C ": " C_", " [@] ": " @ "}
 
 
 def to_files(profile: Profile) -> Iterator[tuple[str, str]]:
-    """Each file's name and text. N is the rank; other jobs and processes are numbered on from the first job's last."""
+    """Yields each file's name and text.
+
+    N is the rank in the first job. Other jobs, and processes with no rank, are numbered after that job's last rank.
+    """
     shared = {
         "Run": profile.run_id,
         "Target": profile.target,
@@ -82,7 +85,7 @@ def _text(process: Process, facts: Mapping[str, object]) -> str:
 
 
 def _metadata(facts: Mapping[str, object]) -> str:
-    """The metric must come first, and a "#" would end the column names for Hatchet."""
+    """Formats the metadata. The metric must come first, and "#" is escaped because Hatchet stops reading at one."""
     attributes = ["<name>Metric Name</name><value>TIME</value>", SIGNATURE] + [
         f"<name>{name}</name><value>{escape(printable(str(value))).replace('#', '&#35;')}</value>"
         for name, value in facts.items()

@@ -15,7 +15,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Timeline:
-    """Writes an event a line, at once. The caller opens and closes the file."""
+    """Writes each event at once, on a line of its own. The caller opens and closes the file."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -34,13 +34,16 @@ class Timeline:
         self._append(events)
 
     def name_process(self, pid: int, label: str) -> None:
-        """Naming it again, as when its rank becomes known, replaces the label."""
+        """Labels a process. A later call replaces the label, for example once the rank is known."""
         if self._labels.get(pid) != label:
             self._labels[pid] = label
             self._append([_encode({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": printable(label)}})])
 
     def close(self, dropped: int) -> None:
-        """Ends with a mark that states the counts, as an event: viewers show no other part of the file."""
+        """Ends the file with the counts of recorded and dropped calls.
+
+        They are an event, as viewers show nothing else.
+        """
         name = f"ebpf-trace: {self._recorded:,} calls recorded, {dropped:,} dropped"
         counts = _encode({"recorded": self._recorded, "dropped": dropped})
         self._append([f'{{"ph":"i","s":"g","name":"{name}","ts":{_microseconds(self._end_ns)},"args":{counts}}}'])
@@ -73,5 +76,5 @@ def _slice(call: Call) -> str:
 
 
 def _microseconds(ns: int) -> str:
-    """Spelt exactly, as rounding could make a nested call overlap the end of its parent."""
+    """Formats the time without rounding, which could make a nested call overlap the end of its parent."""
     return f"{ns // 1000}.{ns % 1000:03}"

@@ -1,4 +1,4 @@
-"""Where the observed time went, with calls in flight counted, so that a hung job does not look idle."""
+"""Each function's share of the observed time. Calls in flight count, so that a hung job does not look idle."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -17,18 +17,18 @@ class Usage:
 
     row: FunctionRow
     busy_ns: int | None
-    """Finished calls, gaps between polls and calls in flight. An estimate if the row is sampled."""
+    """The time in finished calls, in gaps between polls and in calls in flight. An estimate if the row is sampled."""
     in_flight: int
 
 
 def identity(process: Process) -> Hashable:
-    """What tells a process from the others, and is the same in the next snapshot."""
+    """A key that tells a process from all others, and stays the same in the next snapshot."""
     owner = tuple(process.labels.items()) if process.pid is None else None
     return process.host, process.pid, process.start_time, process.rank if process.pid is None else None, owner
 
 
 def is_active(process: Process) -> bool:
-    """Launchers and shells are traced too, but their time is not the job's."""
+    """Whether the process does the job's work. Launchers and shells are traced too, but their time is left out."""
     return process.rank is not None or bool(process.functions or process.in_flight)
 
 
@@ -37,7 +37,7 @@ def observed_ns(processes: Sequence[Process]) -> int:
 
 
 def age_ns(call: InFlight, process: Process) -> int:
-    """A call of unknown age began before tracing did, so it is at least that old."""
+    """The call's age. If that is unknown the call began before tracing did, so the observed time is a lower bound."""
     return process.observed_ns if call.age_ns is None else call.age_ns
 
 
@@ -58,6 +58,9 @@ def usage(processes: Sequence[Process]) -> dict[Key, Usage]:
 
 
 def _unbooked_ns(call: InFlight, process: Process) -> int:
-    """The polls of an unbroken run have returned, so the rows hold most of that time already."""
+    """The part of a call in flight that is in no row yet.
+
+    For a run of polls, the rows hold most of the time already.
+    """
     booked_ns = sum(best_ns(row) for row in process.functions if row.category == "poll") if call.polling else 0
     return max(min(age_ns(call, process), process.observed_ns) - booked_ns, 0)

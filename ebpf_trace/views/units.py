@@ -77,7 +77,7 @@ def plural(number: int, noun: str, nouns: str | None = None) -> str:
 
 
 def ranges(numbers: Iterable[int], most: int = 8) -> str:
-    """As in `0, 2-63`. Past `most` runs, the rest are counted."""
+    """Formats numbers as in `0, 2-63`. After `most` ranges, it only counts the remaining numbers."""
     runs = [
         [number for _, number in run]
         for _, run in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])

@@ -13,7 +13,7 @@ _LEFT, _RIGHT, _STEP, _TOP = 190, 150, 40, 18
 
 
 def _bounds_ns(index: int) -> tuple[int, int]:
-    """Bucket 0 and the last one have no width on this axis, so they are given one."""
+    """A bucket's bounds on the logarithmic axis. The first and last buckets have no finite width, so they get one."""
     lower = max(LATENCY.lower(index) - 1, 1)
     return lower, max(LATENCY.upper(index) or 2 * lower, lower + 1)
 

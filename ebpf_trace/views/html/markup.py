@@ -1,4 +1,4 @@
-"""Building markup so that a plain string can only ever be text."""
+"""Builds HTML. Plain strings are always escaped, so text from a profile cannot become markup."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -6,7 +6,7 @@ from html import escape
 from ebpf_trace.text import printable
 
 WIDTH = 960
-"""Of every plot, in the units of its view box."""
+"""The width of every plot, in the units of its view box."""
 
 MOST_ROWS = 400
 _FIRST_ROWS = 20
@@ -59,13 +59,13 @@ def note(text: str) -> Markup:
 
 
 def legend(entries: Iterable[tuple[str, str]]) -> Markup:
-    """From (colour, name) pairs."""
+    """Builds a legend from (colour, name) pairs."""
     keys = (tag("span", tag("i", style=f"background:{colour}"), name) for colour, name in entries)
     return tag("p", *keys, class_="legend")
 
 
 def section(title: str, *content: Markup | None) -> Markup | None:
-    """None if there is nothing to show."""
+    """A section with a heading. None if it has no content."""
     return tag("section", tag("h2", title), *content) if any(content) else None
 
 

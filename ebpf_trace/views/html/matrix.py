@@ -14,7 +14,7 @@ from ebpf_trace.views import units
 from ebpf_trace.views.html.markup import Markup, box, join, label, legend, note, plot, table, tag
 
 _MOST_DRAWN = 32
-"""A larger matrix is a picture, not a shape for each cell."""
+"""A matrix with more ranks than this is drawn as a PNG, not with an SVG shape for each cell."""
 _MOST_CELLS = 128
 _MOST_LABELLED = 8
 _LEFT, _TOP = 70, 44
@@ -113,7 +113,7 @@ def _image(colours: Mapping[Pair, str], ranks: int, per_cell: int, side: int) ->
 
 
 def _png(rows: Sequence[Sequence[str]]) -> bytes:
-    """Eight-bit RGB, with each row unfiltered."""
+    """Encodes rows of colours as an 8-bit RGB PNG, with no row filter."""
 
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))

@@ -63,7 +63,7 @@ def _name(process: Process) -> str:
 def _stack(
     process: Process, shares: Shares, colours: Mapping[Category, str]
 ) -> Iterator[tuple[float, float, str, str]]:
-    """The start, length, colour and tooltip of each piece."""
+    """Yields the start, length, colour and tooltip of each piece of a rank's bar."""
     start = 0.0
     for category, colour in colours.items():
         if share := shares.get(category, 0):
@@ -90,7 +90,10 @@ def _bars(processes: Sequence[Process], shares: Sequence[Shares], colours: Mappi
 
 
 def _columns(processes: Sequence[Process], shares: Sequence[Shares], colours: Mapping[Category, str]) -> Markup:
-    """A column that ranks must share shows the most unusual of them, since a mean would hide the one that is late."""
+    """Draws a column for each rank.
+
+    If ranks must share a column, it shows the most unusual one, because a mean would hide a late rank.
+    """
     typical = {category: median(share.get(category, 0) for share in shares) for category in colours}
     oddness = [sum(abs(share.get(category, 0) - usual) for category, usual in typical.items()) for share in shares]
     per_column = ceil(len(processes) / _MOST_COLUMNS)

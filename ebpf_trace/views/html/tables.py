@@ -57,7 +57,7 @@ def functions(usages: Sequence[Usage], observed_ns: int) -> Markup | None:
 
 
 def places(processes: Sequence[Process]) -> Markup | None:
-    """Where each rank is, if some have been there for a while."""
+    """The table of where each rank is. None unless some rank has been in one call for a while."""
     found = stuck.groups(processes)
     if not any(group.call for group in found) and not any(process.state for process in processes):
         return None

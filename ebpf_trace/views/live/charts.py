@@ -14,7 +14,7 @@ _STRIP_GROUP = 8
 _GUTTER = 7
 
 ASCII = str.maketrans("▁▂▃▄▅▆▇█━╸·…─┬▼▲▶●↑↓", "__.-=+*#=-.>-+v^>*^v")
-"""For a terminal that cannot show them."""
+"""Replaces the block characters, for a terminal that cannot show them."""
 
 Axis = tuple[int, int]
 """The first and the last bucket."""
@@ -44,7 +44,10 @@ def axis_of(histograms: Iterable[Buckets]) -> Axis | None:
 
 
 def _bins(buckets: Buckets, axis: Axis, width: int) -> tuple[list[int], int]:
-    """The counts in at most `width` bins, and the buckets to a bin. Bins of unequal size would invent peaks."""
+    """Returns the counts in at most `width` bins, and how many buckets make a bin.
+
+    All bins are equally wide, because unequal ones would show false peaks.
+    """
     first, last = axis
     step = ceil((last - first + 1) / width)
     counts = [0] * ((last - first) // step + 1)
@@ -54,7 +57,7 @@ def _bins(buckets: Buckets, axis: Axis, width: int) -> tuple[list[int], int]:
 
 
 def sparkline(buckets: Buckets, axis: Axis | None, width: int) -> Line:
-    """A latency histogram on a logarithmic axis that all rows share. One slow call is enough to show."""
+    """Draws a latency histogram on a logarithmic axis that all rows share. Even a single slow call is visible."""
     if not buckets or axis is None or width < 1:
         return []
     counts, step = _bins(buckets, axis, width)
@@ -127,8 +130,8 @@ def histogram_rows(
 def heat_strip(ranks: Sequence[tuple[int, float | None]], width: int, height: int) -> tuple[list[Line], int]:
     """A cell for each rank's share of waiting, in rows that start with their first rank's number.
 
-    Where ranks must share a cell, it shows the one that waits least, since the others are waiting for that one.
-    Also returns how many share a cell.
+    If ranks must share a cell, it shows the one that waits least, since the others are waiting for that one.
+    The second result is how many ranks share a cell.
     """
     gutter = len(str(max(rank for rank, _ in ranks))) + 1
     groups = max((width - gutter + 1) // (_STRIP_GROUP + 1), 1)

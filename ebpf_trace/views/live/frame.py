@@ -15,7 +15,7 @@ from ebpf_trace.views.times import Key, Usage, identity, is_active, usage
 
 @dataclass(frozen=True, slots=True)
 class Pace:
-    """One function, between two snapshots."""
+    """One function's rates between two snapshots."""
 
     calls_per_s: float | None
     share: float | None
@@ -27,7 +27,7 @@ class Rank:
     process: Process
     job: str | None
     share: float | None
-    """Of its time between two snapshots, what it spent in MPI and SHMEM."""
+    """The share of the rank's time between two snapshots that it spent in MPI and SHMEM."""
     overall: float | None
     mostly: str | None
     """The function that it has waited in longest."""
@@ -35,7 +35,7 @@ class Rank:
 
 
 class Frame:
-    """The first frame of a run takes its rates from the start of tracing."""
+    """One snapshot, with its rates since the one before. The first frame's rates are since the start of tracing."""
 
     def __init__(self, profile: Profile, before: "Frame | None" = None) -> None:
         self.profile = profile
@@ -66,7 +66,7 @@ class Frame:
 def _window_ns(profile: Profile, before: Profile | None) -> int:
     """The time that the job's processes were observed between two snapshots, summed over them."""
     now: dict[Hashable, bool] = {identity(process): is_active(process) for process in profile.processes}
-    # One that has gone is now part of a folded entry, whose time jumps by what it had.
+    # A process that has gone is now part of a folded entry, whose time has jumped by that process's time.
     earlier = (p for p in (before.processes if before else ()) if now.get(identity(p), is_active(p)))
     return sum(p.observed_ns for p in profile.processes if is_active(p)) - sum(p.observed_ns for p in earlier)
 

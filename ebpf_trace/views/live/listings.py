@@ -64,7 +64,7 @@ def _matches(row: Row, pattern: str) -> bool:
 
 @lru_cache(maxsize=len(Pane))
 def whole(frame: Frame, pane: Pane) -> Table:
-    """Made once for a frame, and only when looked at, so that keys stay quick on a large job."""
+    """Builds a pane's table before filtering. It is cached and built on demand, so keys stay quick on a large job."""
     match pane:
         case Pane.RANKS:
             return _ranks(frame)
@@ -100,7 +100,7 @@ def _functions(frame: Frame) -> Table:
         Column("in flight", drop=14),
         Column("latency", left=True, least=7, most=_SPARKLINE_MOST, drop=5),
     )
-    # Whole percents, and then the run's totals, so that rows which are about level do not swap places all the time.
+    # Sort by whole percents and then by the run's totals, so that nearly equal rows do not keep swapping places.
     keys = sorted(frame.functions, key=lambda key: -round(frame.paces[key].share or 0, 2))
     return Table(columns, tuple(Row(key, _function_cells(frame, key, axis)) for key in keys))
 
@@ -180,7 +180,7 @@ def _regions(frame: Frame) -> Table:
 
 
 def _findings(frame: Frame, width: int) -> Table:
-    """Everything that is said in sentences, in full: a row for each line."""
+    """The findings pane: all findings, losses and notes in full, with a row for each line of text."""
     profile = frame.profile
     said = [(finding.kind, finding.text, "bold yellow") for finding in profile.findings]
     said += [("efficiency", marks.efficiency(pop), "") for pop in profile.efficiency]

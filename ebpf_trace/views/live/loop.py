@@ -14,9 +14,9 @@ from ebpf_trace.views.live.state import State, press
 from ebpf_trace.views.live.terminal import Gone, Terminal
 
 CPU_SHARE = 0.02
-"""Of one core, what snapshots may take."""
+"""The share of one core that taking snapshots may use."""
 _BURST_S = 0.25
-"""Processor time that may be spent ahead, as the first snapshots also look up source lines and import modules."""
+"""Extra CPU time for the first snapshots, which also look up source lines and import modules."""
 _TICK_S = 0.1
 _PRINTING_INTERVAL_S = 5.0
 

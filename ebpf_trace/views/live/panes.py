@@ -17,7 +17,7 @@ from ebpf_trace.views.live.listings import listing, preview
 from ebpf_trace.views.live.state import Pane, Place, State, cursor
 
 Panel = Callable[[int, int], list[Line]]
-"""Draws itself within a width and a height."""
+"""A function that draws a panel within a width and a height."""
 
 _EMPTY = {
     Pane.FUNCTIONS: "No calls yet.",
@@ -77,20 +77,20 @@ def _chosen(frame: Frame, state: State, table: Table) -> FunctionRow:
 
 
 def _overview(frame: Frame, state: State, table: Table, width: int, height: int) -> list[Line]:
-    """The functions, and in what room they leave, a little of the other panes."""
+    """Draws the table of functions, and fills the room below it with previews of the other panes."""
     panels: list[Panel] = []
     if len(frame.ranks) > 1 and any(rank.overall is not None for rank in frame.ranks):
         panels.append(partial(_ranks_panel, frame, state))
     if (row := _chosen(frame, state, table)).latency:
         panels.append(partial(_latency_panel, row))
-    # A tall screen keeps a row of panels even from a long table.
+    # A tall screen reserves room for one row of panels, even if the table could fill it.
     reserved = min(height // 3, _PANEL_HEIGHT_MOST) if panels and height >= 30 else 0
     lines = _scrolled(table, state.place, width, height - reserved)
     across = min(max(width // _PANEL_WIDTH, 1), 2)
     spare = height - len(lines)
     room = across * (spare // (_PANEL_HEIGHT + 1))
     for pane in (Pane.SITES, Pane.KERNELS, Pane.REGIONS, Pane.IN_FLIGHT):
-        # Calls in flight come and go, and their panel must not.
+        # The panel of calls in flight stays even when it is empty, or it would flicker.
         if len(panels) < room and ((other := preview(frame, state, pane)).rows or pane is Pane.IN_FLIGHT):
             panels.append(partial(_table_panel, pane, other))
     rows = [panels[start : start + across] for start in range(0, min(len(panels), room), across)]

@@ -24,12 +24,12 @@ _HINTS = (
     ("r", "reverse"),
 )
 _CHROME_FROM_HEIGHT = 8
-"""On a screen lower than this, the rows matter more than the tabs and the hints."""
+"""A screen with fewer lines than this leaves out the tabs and the hints, to show more rows."""
 
 
 @dataclass(frozen=True, slots=True)
 class Feed:
-    """The latest from the source of snapshots."""
+    """The latest result of taking a snapshot."""
 
     frame: Frame | None = None
     interval_s: float = 1.0

@@ -29,7 +29,7 @@ class Place:
 
     line: int = 0
     key: tuple[str, ...] | None = None
-    """The row under the cursor, which it follows as rows change places. None keeps it on its line."""
+    """The key of the row under the cursor, so that the cursor follows the row. With None it stays on its line."""
     sort: str | None = None
     """A column's title, or None for the pane's own order."""
     reverse: bool = False
@@ -46,7 +46,10 @@ class State:
 
     @property
     def owner(self) -> Pane:
-        """The pane whose rows the cursor is on. The histograms are those of the function under it."""
+        """The pane that holds the cursor.
+
+        The detail pane has none, and shows the function under the first pane's cursor.
+        """
         return Pane.FUNCTIONS if self.pane is Pane.DETAIL else self.pane
 
     @property
@@ -66,7 +69,7 @@ _KEY = re.compile(r"\x1b[\[O]([0-9;]*[@-~])|(.)", re.DOTALL)
 
 
 def keys_in(typed: str) -> list[str]:
-    """Characters stand for themselves, and other keys have names. Unknown sequences are dropped."""
+    """Splits input into keys. A character is itself, another key is its name, and an unknown sequence is dropped."""
     keys = (
         _NAMED.get(sequence) if sequence else char if char.isprintable() else _NAMED.get(char)
         for sequence, char in _KEY.findall(typed)

@@ -16,7 +16,7 @@ from ebpf_trace.views.live.charts import ASCII
 from ebpf_trace.views.live.state import keys_in
 from ebpf_trace.views.paint import Painter
 
-# The other screen, with no cursor and no wrapping: a full last line must not scroll.
+# Switch to the alternate screen, hide the cursor, and turn wrapping off so that a full last line does not scroll.
 _TAKE = "\x1b[?1049h\x1b[?25l\x1b[?7l"
 _GIVE_BACK = "\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l"
 _STOP_OR_END = (signal.SIGTSTP, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
@@ -24,7 +24,7 @@ _INPUT_FLAGS, _LOCAL_FLAGS, _CHARACTERS = 0, 3, 6
 
 
 class Gone(Exception):
-    """Nobody is there any more: the terminal hung up, or the pipe was closed."""
+    """The terminal hung up, or the pipe was closed."""
 
 
 class Terminal:
@@ -38,10 +38,10 @@ class Terminal:
         self._decode = codecs.getincrementaldecoder(self._encoding)("ignore").decode
         self._painter = Painter()
         self.addressable = os.isatty(self._out) and not self._painter.dumb
-        """If not, screens can only be printed one after another."""
+        """Whether the cursor can be moved. If not, screens are printed one after another."""
         self.keyboard = self._in is not None
         self.stale = True
-        """What was drawn is no longer there."""
+        """The screen no longer shows what was drawn, and needs a full redraw."""
         self._taken = False
         self._modes: list[Any] | None = None
         self._handlers: dict[int, Any] = {}
@@ -49,7 +49,7 @@ class Terminal:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            # Where the caller handles a signal, it ends the view in good order itself.
+            # If the caller has its own handler for a signal, the caller ends the view cleanly.
             unhandled = (number for number in _STOP_OR_END if signal.getsignal(number) == signal.SIG_DFL)
             self._handlers = {number: signal.signal(number, self._note) for number in (*unhandled, signal.SIGCONT)}
         return self
@@ -69,7 +69,7 @@ class Terminal:
         return columns or 80, lines or 24
 
     def attend(self) -> bool:
-        """Act on signals. Says whether the terminal is ours, which it is not while the job is in the background."""
+        """Handles pending signals. Returns whether we may draw, which we may not while running in the background."""
         while self._signals:
             number = self._signals.pop(0)
             self._give_back()

@@ -1,4 +1,4 @@
-"""How many series an exporter may have, and whose they are."""
+"""Limits an exporter's number of series, and shares them among users."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True, slots=True)
 class Limits:
     series: int
-    """In one scrape, the exporter's own included."""
+    """The most series in one scrape, including the exporter's own."""
     bounds_ns: tuple[int, ...]
     """The histograms' `le`, rising. Each is the upper bound of a bucket of the latency scheme."""
     names: int
@@ -26,13 +26,13 @@ DETAILED = Limits(
 
 
 class Quota:
-    """Shares series among users who come and go: each may hold a multiple of what is still free.
+    """Shares series among users. A user may hold up to a multiple of the series that are still free.
 
-    A user alone on the node gets most of them, and yet something is always left for the next.
+    So a user who is alone on the node gets most of them, and some are always left for the next user.
     """
 
     VITAL = 16
-    """For jobs and ranks, which alerts rest on. They go on fitting when functions no longer do."""
+    """The multiple for jobs and ranks. Alerts need these series, so they still fit when functions no longer do."""
     DETAIL = 4
 
     def __init__(self, series: int) -> None:

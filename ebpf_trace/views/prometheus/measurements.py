@@ -1,4 +1,4 @@
-"""What a job's processes have done so far, in the terms of the metrics."""
+"""Turns a job's processes into the current values of its metrics."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -41,7 +41,7 @@ class Kind(Enum):
         return tuple((name, OTHER) for name in self.value)
 
     def series(self, limits: Limits) -> int:
-        """The most that one group can grow to, so that a mark or an estimate always has room."""
+        """The most series that one group can have. All are reserved at once, so a later mark or estimate has room."""
         histogram = len(limits.bounds_ns) + 3
         return {"RANK": 4, "FUNCTION": histogram + 8, "KERNEL": 2, "REGION": 3, "REGION_FUNCTION": 1}[self.name]
 
@@ -51,10 +51,10 @@ class Measurement:
     kind: Kind
     labels: Labels
     source: Hashable
-    """What was read. Several sources may share labels, as the processes that hold a rank one after another do."""
+    """Identifies what was measured. Sources may share labels, such as processes that have the same rank in turn."""
     counters: Values
     gauges: Values = field(default_factory=dict)
-    """Of the measurements that share labels, the largest is exported."""
+    """If several measurements share labels, the largest gauge is exported."""
     gauge_labels: Labels = ()
 
 
@@ -63,7 +63,7 @@ def label_value(text: str) -> str:
 
 
 def measure(processes: Sequence[Process], limits: Limits) -> Iterator[Measurement]:
-    """In the order in which they should be given series."""
+    """Yields the job's measurements, in the order in which they should be given series."""
     ranks_first = sorted((p for p in processes if not p.folded), key=lambda p: (p.rank is None, p.rank or 0))
     yield from (_rank(p) for p in ranks_first if p.rank is not None or p.functions or p.in_flight)
     edges = [LATENCY.index(bound) for bound in limits.bounds_ns]

@@ -19,11 +19,11 @@ class Metric:
     kind: str
     help: str
     per_unit: int = 1
-    """What a value is divided by on the way out. Times stay whole nanoseconds until then, so that sums are exact."""
+    """The divisor that is applied on export. Times stay whole nanoseconds until then, so that sums are exact."""
 
 
 Values = dict[tuple[Metric, int], float]
-"""What belongs to one set of labels, by metric and part. Only a histogram has parts other than 0."""
+"""The values of one set of labels, by metric and part. Only a histogram has parts other than 0."""
 
 
 def _metric(name: str, kind: str, text: str) -> Metric:

@@ -26,7 +26,10 @@ _SILENCE_S = 10
 
 
 class Server:
-    """Binds at once, so that a bad address is found before tracing starts. Answers from `start` until `close`."""
+    """Serves the metrics from `start` until `close`.
+
+    It binds its port at once, so that a bad address is found before tracing starts.
+    """
 
     def __init__(
         self, address: str, limits: Limits = DETAILED, certificate: str | None = None, key: str | None = None
@@ -39,7 +42,7 @@ class Server:
             cause = f"cannot listen on {printable(address)}: {getattr(error, 'strerror', None) or error}"
             raise TraceError(cause, "Give --listen a free port on an address of this machine.") from None
         if tls:
-            # The handshake waits for the connection's own thread, where a silent client holds up nobody else.
+            # The handshake runs later on the connection's own thread, so a silent client delays nobody else.
             self._listener.socket = tls.wrap_socket(
                 self._listener.socket, server_side=True, do_handshake_on_connect=False
             )
@@ -80,7 +83,7 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 class ProfileCollector(Collector):
-    """Takes one snapshot at a time. The scrapes that queue up during one share the next, so none is stale."""
+    """Takes one snapshot at a time. Scrapes that arrive during one share the next, so no scrape gets old data."""
 
     def __init__(self, snapshot: Callable[[], Profile], limits: Limits) -> None:
         self._snapshot: Callable[[], Profile] | None = snapshot
@@ -126,7 +129,7 @@ class _Listener(socketserver.ThreadingTCPServer):
         super().__init__(address, _Handler)  # type: ignore[arg-type]
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
-        # Turning the newcomer away would let a few stalled clients lock Prometheus out.
+        # Close the oldest connection. Refusing the new one would let a few stalled clients lock Prometheus out.
         with self._lock:
             self._connections.append(request)
             if len(self._connections) > MAX_CONNECTIONS:
@@ -175,7 +178,7 @@ class _Handler(MetricsHandler):
 
 def _hang_up(connection: socket.socket) -> None:
     with suppress(OSError):
-        # Not SSLSocket's own, which would take the TLS state away from under the thread that is using it.
+        # SSLSocket.shutdown would drop the TLS state while another thread is still using it.
         socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
