@@ -14,20 +14,36 @@ ROOT_PYTHON := $(if $(SUDO),$(SUDO) env -u SUDO_UID -u SUDO_GID -u SUDO_USER CI=
 	HYPOTHESIS_STORAGE_DIRECTORY=/root/.cache/hypothesis PYTEST_ADDOPTS=-pno:cacheprovider) $(BIN)/python
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: setup demo test lint bench test-kernels test-image install uninstall install-node uninstall-node bundle
+# Tests that ARGS names by their path run whatever their tier.
+NAMES_TESTS := $(findstring tests/,$(ARGS))
+tier = $(if $(NAMES_TESTS),,-m '$(1)')
+
+.PHONY: setup setup-test demo check test test-all lint bench test-kernels test-image
+.PHONY: install uninstall install-node uninstall-node bundle
 # apt and pip each want to run alone.
 .NOTPARALLEL:
 
-setup: .venv/.dev
-	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt $(LISTS)/test*.txt
+setup-test: .venv/.dev
+	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt $(LISTS)/test.txt
 	@scripts/libcuda.sh
+	@$(BIN)/python -m tests.wheels cuda nccl
+
+setup: setup-test
+	@scripts/packages.sh $(LISTS)/test-all.txt
 	@scripts/tools.sh
+	@$(BIN)/python -m tests.wheels mpich openmpi impi
 
 demo: .venv/.run
 	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt
 	$(SUDO) $(BIN)/python -IB $(BIN)/ebpf-trace demo $(ARGS)
 
-test: setup
+check: lint
+	$(BIN)/python -m pytest --quiet $(call tier,quick) $(ARGS)
+
+test: $(if $(NAMES_TESTS),setup,setup-test)
+	$(ROOT_PYTHON) -m pytest $(call tier,not slow) $(ARGS)
+
+test-all: setup
 	$(ROOT_PYTHON) -m pytest $(ARGS)
 
 lint: .venv/.dev
@@ -41,7 +57,7 @@ bench: setup
 	@scripts/packages.sh $(LISTS)/bench.txt
 	$(ROOT_PYTHON) -m benchmarks $(ARGS)
 
-test-kernels: setup
+test-kernels: setup-test
 	@scripts/packages.sh $(LISTS)/kernels.txt
 	$(ROOT_PYTHON) -m tests.qemu $(ARGS)
 

@@ -1,4 +1,4 @@
-"""Fixtures that every test package shares, and the rule that CI skips nothing."""
+"""Fixtures that every test package shares, the tier of each test, and the rule that CI skips nothing."""
 
 import os
 import shutil
@@ -66,6 +66,23 @@ def pytest_configure() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, a handler does not survive an exec.
+
+
+def _tier_of(item: pytest.Item) -> str:
+    markers = {marker.name for marker in item.iter_markers()}
+    is_later_variant = hasattr(item, "callspec") and any(item.callspec.indices.values())
+    if "slow" in markers or ("slow_variants" in markers and is_later_variant):
+        return "slow"
+    if markers & {"standard", "kernel", "root"} or {"build", "libcuda"} & set(item.fixturenames):
+        return "standard"
+    return "quick"
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Gives each test the marker of its tier."""
+    for item in items:
+        item.add_marker(_tier_of(item))
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -1,4 +1,7 @@
-"""Other people's libraries from PyPI, installed once into .tools/wheels/."""
+"""Other people's libraries from PyPI, installed once into .tools/wheels/.
+
+`python -m tests.wheels NAME...` installs them beforehand, so that no download counts against a test's time limit.
+"""
 
 import subprocess
 import sys
@@ -22,9 +25,10 @@ WHEELS = {
 
 
 def installed(name):
-    """The prefix that these wheels are installed under."""
+    """The prefix that these wheels are installed under. The test is skipped if they cannot be had."""
     folder = FOLDER / WHEELS[name][0].replace("==", "-")
     if not folder.exists():
+        print(f"Fetching {WHEELS[name][0]} from PyPI", file=sys.stderr)
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
             target = Path(scratch) / name
@@ -35,3 +39,11 @@ def installed(name):
             with suppress(OSError):  # Another run was quicker.
                 target.rename(folder)
     return folder.resolve()
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:]:
+        try:
+            installed(each)
+        except pytest.skip.Exception as reason:
+            print(f"{reason}\nThe tests that need it will be skipped.", file=sys.stderr)

@@ -6,7 +6,7 @@ from tests.drivers.ranks import gated, watch_hanging
 from tests.harness import MPIS, attached, mpirun, trace
 from tests.paths import marked
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 
 def line(mark):
@@ -37,6 +37,7 @@ def test_a_balanced_job_has_no_findings(build, fault):
     assert run.findings == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--exact",)], ids=["budget", "exact"])
 def test_a_rank_that_polls_is_waiting(build, tmp_path, options):
     with gated(build, tmp_path, "polling_late") as job, attached("-p", job.pid, *options) as tracing:
@@ -50,6 +51,7 @@ def test_a_rank_that_polls_is_waiting(build, tmp_path, options):
     assert late["text"].endswith("(estimated from sampled calls).") == sampled
 
 
+@pytest.mark.slow
 def test_a_hang_has_its_peer_tag_and_line(build, tmp_path):
     with gated(build, tmp_path, "hang") as job:
         found = watch_hanging(job).findings
@@ -57,6 +59,7 @@ def test_a_hang_has_its_peer_tag_and_line(build, tmp_path):
     assert f"rank 0: MPI_Recv from rank 1, tag 8 ({line('hang')}); rank 1: in no long call." in found["stuck"]["text"]
 
 
+@pytest.mark.slow
 def test_a_polling_hang_is_seen_through_the_samples(build, tmp_path):
     with gated(build, tmp_path, "polling_hang") as job:
         found = watch_hanging(job).findings

@@ -7,7 +7,7 @@ import pytest
 from tests.harness import trace
 from tests.paths import marked
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 COMPILERS = ("gcc", "clang")
 REGION = marked("omp_faults.c", "region")

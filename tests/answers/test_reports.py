@@ -68,6 +68,7 @@ def rendered(profile, folder):
     return json.loads(unquote(measured[1]))
 
 
+@pytest.mark.slow
 def test_chromium_draws_the_plots_and_loads_nothing(saved, tmp_path):
     page = rendered(saved("neighbours"), tmp_path)
     assert (page["scripts"], page["loaded"], page["overflow"]) == (0, [], 0)
@@ -77,6 +78,7 @@ def test_chromium_draws_the_plots_and_loads_nothing(saved, tmp_path):
     assert marked("neighbours.c", "on") in page["text"]
 
 
+@pytest.mark.slow
 def test_chromium_shows_a_programs_name_as_text(build, tmp_path):
     program = shutil.copy(build("mpi_faults.c", compiler="mpicc.openmpi"), tmp_path / "<script>x")
     (tmp_path / "run.json").write_text(json.dumps(trace(*mpirun("openmpi", program, "late")).profile))

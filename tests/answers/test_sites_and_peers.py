@@ -12,7 +12,7 @@ from ebpf_trace.profile.jobs import jobs_of
 from tests.harness import MPIS, mpirun, oshrun, trace
 from tests.paths import marked
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 
 def sites(run, rank, name):

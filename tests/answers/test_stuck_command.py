@@ -6,7 +6,7 @@ from tests.drivers.ranks import gated
 from tests.harness import MPIS, attached, printed
 from tests.paths import marked
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 SITE = marked("mpi_faults.c", "deadlock")
 PLACES = [f"rank 0: MPI_Recv from rank 1, tag 7 ({SITE})", f"rank 1: MPI_Recv from rank 0, tag 7 ({SITE})"]

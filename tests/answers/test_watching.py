@@ -17,7 +17,7 @@ from tests.paths import marked
 from tests.prometheus_server import Prometheus, check_metrics, get, samples, total
 from tests.views.terminals import Pty, Tmux
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 LATE = "Rank 1 arrives last"
 
@@ -88,6 +88,7 @@ def test_piping_to_head(job, lines):
     assert [line[:19] for line in done.stderr.splitlines()] == ["ebpf-trace: tracing"]
 
 
+@pytest.mark.slow
 def test_prometheus_answers_a_quantile_and_names_the_straggler(job, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

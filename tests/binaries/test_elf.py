@@ -15,6 +15,8 @@ from ebpf_trace.binaries.probe_points import Chooser
 from tests.binaries.damage import damaged_copies
 from tests.binaries.tiny_elf import function_symbol, tiny_elf
 
+pytestmark = pytest.mark.standard
+
 VERSIONED = """
 int old_answer(void) { return 1; }
 int new_answer(void) { return 2; }

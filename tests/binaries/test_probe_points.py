@@ -11,6 +11,8 @@ from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86 import jumps
 from tests.binaries.tiny_elf import CODE_ADDRESS, tiny_elf
 
+pytestmark = pytest.mark.standard
+
 # The name of a function, its code, and the offsets expected of its fast and spare probe points. It reads argument 0.
 CASES = {
     "pushes": ("push rbp; mov rbp, rsp; push rbx; pop rbx; pop rbp; ret", 0, 4),

@@ -6,6 +6,8 @@ import pytest
 
 from ebpf_trace.binaries.elf.risk import may_throw, risk
 
+pytestmark = pytest.mark.standard
+
 HANDLER = """
 #include <mpi.h>
 %s

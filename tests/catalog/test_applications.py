@@ -7,7 +7,7 @@ import pytest
 from tests.catalog.ledgers import table, traced
 from tests.harness import mpirun
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 
 
 def check_against_the_tool(build, folder, *command):

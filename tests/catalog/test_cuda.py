@@ -5,7 +5,7 @@ import pytest
 from tests.catalog.ledgers import Ledger, table, traced
 from tests.cuda import toolkit, with_driver, with_runtime
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

@@ -40,17 +40,20 @@ def check_bindings(run):
         assert {site["site"]["file"].rpartition("/")[2][:13] for site in process["call_sites"]} == {"mpi_bindings."}
 
 
+@pytest.mark.slow_variants
 @pytest.mark.parametrize("binding", ["C", "MPIF_H", "USE_MPI", "USE_MPI_F08"])
 def test_every_binding_gives_the_same_table(build, tmp_path, mpi, binding):
     check_bindings(traced(tmp_path, *mpirun(mpi, bindings_program(build, mpi, binding))))
 
 
+@pytest.mark.slow_variants
 @pytest.mark.parametrize("binding", ["C", "USE_MPI"])
 def test_so_does_a_program_under_a_pmpi_tool(build, tmp_path, mpi, binding):
     tool = build("pmpi_counter.c", "-shared", "-fPIC", compiler=f"mpicc.{mpi}")
     check_bindings(traced(tmp_path, *mpirun(mpi, "env", f"LD_PRELOAD={tool}", bindings_program(build, mpi, binding))))
 
 
+@pytest.mark.slow_variants
 @pytest.mark.parametrize(("program", "ranks"), [("mpi_payloads.c", 3), ("mpi_peers.c", 4), ("mpi_huge.c", 2)])
 def test_bytes_and_peers_are_what_the_program_states(build, tmp_path, mpi, program, ranks):
     run = traced(tmp_path, *mpirun(mpi, build(program, compiler=f"mpicc.{mpi}"), ranks=ranks))

@@ -3,7 +3,7 @@ import pytest
 from tests.catalog.ledgers import Ledger, peers, table, traced
 from tests.harness import oshrun
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 # Without these, Debian's OpenSHMEM crashes in shmem_finalize, traced or not.
 BINDINGS = {

@@ -33,6 +33,7 @@ def test_it_names_the_planted_straggler(scratch, tmp_path):
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.slow_variants
 @pytest.mark.kernel
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_job_ends_with_the_demo(scratch, number):
@@ -52,6 +53,7 @@ def test_without_mpi_it_says_what_to_install(scratch):
     assert result.returncode == 1 and "apt install" in result.stderr and len(result.stderr.splitlines()) == 2
 
 
+@pytest.mark.standard
 def test_a_launcher_that_fails_is_quoted(scratch, tmp_path):
     launcher_double = tmp_path / "mpiexec.openmpi"
     launcher_double.write_text("#!/bin/sh\nprintf -- '------\\nNo slots.\\n------\\n' >&2\nexit 1\n")

@@ -14,6 +14,8 @@ from ebpf_trace.profile.model import Region
 from tests.profile.made_up import STORED, call, process, profile, row
 from tests.profile.test_file import MINIMAL
 
+pytestmark = pytest.mark.standard
+
 
 def run(*arguments):
     command = [Path(sys.executable).with_name("ebpf-trace"), *arguments]

@@ -137,6 +137,7 @@ def test_list_shows_what_a_process_maps(pid):
     assert row.split()[:2] == ["GOMP_barrier", "barrier"] and "GOMP_barrier+0x" in row
 
 
+@pytest.mark.standard
 def test_list_finds_installed_libraries_and_refuses_other_files(tmp_path):
     assert "MPI_Allreduce" in ebpf_trace("list", "--lib", "mpi").stdout
     os.mkfifo(tmp_path / "fifo")

@@ -45,6 +45,7 @@ def test_a_variable_is_always_inside_quotes_and_holds_none(dashboard):
     assert set(re.findall(r"\$\w*", text)) <= {"$__rate_interval", "$__range"}
 
 
+@pytest.mark.slow
 def test_the_job_dashboard_on_kubernetes(tmp_path):
     pods = [rank("", number, 2, 0.25, labels={"namespace": "ml", "pod": f"trainer-{number}"}) for number in (0, 1)]
     with (

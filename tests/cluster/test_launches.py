@@ -15,7 +15,7 @@ from tests.cluster.grafana import Page
 from tests.cluster.nodes import node, serving, top
 from tests.prometheus_server import RULES, Prometheus
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 CALM_CALLS = 50
 WAITING = "rank:ebpf_trace_waiting:ratio_rate5m"

@@ -7,6 +7,8 @@ import yaml
 
 from tests.prometheus_server import RULES, promtool
 
+pytestmark = pytest.mark.standard
+
 FILES = [str(RULES / name) for name in ("recording.yml", "alerts.yml")]
 JOB = {"slurm_job": "7", "user": "ann"}
 NODE = {"job": "ebpf-trace", "instance": "a"}

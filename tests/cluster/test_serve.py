@@ -193,6 +193,7 @@ def test_it_holds_nothing_of_processes_without_a_library_and_serves_tls(node, st
         until(lambda: pinned() == 1)
 
 
+@pytest.mark.slow
 def test_a_node_of_128_ranks_has_at_most_3000_series_and_every_call(node, build, libcuda):
     exported = run("nm", "-D", "--defined-only", libcuda).stdout
     functions = re.findall(r" (cu(?:Graph|Stream|Tex|Mem)[A-Za-z]+)$", exported, re.MULTILINE)[:200]
@@ -249,6 +250,7 @@ def test_a_killed_exporter_harms_no_job(node, start):
     assert (job.communicate()[0], job.returncode) == ("done\n", 0)
 
 
+@pytest.mark.slow_variants
 @pytest.mark.parametrize(
     ("options", "config", "status", "words"),
     [

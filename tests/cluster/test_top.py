@@ -18,6 +18,8 @@ from tests.made_up_jobs import SECOND, row
 from tests.prometheus_server import Prometheus
 from tests.views.terminals import Pty, Tmux
 
+pytestmark = pytest.mark.slow
+
 SENDS = row("MPI_Send", [3_000], 100, category="point-to-point", errors=1, sized_bytes=1024)
 ODD_USER = "o'x\"} or vector(1) #\\é"
 ESCAPES = "\x1b]0;title\x07\x1b[2J\u202e[bold]"

@@ -18,7 +18,7 @@ from tests.cuda import toolkit
 from tests.harness import until
 from tests.prometheus_server import RULES, Prometheus
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 
 JOB = "4711"
 LATE = "Rank 1 on node1 arrives last: the other 3 ranks wait"

@@ -13,7 +13,7 @@ from tests.cluster.nodes import serving, tell
 from tests.deploy.manifests import TOOLS, tool
 from tests.paths import system_library
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 
 
 @pytest.fixture

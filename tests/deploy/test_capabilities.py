@@ -10,7 +10,7 @@ from tests.cluster import nodes
 from tests.deploy import private_job
 from tests.deploy.unit import DROP_IN, capabilities
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 WHOLE = [("barriers_on_request.c", 12)]
 WITHOUT = {
     "BPF": "tracing needs root",

@@ -16,6 +16,8 @@ from tests.deploy.manifests import compose, kustomized, pod_and_container, servi
 from tests.deploy.scrapes import fetch
 from tests.harness import until
 
+pytestmark = pytest.mark.slow
+
 
 def binds(service):
     return {volume["target"]: Path(volume["source"]) for volume in service["volumes"] if volume["type"] == "bind"}

@@ -8,6 +8,8 @@ import pytest
 from tests.deploy.manifests import kustomized, pod_and_container
 from tests.deploy.unit import DROP_IN, capabilities
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("name", "more"), [("base", set()), ("sys-admin", capabilities(DROP_IN))])
 def test_it_builds_is_valid_and_has_the_units_capabilities(name, more):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.deploy.layers import CHECKOUT, UPPER, layered, unshared
 
-pytestmark = pytest.mark.root
+pytestmark = [pytest.mark.root, pytest.mark.slow]
 
 
 def test_its_compiled_wheels_are_for_the_nodes_python_and_rhel_9s_glibc(bundle):

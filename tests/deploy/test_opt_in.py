@@ -9,7 +9,7 @@ from tests.accounts import GID, UIDS
 from tests.deploy.cluster import HOOKS, RANKS, Job, all_barriers, barriers, cluster, processes
 from tests.harness import until
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 USER = "untrusted"
 OPT_IN = "--comment=ebpf-trace"
 CONFIG = "/etc/ebpf-trace/slurm.toml"

@@ -17,7 +17,7 @@ from tests.harness import until
 from tests.paths import marked
 from tests.prometheus_server import total
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

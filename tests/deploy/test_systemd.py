@@ -14,7 +14,7 @@ from tests.deploy.unit import capabilities
 from tests.harness import until
 from tests.prometheus_server import total
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 CONFIG = "/etc/ebpf-trace/serve.toml"
 
 

@@ -7,6 +7,8 @@ from elftools.elf.elffile import ELFFile
 
 from ebpf_trace.kernel.btf import BadBtf, field_offsets
 
+pytestmark = pytest.mark.standard
+
 SOURCE = """
 enum colour { RED, GREEN };
 struct declared;

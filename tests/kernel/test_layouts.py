@@ -7,6 +7,8 @@ import pytest
 from ebpf_trace.kernel import bpf_attr
 from ebpf_trace.linux import perf
 
+pytestmark = pytest.mark.standard
+
 BPF = "union bpf_attr"
 # Debian 12's headers predate uprobe_multi, whose layout every tracing test on Linux 6.6 or later depends on.
 IN_C = {

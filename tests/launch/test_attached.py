@@ -12,7 +12,7 @@ from tests.drivers.on_cue import await_probe, barrier_counts, barriers, cued
 from tests.harness import MPIS, OMP, attached, changed_bytes, mpirun, ptracer_of, running, trace, until
 from tests.paths import SYSTEM_PYTHON
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 BARRIER = (*OMP, "--func", "GOMP_barrier")
 JOB = str(900_000_000 + os.getpid())

@@ -15,7 +15,7 @@ import pytest
 from ebpf_trace.linux import procfs
 from tests.harness import EBPF_TRACE, OMP, changed_bytes, ptracer_of, running, started, until
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 BATCHES = pytest.mark.parametrize("seed", range(10))
 UNHARMED = "0 signals lost, 0 failures\n"
@@ -52,6 +52,7 @@ def assert_free(pid):
     assert procfs.stat(pid).state in "RSD"
 
 
+@pytest.mark.slow
 @BATCHES
 def test_attached(churn, env, seed):
     with running(churn, env=env) as job:

@@ -25,7 +25,7 @@ from tests.harness import (
 )
 from tests.slurm import NODE, SRUN, Slurm
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 
 def launch(command, folder):
@@ -67,6 +67,7 @@ def test_a_launchers_ranks_elect_one_tracer(build, mpi, tmp_path):
     assert_whole(tmp_path / "p.json", 3)
 
 
+@pytest.mark.slow
 def test_a_launcher_learns_of_a_rank_that_fails(build, tmp_path):
     program = build("barriers_at_once.c", compiler="mpicc.openmpi")
     for failing in range(2):
@@ -88,6 +89,7 @@ def test_the_first_rank_leaves_and_the_last_gets_the_summary(on_cue, gomp, tmp_p
     assert barrier_counts(json.loads(output.read_text())) == [(1, True), (2, True)]
 
 
+@pytest.mark.slow
 def test_a_late_rank_writes_a_file_of_its_own(on_cue, gomp, tmp_path):
     for rank in range(2):
         with started(on_cue, gomp, options=(*OMP, "-o", tmp_path / "p.json"), env=as_rank(rank)) as command:
@@ -97,6 +99,7 @@ def test_a_late_rank_writes_a_file_of_its_own(on_cue, gomp, tmp_path):
     assert counts == {"p.json": [(1, True)], "p.rank1.json": [(2, True)]}
 
 
+@pytest.mark.slow
 def test_under_srun_the_ranks_elect_one_tracer(build, slurm):
     program = build("barriers_at_once.c", compiler="mpicc.openmpi")
     line = (*slurm.prefix, *SRUN, "-n3", EBPF_TRACE, *MPI, "-o", "each.%h.%j.json", "--", program)
@@ -116,6 +119,7 @@ def probed_ranks():
     ]
 
 
+@pytest.mark.slow
 def test_srun_as_the_command_covers_its_ranks_on_this_node(slurm, on_cue, gomp, tmp_path):
     options = (*OMP, "--func", "GOMP_barrier", "-o", tmp_path / "p.json")
     with (
@@ -137,6 +141,7 @@ def test_srun_as_the_command_covers_its_ranks_on_this_node(slurm, on_cue, gomp, 
     ]
 
 
+@pytest.mark.slow
 def test_a_real_job_by_its_id(slurm, on_cue, gomp):
     allocation = ("salloc", "--quiet", "-n2", "sh", "-c", 'echo $SLURM_JOB_ID; srun "$@"', "sh", on_cue, gomp)
     with running(*slurm.prefix, *allocation) as process:

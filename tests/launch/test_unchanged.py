@@ -25,7 +25,7 @@ from tests.harness import (
     until,
 )
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 SELF_PORTRAIT = """
 env | sort; umask; ulimit -a; pwd; ls /proc/$$/fd

@@ -13,7 +13,7 @@ from tests.accounts import EXTRA_GID, GID, UID, Accounts
 from tests.drivers.on_cue import Cued, barrier_counts
 from tests.harness import EBPF_TRACE, MPI, OMP, mpirun, ptracer_of, running, started, until
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 FORMS = pytest.mark.parametrize("sudo", [(), ("sudo",)], ids=["plain", "under sudo"])
 

@@ -16,6 +16,8 @@ import pytest
 from tests.accounts import Accounts
 from tests.harness import running
 
+pytestmark = pytest.mark.standard
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -64,6 +66,7 @@ def git_url(tmp_path):
     return f"git+file://{tmp_path}/repository"
 
 
+@pytest.mark.slow
 @pytest.mark.kernel
 @pytest.mark.parametrize("source", ["wheel", "git_url"])
 def test_what_pip_installs_traces(source, request, tmp_path):
@@ -98,6 +101,7 @@ find /usr/local/bin /usr/local/lib -maxdepth 1 -name 'ebpf*'
 """
 
 
+@pytest.mark.slow
 @pytest.mark.kernel
 @pytest.mark.timeout(600)
 def test_after_make_install_sudo_finds_it_and_uninstall_takes_it_away(libcuda):

@@ -10,7 +10,7 @@ import pytest
 from ebpf_trace.profile.histogram import SIZE
 from tests.harness import EBPF_TRACE, MPIS, attached, mpirun, running, trace
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 TABLE = Path(__file__).with_name("table.gfl")
 STORE = """
@@ -146,6 +146,7 @@ def test_a_fortran_procedure_goes_by_the_programmers_name(build):
     assert run.calls() == {"ebpf_trace::ebpf_trace_phase_begin": 5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("libs", ["mpi", "cuda"])
 @pytest.mark.parametrize("mpi", MPIS)
 def test_an_interposition_table(build, mpi, libs, tmp_path):

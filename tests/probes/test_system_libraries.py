@@ -10,7 +10,7 @@ from tests.cuda import toolkit
 from tests.harness import EBPF_TRACE, trace
 from tests.wheels import installed
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 WITHOUT_AVX = "glibc.cpu.hwcaps=-AVX,-AVX2,-AVX512F,-AVX512VL,-FMA,-SSE4_1,-SSSE3"
 

@@ -29,6 +29,7 @@ def everybody(pid):
     return True
 
 
+@pytest.mark.standard
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_real_launchers_number_their_ranks_through_a_wrapper(launcher):
     if not shutil.which(LAUNCHERS[launcher][0]):

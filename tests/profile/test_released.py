@@ -46,6 +46,7 @@ def test_the_traced_run_holds_what_the_program_did():
     assert {site.name: str(site.site) for site in first.call_sites}["MPI_Sendrecv"] == "solver.c:43"
 
 
+@pytest.mark.standard
 @each_file
 def test_every_report_format_runs(name, tmp_path):
     path, function = FOLDER / name, "MPI_Sendrecv" if name == "traced.json" else "MPI_Recv"

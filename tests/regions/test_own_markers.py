@@ -43,6 +43,7 @@ def instrumented(build, compiler, *flags):
     return build("regions/instrumented.c", elsewhere, *flags, compiler=compiler)
 
 
+@pytest.mark.slow_variants
 @pytest.mark.kernel
 @pytest.mark.parametrize(
     "line",
@@ -64,6 +65,7 @@ def test_stops_give_seconds_when_nobody_traces(build):
     assert assembling >= 0.01 and solving >= 0.02 and assembling + solving <= step < 60
 
 
+@pytest.mark.standard
 def test_a_build_for_another_tool_gets_the_original_header(tmp_path):
     (tmp_path / "instrument.h").write_text("#define INSTRUMENT_INIT(node) the_original(node)\n")
     line = ["gcc", "-E", "-P", "-DUSE_LIKWID", f"-I{include()}", PROGRAMS / "regions/instrumented.c"]
@@ -85,6 +87,7 @@ def test_the_originals_stand_ins_and_cxx_strings(build, tmp_path):
     assert passes(trace(program).processes[0]) == {"ab": 1}
 
 
+@pytest.mark.slow_variants
 @pytest.mark.kernel
 @pytest.mark.parametrize("flags", ["-O0", "-O3 -flto"])
 def test_the_fortran_module(build, flags):

@@ -10,7 +10,7 @@ import pytest
 from tests.harness import EBPF_TRACE, attached, running, trace, until
 from tests.regions.marked import calls_by_region, include, inexact, passes, regions
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 
 @pytest.fixture

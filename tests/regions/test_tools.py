@@ -8,7 +8,7 @@ from tests.harness import MPIS, attached, mpirun, running, trace
 from tests.paths import PROGRAMS
 from tests.regions.marked import calls_by_region, inexact, passes, regions
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 WITH_PHASES = ["scorep", "scorep-by-name", "tau", "tau-timers", "tau-c++", "geopm"]
 WITH_PAUSES = ["scorep", "tau", "extrae", "meric"]

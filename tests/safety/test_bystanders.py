@@ -9,7 +9,7 @@ from ebpf_trace.tracing.groups import SHARE_ABOVE
 from tests.drivers.harm import CALLS, FEW, LINKS, SONAMES, counted, pids, ready, untraced
 from tests.harness import attached, changed_bytes, until
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 LIBRARY = SONAMES["openmpi"]
 

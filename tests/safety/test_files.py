@@ -15,7 +15,7 @@ from tests.drivers.harm import CALLS, SONAMES, STATUS, counted, ready
 from tests.harness import EBPF_TRACE, attached, trace
 from tests.paths import system_library
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 HOSTILE = os.fsdecode(b"\x1b[2J\x1b]0;x\x07\xff\xc2\x9b\n\xe2\x82")
 
@@ -116,6 +116,7 @@ def test_names_stay_text(build, own_mpi, tmp_path):
     assert all(map(is_text, outputs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("soname", ["libgomp.so.1", "libmpi.so.40"])
 def test_damaged_libraries_beside_a_sound_one(program, own_mpi, tmp_path, soname):
     original = system_library(soname)

@@ -9,7 +9,7 @@ import pytest
 from tests.drivers.harm import CALLS, FEW, LINKS, counted, pids, ready, untraced
 from tests.harness import attached, trace
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 REASONS = {
     "throws": "may throw an exception from an MPI error handler",
@@ -33,6 +33,7 @@ def together(names, command_of, mpi, env, *options):
             return tracing.wait(), {name: job.pid for name, job in jobs.items()}, harmed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mpi", "links"), [*(("openmpi", links) for links in LINKS), ("mpich", "session")])
 def test_beside_processes_with_return_probes(command_of, own_mpi, mpi, links):
     run, pid_of, harmed = together([*SAFE, *REASONS], command_of, mpi, own_mpi, "--links", links)
@@ -46,6 +47,7 @@ def test_beside_processes_with_return_probes(command_of, own_mpi, mpi, links):
         assert re.search(rf"^{name} is timed at its functions' exits.* {re.escape(reason)}", run.notes, re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_return_probes_would_have_harmed_them(command_of, own_mpi):
     options = ("--return-probes", "always", "--links", "multi")
     _, _, harmed = together([*SAFE, *REASONS], command_of, "openmpi", own_mpi, *options)

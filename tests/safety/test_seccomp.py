@@ -1,4 +1,4 @@
-"""`make test-kernels` runs this too, as the outcome depends on the kernel."""
+"""Processes under a seccomp filter, which some kernels kill at a return probe."""
 
 import subprocess
 
@@ -11,6 +11,7 @@ from tests.harness import attached, trace
 pytestmark = pytest.mark.kernel
 
 
+@pytest.mark.slow
 def test_a_filtered_process_beside_an_unfiltered_one(command_of, own_mpi):
     commands = [command_of(name, "mpich") for name in ("filtered", "ordinary")]
     expected = untraced(commands[0], own_mpi)

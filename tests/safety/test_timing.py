@@ -8,11 +8,12 @@ import pytest
 from tests.drivers.harm import CALLS, FEW, LINKS, counted, ready, untraced
 from tests.harness import ENVIRONMENT, attached, mpirun, trace
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
 MELT = "/usr/share/lammps/examples/melt/in.melt"
 
 
+@pytest.mark.slow
 def test_lammps_keeps_its_timing_and_its_results(tmp_path):
     def results(output):
         return re.search(r"^ *Step .*?(?=^Loop time)", output, re.MULTILINE | re.DOTALL)[0]

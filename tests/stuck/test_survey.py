@@ -14,7 +14,7 @@ from tests.drivers.ranks import launched
 from tests.harness import MPIS, mpirun, oshrun
 from tests.paths import marked
 
-pytestmark = pytest.mark.root
+pytestmark = [pytest.mark.root, pytest.mark.slow_variants]
 
 BARRIER = f"MPI_Barrier ({marked('hang.c', 'barrier')})"
 

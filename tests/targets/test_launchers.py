@@ -72,6 +72,7 @@ def seen(pid):
         return rank_of(target, lambda _: False), started_here(target)
 
 
+@pytest.mark.standard
 @pytest.mark.parametrize("name", [launcher.name for launcher in LAUNCHERS])
 def test_two_launches_at_once_are_told_apart_alike_by_the_tracer_by_stuck_and_by_a_rank_itself(name, tmp_path):
     command = command_of(name, tmp_path)
@@ -90,6 +91,7 @@ def test_two_launches_at_once_are_told_apart_alike_by_the_tracer_by_stuck_and_by
     assert all(first and second and first != second for first, second in zip(*identities, strict=True))
 
 
+@pytest.mark.standard
 def test_hydras_proxies_on_two_hosts_give_one_launch():
     with launched([*REAL["Hydra"], "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]) as ranks:
         (first, first_here), (second, second_here) = (seen(pid) for pid, *_ in ranks)

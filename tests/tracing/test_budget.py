@@ -15,6 +15,7 @@ def is_sampled(tracing):
     return total(scrape(tracing), "ebpf_trace_inexact", function=HOT, reason="sampled")
 
 
+@pytest.mark.slow_variants
 @pytest.mark.kernel
 def test_a_hot_function_is_sampled_and_the_others_stay_exact(job, links):
     with attached("-p", job.pid, "--func", f"{HOT},GOMP_critical_start", *links, *LISTEN) as tracing:

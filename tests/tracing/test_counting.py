@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import attached, mpirun, trace
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 MS = 1_000_000
 
 

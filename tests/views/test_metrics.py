@@ -131,6 +131,7 @@ def test_a_dropped_process_hides_no_later_calls():
     assert total(exporter.scrape(process(row("MPI_Send", times=6), pid=101)), CALLS) == 1006
 
 
+@pytest.mark.standard
 @pytest.mark.parametrize("seed", range(5))
 def test_totals_stay_whole_and_no_counter_falls(seed):
     draw = random.Random(seed)
@@ -215,6 +216,7 @@ def launched(number, *rows, rank=0, **fields):
     return replace(ranked, uid=1, labels=labels_of(ranked))
 
 
+@pytest.mark.standard
 @pytest.mark.parametrize("each_scrape", [5, 200], ids=["a steady stream", "bursts"])
 def test_a_churn_of_launches_stays_within_the_cap_and_counts_for_its_user(each_scrape):
     exporter, ended, last_seen, before = Exporter(), [], {}, {}
@@ -251,6 +253,7 @@ def test_losses_are_bounded_too():
     assert len(found) < 48
 
 
+@pytest.mark.standard
 def test_promtool_has_nothing_to_say():
     nasty = 'a"b\\c\nd\udcff\x1b{}' + "x" * 1000
     odd = process(row(nasty), kernels=(Kernel(nasty, 1, 1), Kernel(f"{nasty}2", 1, 1)), labels={"pod": nasty})

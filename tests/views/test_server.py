@@ -72,6 +72,7 @@ def test_ipv6():
         assert status(server, "/metrics") == 200
 
 
+@pytest.mark.standard
 def test_paths_and_the_exporters_own_metrics():
     with serving() as server:
         assert [status(server, path) for path in ("/healthz", "/metrics?a=b", "/")] == [200, 200, 404]
@@ -125,6 +126,7 @@ def test_stalled_clients_hold_up_nobody(capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.standard
 def test_tls(tmp_path, capfd):
     certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")
     request = "req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -142,6 +144,7 @@ def test_tls(tmp_path, capfd):
         Server("0", key=key)
 
 
+@pytest.mark.slow
 def test_prometheus_answers_quantiles(tmp_path):
     """From 1 ms to 100 ms, evenly, and half on each rank."""
     latencies_ns = range(10**6, 10**8 + 1, 10**5)

@@ -10,6 +10,8 @@ import pytest
 from tests.harness import await_idle
 from tests.views.terminals import ROOT, Pty, Tmux
 
+pytestmark = pytest.mark.standard
+
 VIEW = [sys.executable, "-m", "tests.made_up_jobs", "4"]
 ENDED = (0, "the view has ended\n")
 COLOUR = rb"\x1b\[(\d+;)*[349]\d(;\d+)*m"
