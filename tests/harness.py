@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import ProcessHandle, Unmapped, Unreadable
 
@@ -211,9 +213,11 @@ def await_idle(pid):
 
 def await_idle_tracers():
     """Returns once every tracer below this test has finished what it is doing, such as switching new probes on."""
-    for pid in procfs.with_descendants([os.getpid()])[1:]:
-        if "anon_inode:bpf-map" in _open_files(pid):
-            await_idle(pid)
+    family = (child.pid for child in psutil.Process().children(recursive=True))
+    tracers = [pid for pid in family if "anon_inode:bpf-map" in _open_files(pid)]
+    assert tracers, "no tracer runs below this test"
+    for pid in tracers:
+        await_idle(pid)
 
 
 def _open_files(pid):
