@@ -16,8 +16,6 @@ import pytest
 from tests.accounts import Accounts
 from tests.harness import running
 
-pytestmark = pytest.mark.standard
-
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -46,6 +44,7 @@ def wheel(tmp_path_factory):
     return hatchling(folder / sdist.name.removesuffix(".tar.gz"), "wheel", folder / "wheel")
 
 
+@pytest.mark.standard
 def test_the_wheel_holds_every_file_of_the_package_and_the_probes(wheel, tmp_path):
     expected = {
         str(Path(folder, name).relative_to(CHECKOUT))
@@ -132,6 +131,7 @@ def test_make_demo_prints_a_summary_without_a_terminal():
     assert all(words in summary for words in ("4 ranks", "MPI_Allreduce", "GOMP_parallel"))
 
 
+@pytest.mark.standard
 def test_uninstall_leaves_a_folder_that_is_not_ours(tmp_path):
     theirs = tmp_path / "lib/ebpf-trace/notes.txt"
     theirs.parent.mkdir(parents=True)
