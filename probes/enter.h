@@ -22,19 +22,19 @@ INLINE bool is_repeat(struct thread *thread, u64 sp)
 }
 
 /* Without a return, a frame can outlive its call unnoticed, so it hides only what plainly belongs to it. */
-INLINE bool untimed_parent_hides(struct pt_regs *regs, struct thread *thread, struct site *site, struct frame *parent)
+INLINE bool untimed_parent_hides(struct pt_regs *regs, struct thread *thread, struct point *point, struct frame *parent)
 {
-	if (parent->sp == thread->last_sp || (parent->function == site->function && parent->site_flags & SITE_BINDING))
+	if (parent->sp == thread->last_sp || (parent->function == point->function && parent->point_flags & POINT_BINDING))
 		return true;
 	s64 distance = caller_at(regs, thread, thread->last_sp) - IP(regs);
 
-	return distance >= site->text_start && distance < site->text_end;
+	return distance >= point->text_start && distance < point->text_end;
 }
 
 /* Where a thread has several stacks, the call that would hide this one may be parked on another. */
-INLINE bool may_be_parked(struct thread *thread, struct site *site, struct frame *parent)
+INLINE bool may_be_parked(struct thread *thread, struct point *point, struct frame *parent)
 {
-	if (!(site->flags & SITE_AT_EXITS) || !(parent->hidden & site->lib))
+	if (!(point->flags & POINT_AT_EXITS) || !(parent->hidden & point->lib))
 		return false;
 	struct process *process = element(MAP(PROCESSES), thread->slot);
 
@@ -53,16 +53,21 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	}
 	u32 process_flags = process->flags;
 	thread->paused = process->pause;
-	struct site *site = site_of(cookie);
-	if (!site || !(process_flags & PROCESS_ACTIVE) || (process_flags & site->timing_mask) != site->timing)
+	thread->markers_cut_ns = process->markers_cut_ns;
+	struct point *point = point_of(cookie);
+	if (!point || !(process_flags & PROCESS_ACTIVE) || (process_flags & point->timing_mask) != point->timing)
 		return LEAVE_ALONE;
 	OPAQUE(thread);
 	thread->cookie = cookie;
-	if (is_repeat(thread, regs->sp + site->sp_delta))
+	find_gate(thread, point);
+	/* A window's link can be shared with jobs that are not sampled. They have links of their own, which stay. */
+	if (thread->gate == GATE_OPEN && thread->cookie >> 32 & WINDOW_GENERATION)
+		return LEAVE_ALONE;
+	if (is_repeat(thread, regs->sp + point->sp_delta))
 		return LEAVE_ALONE;
 	thread->now_ns = clock_ns();
-	charge(thread, site);
-	if (site->gate == GATE_SHUT)
+	charge(thread, point);
+	if (thread->gate == GATE_SHUT)
 		return LEAVE_ALONE;
 
 #pragma nounroll
@@ -74,82 +79,82 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	}
 
 	OPAQUE(thread);
-	OPAQUE(site);
+	OPAQUE(point);
 	u64 hidden = 0, flags = 0;
 	if (thread->depth) {
 		struct frame *parent = frame_at(thread, thread->depth - 1);
 
-		if ((parent->site_flags & SITE_UNTIMED || may_be_parked(thread, site, parent)) &&
-		    !untimed_parent_hides(regs, thread, site, parent)) {
+		if ((parent->point_flags & POINT_UNTIMED || may_be_parked(thread, point, parent)) &&
+		    !untimed_parent_hides(regs, thread, point, parent)) {
 			abandon(thread);
 			hidden = thread->depth ? frame_at(thread, thread->depth - 1)->hidden : 0;
 		} else {
 			hidden = parent->hidden;
-			if (parent->function == site->function && parent->site_flags & SITE_BINDING)
+			if (parent->function == point->function && parent->point_flags & POINT_BINDING)
 				flags = FRAME_DELEGATE;
-			else if (parent->sp == thread->last_sp && site->flags & SITE_INNER && !(parent->site_flags & SITE_BODY))
+			else if (parent->sp == thread->last_sp && point->flags & POINT_INNER && !(parent->point_flags & POINT_BODY))
 				return LEAVE_ALONE;
 		}
-		if (hidden & site->lib && !flags)
+		if (hidden & point->lib && !flags)
 			return LEAVE_ALONE;
 	}
 
 	OPAQUE(thread);
-	OPAQUE(site);
+	OPAQUE(point);
 	if (thread->depth >= MAX_DEPTH) {
-		struct row *row = site->flags & SITE_SILENT ? NULL : element(MAP(ROWS), row_for(thread, site) - 1);
+		struct row *row = point->flags & POINT_SILENT ? NULL : element(MAP(ROWS), row_for(thread, point) - 1);
 
 		if (row) {
 			ADD(row->missed, 1);
-			lose(LOST_TOO_DEEP);
+			lose(thread, LOST_TOO_DEEP);
 		}
 		return LEAVE_ALONE;
 	}
 	struct frame *frame = frame_at(thread, thread->depth);
-	frame->hidden = site->flags & SITE_RUNS_USER_CODE ? hidden : hidden | site->hides;
+	frame->hidden = point->flags & POINT_RUNS_USER_CODE ? hidden : hidden | point->hides;
 	frame->flags = flags;
 	frame->sp = thread->last_sp;
-	frame->caller = site->flags & SITE_CALLER || !RETURN_SLOT ? caller_at(regs, thread, frame->sp) : 0;
-	if (site->flags & SITE_INNER && !frame->flags && is_own_call(regs, thread, site, frame->caller))
+	frame->caller = point->flags & POINT_CALLER || !RETURN_SLOT ? caller_at(regs, thread, frame->sp) : 0;
+	if (point->flags & POINT_INNER && !frame->flags && is_own_call(regs, thread, point, frame->caller))
 		return LEAVE_ALONE;
 
 	OPAQUE(thread);
-	OPAQUE(site);
+	OPAQUE(point);
 	OPAQUE(frame);
 	frame->start_ns = thread->now_ns;
 	frame->child_ns = 0;
-	frame->site = thread->cookie & 0xffffff;
+	frame->point = thread->cookie & 0xffffff;
 	frame->generation = thread->cookie >> 32;
-	frame->function = site->function;
-	frame->site_flags = site->flags;
+	frame->function = point->function;
+	frame->point_flags = point->flags;
 	frame->detail_kind = DETAIL_NONE;
 	frame->row = 0;
-	if (!frame->flags && !(site->flags & SITE_SILENT)) {
-		frame->row = row_for(thread, site);
+	if (!frame->flags && !(point->flags & POINT_SILENT)) {
+		frame->row = row_for(thread, point);
 		OPAQUE(thread);
-		OPAQUE(site);
+		OPAQUE(point);
 		OPAQUE(frame);
 		if (!frame->row) {
-			lose(LOST_TABLE_FULL);
+			lose(thread, LOST_TABLE_FULL);
 			if ((process = element(MAP(PROCESSES), thread->slot)))
 				ADD(process->missed, 1);
 		}
-		if (site->gate == GATE_WINDOW)
+		if (thread->gate == GATE_WINDOW)
 			frame->flags = FRAME_IN_WINDOW;
 		frame->flags |= (thread->paused >> 63) * FRAME_PAUSED;
-		frame->region = thread->region && thread->marked_ns > CONTROL->markers_cut_ns ? thread->region : 0;
-		if (site->flags & SITE_POLL)
+		frame->region = thread->region && thread->marked_ns > thread->markers_cut_ns ? thread->region : 0;
+		if (point->flags & POINT_POLL)
 			note_poll(thread, frame);
-		else if (!(site->flags & SITE_CHEAP))
+		else if (!(point->flags & POINT_CHEAP))
 			thread->poll_start_ns = 0;
 	}
 	BARRIER();
 	thread->depth++;
-	if (site->flags & SITE_UNTIMED)
+	if (point->flags & POINT_UNTIMED)
 		count_untimed(frame);
-	if (site->reader) {
+	if (point->reader) {
 		thread->returning = false;
-		tail_call(regs, MAP(READERS), site->reader);
+		tail_call(regs, MAP(READERS), point->reader);
 	}
 	return AWAIT_RETURN;
 }

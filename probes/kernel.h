@@ -37,6 +37,8 @@ static u64 (*const link_cookie)(void *ctx) = (void *)174;
  * On a pointer, it stops the addresses of fields from being computed once and then parked on the stack.
  */
 #define OPAQUE(value) asm volatile("" : "+r"(value))
+/* The same pointer. Otherwise the compiler works out a field's address once, and keeps it on the BPF stack. */
+#define FRESH(pointer) ({ __auto_type copy = (pointer); OPAQUE(copy); copy; })
 #define BARRIER() asm volatile("" ::: "memory")
 #define ADD(counter, amount) ((void)__sync_fetch_and_add(&(counter), (amount)))
 

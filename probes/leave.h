@@ -4,13 +4,13 @@
 #include "buckets.h"
 #include "stack.h"
 
-INLINE bool has_failed(struct site *site, u64 result)
+INLINE bool has_failed(struct point *point, u64 result)
 {
-	switch (site->errors) {
+	switch (point->errors) {
 	case ERRORS_NONZERO:
-		return (s32)result && (s32)result != site->benign;
+		return (s32)result && (s32)result != point->benign;
 	case ERRORS_NEGATIVE:
-		return (s32)result < 0 && (s32)result != site->benign;
+		return (s32)result < 0 && (s32)result != point->benign;
 	case ERRORS_NULL:
 		return !result;
 	case ERRORS_MINUS_ONE:
@@ -30,7 +30,7 @@ INLINE void count_detail(struct thread *thread, struct frame *frame)
 	ADD(detail->total_ns, thread->word);
 	if (frame->flags & FRAME_SIZED)
 		ADD(detail->bytes, frame->bytes);
-	else if (frame->site_flags & SITE_SIZED)
+	else if (frame->point_flags & POINT_SIZED)
 		ADD(detail->unsized, 1);
 }
 
@@ -49,7 +49,7 @@ INLINE void count_row(struct thread *thread, struct frame *frame, struct row *ro
 	if (frame->flags & FRAME_SIZED) {
 		ADD(row->bytes, frame->bytes);
 		ADD(row->sizes[bucket_of(frame->bytes, 0, SIZE_BUCKETS)], 1);
-	} else if (frame->site_flags & SITE_SIZED) {
+	} else if (frame->point_flags & POINT_SIZED) {
 		ADD(row->unsized, 1);
 	}
 	ADD(row->latency[bucket_of(thread->word, LATENCY_SUB_BITS, LATENCY_BUCKETS)], 1);
@@ -87,7 +87,7 @@ INLINE bool is_first_error(struct row *row, u32 code)
 
 INLINE void count_error(struct thread *thread, struct frame *frame, struct row *row)
 {
-	if (!(frame->site_flags & SITE_STATUS)) {
+	if (!(frame->point_flags & POINT_STATUS)) {
 		ADD(row->errors, 1);
 	} else if (is_first_error(row, frame->result)) {
 		ADD(row->first_error_calls, 1);
@@ -107,7 +107,7 @@ INLINE void log_call(struct thread *thread, struct frame *frame)
 	struct call *call = ring_reserve(MAP(TIMELINE), sizeof(*call), 0);
 
 	if (!call) {
-		lose(LOST_TIMELINE_FULL);
+		lose(thread, LOST_TIMELINE_FULL);
 		return;
 	}
 	call->start_ns = frame->start_ns;
@@ -132,7 +132,7 @@ INLINE void log_call(struct thread *thread, struct frame *frame)
 INLINE void hand_to_binding(struct frame *binding, struct frame *frame)
 {
 	binding->flags = (binding->flags & (FRAME_DELEGATE | FRAME_IN_WINDOW | FRAME_PAUSED)) | (frame->flags & ~FRAME_DELEGATE);
-	binding->site_flags |= frame->site_flags & (SITE_SIZED | SITE_STATUS);
+	binding->point_flags |= frame->point_flags & (POINT_SIZED | POINT_STATUS);
 	binding->bytes = frame->bytes;
 	binding->detail_kind = frame->detail_kind;
 	binding->detail_id = frame->detail_id;
@@ -153,13 +153,13 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	thread->cookie = cookie;
 	thread->last_sp = sp;
 
-	/* A tail call shares its caller's stack pointer, so a return is matched by its site as well. */
+	/* A tail call shares its caller's stack pointer, so a return is matched by its point as well. */
 	struct frame *frame = frame_at(thread, thread->depth - 1);
 #pragma nounroll
-	for (int i = 0; frame->sp != thread->last_sp || frame->site != (thread->cookie & 0xffffff); i++) {
+	for (int i = 0; frame->sp != thread->last_sp || frame->point != (thread->cookie & 0xffffff); i++) {
 		if (i == MAX_DEPTH || frame->sp > thread->last_sp)
 			return;
-		if (frame->sp == thread->last_sp && !(frame->site_flags & SITE_UNTIMED))
+		if (frame->sp == thread->last_sp && !(frame->point_flags & POINT_UNTIMED))
 			return;
 		abandon(thread);
 		if (!thread->depth)
@@ -172,21 +172,21 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		count_untimed(frame);
 		return;
 	}
-	struct site *site = site_of(thread->cookie);
-	if (!site)
+	struct point *point = point_of(thread->cookie);
+	if (!point)
 		return;
 	thread->depth--;
 	thread->word = thread->now_ns - frame->start_ns;
-	if (!(site->flags & SITE_AT_EXITS))
+	if (!(point->flags & POINT_AT_EXITS))
 		frame->caller = IP(regs);
-	if (!(site->flags & SITE_BINDING)) {
+	if (!(point->flags & POINT_BINDING)) {
 		frame->result = RESULT(regs);
-		if (has_failed(site, RESULT(regs)))
+		if (has_failed(point, RESULT(regs)))
 			frame->flags |= FRAME_FAILED;
 	}
-	if (site->flags & (SITE_POLL | SITE_CHEAP)) {
+	if (point->flags & (POINT_POLL | POINT_CHEAP)) {
 		thread->poll_end_ns = thread->now_ns;
-		if (site->flags & SITE_POLL)
+		if (point->flags & POINT_POLL)
 			thread->poll_caller = frame->caller;
 	}
 	if (thread->depth) {
@@ -207,7 +207,7 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		OPAQUE(thread);
 		OPAQUE(frame);
 		log_call(thread, frame);
-		if (frame->site_flags & SITE_MAY_RECURSE)
+		if (frame->point_flags & POINT_MAY_RECURSE)
 			discount_recursion(thread, row);
 		OPAQUE(thread);
 		OPAQUE(frame);
@@ -223,9 +223,9 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 			thread->key.id = frame->region;
 			count_detail(thread, frame);
 		}
-	} else if (frame->site_flags & SITE_BODY && !(thread->paused & PAUSED)) {
+	} else if (frame->point_flags & POINT_BODY && !(thread->paused & PAUSED)) {
 		frame->detail_kind = DETAIL_BODY;
-		frame->detail_id = (u64)frame->site << 32 | thread->tid;
+		frame->detail_id = (u64)frame->point << 32 | thread->tid;
 		thread->word -= frame->child_ns;
 	} else {
 		frame->detail_kind = DETAIL_NONE;
@@ -237,8 +237,8 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		thread->key.id = frame->detail_id;
 		count_detail(thread, frame);
 	}
-	if (frame->site_flags & SITE_READ_RETURN && (site = site_of(thread->cookie))) {
+	if (frame->point_flags & POINT_READ_RETURN && (point = point_of(thread->cookie))) {
 		thread->returning = true;
-		tail_call(regs, MAP(READERS), site->reader);
+		tail_call(regs, MAP(READERS), point->reader);
 	}
 }

@@ -12,7 +12,7 @@ INLINE void note_poll(struct thread *thread, struct frame *frame)
 {
 	u64 gap_ns = thread->now_ns - thread->poll_end_ns;
 
-	thread->poll_site = frame->site;
+	thread->poll_point = frame->point;
 	if (thread->poll_start_ns && gap_ns <= SPIN_GAP_NS) {
 		struct row *row = row_of(frame);
 

@@ -1,7 +1,7 @@
 /*
  * What a reader starts from. A reader is a program, readers/NAME.c with a function read_NAME, that the probe
  * tail-calls once the call's frame is on the stack. It fills in the frame's bytes, peer, tag and detail, and returns 0.
- * Its settings record, struct NAME_settings in readers/NAME.h, is the site's `settings`.
+ * Its settings record, struct NAME_settings in readers/NAME.h, is the point's `settings`.
  */
 #pragma once
 

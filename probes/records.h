@@ -1,16 +1,17 @@
 /*
  * Every record and constant that the kernel and user space share.
  *
- * ebpf_trace/kernel/records.py reads this file and readers/NAME.h, so keep to plain `#define NAME number`, enums, and
- * structs of fixed-width integers, arrays and earlier structs. The compiler checks that both sides agree on each size.
+ * ebpf_trace/kernel/records.py declares the same for Python. The compiler checks that the two agree on every field's
+ * offset and size, and on every constant (layout_checks.c).
  */
 #pragma once
 
 #define MAX_FUNCTIONS 8192
+#define MAX_ACCOUNTS 4096
 #define MAX_DEPTH 32
 #define MAX_REGION_DEPTH 32
 #define OVERLAPPING_REGIONS 4
-#define RECENT_SITES 256
+#define RECENT_POINTS 256
 #define HITS_PER_SAMPLE 32 /* on average */
 #define OVERFLOW_SLOTS 8 /* the first slots have no rows: they take the processes that find no slot, by kind of timing */
 #define CALL_COMPARE_AND_SWAP 0x7ca5 /* a helper number that no kernel uses */
@@ -23,7 +24,7 @@
 /* A program names a map by its place here, and the loader puts the descriptor in. */
 enum map {
 	MAP_CONTROL,      /* struct control */
-	MAP_SITES,        /* site index: struct site */
+	MAP_POINTS,       /* point index: struct point */
 	MAP_PROCESSES,    /* slot: struct process */
 	MAP_THREADS,      /* thread index: struct thread */
 	MAP_ROWS,         /* row index: struct row */
@@ -31,7 +32,8 @@ enum map {
 	MAP_DETAILS,      /* struct detail_key: struct detail */
 	MAP_FREE_ROWS,    /* a queue of row indices */
 	MAP_FREE_THREADS, /* a queue of thread indices */
-	MAP_MEMBERS,      /* on a process's first thread: 1 + slot */
+	MAP_ENROLMENTS,   /* on a process's first thread: struct enrolment */
+	MAP_SAMPLED,      /* job << 32 | function, for each function that the budget samples in a job: struct sampled */
 	MAP_THREAD_OF,    /* on each thread: 1 + thread index */
 	MAP_HOLDS,        /* on a process's first thread: struct hold */
 	MAP_READERS,      /* reader index: its program */
@@ -54,7 +56,9 @@ enum lost {
 	LOST_REASONS,
 };
 
-/* A link's cookie is its generation << 32 | role << 24 | site index. Later links have higher generations. */
+/* A link's cookie is its generation << 32 | role << 24 | point index. Later links have higher generations. */
+#define WINDOW_GENERATION 0x80000000 /* set in the generation of a link that exists for one sampling window */
+
 enum role {
 	ROLE_SESSION, /* entry and return in one link */
 	ROLE_ENTRY,
@@ -63,10 +67,41 @@ enum role {
 	ROLE_TAIL_CALL, /* on a jump that leaves the function */
 };
 
+/* What the budget allows of one function in one job. */
 enum gate {
-	GATE_OPEN,
-	GATE_WINDOW, /* the budget samples the function, and this is a sample */
-	GATE_SHUT,
+	GATE_OPEN,   /* every call is recorded */
+	GATE_WINDOW, /* the function is sampled, and a sampling window is open */
+	GATE_SHUT,   /* the function is sampled, and its probes are coming off */
+};
+
+/* What the probes on a sampled function have cost its job. */
+struct sampled {
+	u64 cost_ns[2]; /* in windows, and between them */
+};
+
+/* The tables whose entries the probes allocate. */
+enum table {
+	TABLE_THREADS,
+	TABLE_ROWS,
+	TABLE_DETAILS,
+	TABLES,
+};
+
+#define NODE_ACCOUNT 0
+
+/* What one job, one user or the whole node holds of each table, and what it has lost. */
+struct account {
+	u32 taken[TABLES]; /* the probes write this */
+	u32 freed[TABLES]; /* user space writes this, as it cannot subtract atomically */
+	u64 lost[LOST_REASONS];
+};
+
+/* Tells the probes that a process is traced. */
+struct enrolment {
+	u32 slot; /* 1 + its slot; 0 once it is no longer traced */
+	u32 job;  /* the processes with the same number share a budget */
+	u32 job_account;
+	u32 user_account;
 };
 
 enum errors {
@@ -77,27 +112,28 @@ enum errors {
 	ERRORS_MINUS_ONE, /* of a long or a pointer */
 };
 
-enum site_flags {
-	SITE_RUNS_USER_CODE = 0x1,
-	SITE_INNER = 0x2,        /* not counted when the library calls it directly */
-	SITE_BINDING = 0x4,      /* takes its result and arguments from the same function inside it */
-	SITE_SIZED = 0x8,
-	SITE_SILENT = 0x10,      /* probed for its reader alone */
-	SITE_POLL = 0x20,
-	SITE_CHEAP = 0x40,       /* does not end a run of polls */
-	SITE_AT_EXITS = 0x80,    /* its return address is left alone */
-	SITE_UNTIMED = 0x100,    /* its return is never seen */
-	SITE_CALLER = 0x200,     /* read the caller at entry */
-	SITE_READ_RETURN = 0x400,
-	SITE_BODY = 0x800,       /* the body of an OpenMP region */
-	SITE_STATUS = 0x1000,    /* a failing result is an error code */
-	SITE_MAY_RECURSE = 0x2000,
+enum point_flags {
+	POINT_RUNS_USER_CODE = 0x1,
+	POINT_INNER = 0x2,        /* not counted when the library calls it directly */
+	POINT_BINDING = 0x4,      /* takes its result and arguments from the same function inside it */
+	POINT_SIZED = 0x8,
+	POINT_SILENT = 0x10,      /* probed for its reader alone */
+	POINT_POLL = 0x20,
+	POINT_CHEAP = 0x40,       /* does not end a run of polls */
+	POINT_AT_EXITS = 0x80,    /* its return address is left alone */
+	POINT_UNTIMED = 0x100,    /* its return is never seen */
+	POINT_CALLER = 0x200,     /* read the caller at entry */
+	POINT_READ_RETURN = 0x400,
+	POINT_BODY = 0x800,       /* the body of an OpenMP region */
+	POINT_STATUS = 0x1000,    /* a failing result is an error code */
+	POINT_MAY_RECURSE = 0x2000,
 };
 
-struct site {
+/* A probe point: the instruction that stands for one function's entry, in one file. */
+struct point {
 	u16 function;
 	u16 flags;
-	u8 gate;
+	u8 sampled; /* in any job */
 	u8 errors;
 	u8 reader; /* 0 for none */
 	u8 unused;
@@ -107,10 +143,9 @@ struct site {
 	u32 hides; /* the libraries whose calls inside this one are not the application's */
 	u32 cost_ns;
 	s32 benign;
-	s64 sp_delta;   /* how far the stack pointer has gone down between the function's entry and the site */
-	s64 text_start; /* the file's code, relative to the site */
+	s64 sp_delta;   /* how far the stack pointer has gone down between the function's entry and the point */
+	s64 text_start; /* the file's code, relative to the point */
 	s64 text_end;
-	u64 gated_hits[2]; /* in windows, and while shut */
 	u64 settings[8]; /* the reader's own record */
 };
 
@@ -136,7 +171,7 @@ enum detail_kind {
 	DETAIL_DIRECTION, /* of a CUDA copy */
 	DETAIL_KERNEL,    /* a GPU kernel */
 	DETAIL_PARALLEL,  /* the address of an OpenMP region's body */
-	DETAIL_BODY,      /* site index << 32 | thread ID */
+	DETAIL_BODY,      /* point index << 32 | thread ID */
 	DETAIL_VALUE,     /* a bucket of the size scheme */
 	DETAIL_IN_REGION, /* the path of the innermost marked region */
 	DETAIL_REGION,    /* a path. This and the next belong to no function, and this one's record is a struct region */
@@ -148,7 +183,7 @@ struct frame {
 	u64 sp; /* at the function's entry */
 	u64 start_ns;
 	u64 child_ns;
-	u64 caller; /* 0 unless the site has SITE_CALLER */
+	u64 caller; /* 0 unless the point has POINT_CALLER */
 	u64 found_caller; /* by find_caller, for the call that began at found_for_ns */
 	u64 found_for_ns;
 	u64 bytes;
@@ -156,7 +191,7 @@ struct frame {
 	u64 region; /* the thread's, when the call began */
 	u64 value;
 	u64 kept[2]; /* for a reader that also runs at return */
-	u32 site;
+	u32 point;
 	u32 generation;
 	u32 hidden;
 	s32 result;
@@ -164,7 +199,7 @@ struct frame {
 	s32 tag;
 	u16 row; /* 1 + row index; 0 for a call that is not recorded */
 	u16 function;
-	u16 site_flags;
+	u16 point_flags;
 	u16 flags;
 	u8 detail_kind;
 };
@@ -204,6 +239,10 @@ struct thread {
 	u32 slot;
 	u32 tid; /* in the tracer's PID namespace; 0 where that is unknown */
 	u32 depth;
+	u32 job; /* this and the accounts are from its process's enrolment */
+	u16 job_account;
+	u16 user_account;
+	u64 gate; /* of the call that is being entered */
 	u64 task;
 	u64 ended_ns;
 	u64 cost_ns;       /* what the probes have cost it */
@@ -212,7 +251,7 @@ struct thread {
 	u64 poll_start_ns; /* 0 outside a run of polls */
 	u64 poll_end_ns;
 	u64 poll_caller;
-	u32 poll_site;
+	u32 poll_point;
 	u32 slow_polls;
 	u64 now_ns;
 	u64 cookie;
@@ -222,7 +261,8 @@ struct thread {
 	u32 returning; /* tells a reader that it runs at return, with the frame just above `depth` */
 	u32 until_sample;
 	u64 samples;
-	u64 paused;    /* its process's `pause`, at the last entry */
+	u64 paused;         /* its process's `pause`, at the last entry */
+	u64 markers_cut_ns; /* likewise */
 	u64 region;    /* the path of the innermost pass */
 	u64 marked_ns; /* of its last marker. Its passes are void unless that came after markers_cut_ns */
 	u32 region_depth;
@@ -232,7 +272,7 @@ struct thread {
 	struct frame frames[MAX_DEPTH];
 	struct pass passes[MAX_REGION_DEPTH];
 	struct pass overlapping[OVERLAPPING_REGIONS]; /* the last that were open when the one around them ended */
-	u64 recent[RECENT_SITES]; /* microseconds << 16 | site index, for one hit in HITS_PER_SAMPLE */
+	u64 recent[RECENT_POINTS]; /* microseconds << 16 | point index, for one hit in HITS_PER_SAMPLE */
 	u64 cache[64];            /* the MPI reader's; zero in a new thread */
 	u64 scratch[160];
 };
@@ -246,11 +286,13 @@ enum process_flags {
 };
 
 #define PAUSED 0x8000000000000000
+#define MARKERS_OFF 0xffffffffffffffff
 
 struct process {
 	u32 serial; /* new for each use of the slot; 0 in a free one */
 	u32 flags;
 	u64 pause; /* how long it has paused recording; during a pause, PAUSED | where the recording clock stands */
+	u64 markers_cut_ns; /* markers up to this time are void; MARKERS_OFF while the budget samples one in its job */
 	u64 missed;        /* calls that found no thread record or no row */
 	u64 ended_cost_ns; /* the highest cost among its threads that have ended */
 	u32 regions;
@@ -286,7 +328,7 @@ struct hold {
 
 enum alert_kind {
 	ALERT_BUDGET,   /* id: a thread index */
-	ALERT_BYSTANDER, /* slot: a site index; id: a PID of the first namespace */
+	ALERT_BYSTANDER, /* slot: a point index; id: a PID of the first namespace */
 	ALERT_PARALLEL, /* id: the address of a region's body that this process has not run before */
 };
 
@@ -322,12 +364,13 @@ struct control {
 	u64 burst_ns; /* how far ahead a thread may spend */
 	u64 step_ns;  /* how much further before the next alert */
 	u64 slower_than_ns;
-	u64 max_rows;
+	u64 window_open; /* a sampling window, for every job that has sampled functions */
+	u64 job_multiple;  /* with fair shares, a job holds at most this many times what is free in a table; else 0 */
+	u64 user_multiple;
+	u64 capacity[TABLES];
 	u64 bystander_ns; /* when one was last reported */
-	u64 markers_off;    /* the budget samples a marker, so none can be paired */
-	u64 markers_cut_ns; /* when that last began */
 	u64 rows_used;
 	u64 threads_used;
-	u64 lost[LOST_REASONS];
 	struct detail zero; /* a new detail's value */
+	struct account accounts[MAX_ACCOUNTS];
 };

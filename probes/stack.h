@@ -26,14 +26,14 @@ INLINE bool is_live(struct pt_regs *regs, struct thread *thread, struct frame *f
 	if (sp > frame->sp)
 		return false;
 	/* Such a frame hides nothing, so it is not worth a read on every call inside it. */
-	if (sp < frame->sp && (frame->site_flags & SITE_RUNS_USER_CODE || !RETURN_SLOT))
+	if (sp < frame->sp && (frame->point_flags & POINT_RUNS_USER_CODE || !RETURN_SLOT))
 		return true;
 	u64 caller = caller_at(regs, thread, frame->sp);
 
-	if (!(frame->site_flags & (SITE_AT_EXITS | SITE_UNTIMED)))
+	if (!(frame->point_flags & (POINT_AT_EXITS | POINT_UNTIMED)))
 		return is_trampoline(caller);
 	/* A tail call, unless it is the same call made again. */
-	return caller == frame->caller && (sp < frame->sp || frame->site != (thread->cookie & 0xffffff));
+	return caller == frame->caller && (sp < frame->sp || frame->point != (thread->cookie & 0xffffff));
 }
 
 /* Counts a call whose return will not be seen. Its frame stays, with no row, to hide the calls that it makes. */
@@ -42,10 +42,10 @@ INLINE void count_untimed(struct frame *frame)
 	struct row *row = row_of(frame);
 
 	frame->row = 0;
-	frame->site_flags |= SITE_UNTIMED;
+	frame->point_flags |= POINT_UNTIMED;
 	if (row) {
 		ADD(row->untimed, 1);
-		if (frame->site_flags & SITE_SIZED)
+		if (frame->point_flags & POINT_SIZED)
 			ADD(row->unsized, 1);
 	}
 }
@@ -56,12 +56,12 @@ INLINE void abandon(struct thread *thread)
 	count_untimed(frame_at(thread, --thread->depth));
 }
 
-/* Whether the site's own file made this call, by name. Through a pointer it calls user code, which may tail-call. */
-INLINE bool is_own_call(struct pt_regs *regs, struct thread *thread, struct site *site, u64 caller)
+/* Whether the point's own file made this call, by name. Through a pointer it calls user code, which may tail-call. */
+INLINE bool is_own_call(struct pt_regs *regs, struct thread *thread, struct point *point, u64 caller)
 {
 	s64 distance = caller - IP(regs);
 
-	if (distance < site->text_start || distance >= site->text_end)
+	if (distance < point->text_start || distance >= point->text_end)
 		return false;
 	read_user(&thread->word, 8, caller - 8);
 #if defined(__TARGET_ARCH_arm64)

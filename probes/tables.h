@@ -1,16 +1,11 @@
 /* Finding and making records: threads, rows and details. */
 #pragma once
 
-#include "kernel.h"
+#include "accounts.h"
 
 INLINE void *element(void *array, u32 index)
 {
 	return map_lookup(array, &index);
-}
-
-INLINE void lose(enum lost reason)
-{
-	ADD(CONTROL->lost[reason], 1);
 }
 
 INLINE void alert(enum alert_kind kind, u32 slot, u64 id)
@@ -51,9 +46,9 @@ INLINE struct frame *frame_at(struct thread *thread, u64 depth)
 	return &thread->frames[depth & (MAX_DEPTH - 1)];
 }
 
-INLINE struct site *site_of(u64 cookie)
+INLINE struct point *point_of(u64 cookie)
 {
-	return element(MAP(SITES), cookie & 0xffffff);
+	return element(MAP(POINTS), cookie & 0xffffff);
 }
 
 /* The record that this thread last used, which may belong to a program that it has since replaced by exec. */
@@ -76,37 +71,59 @@ INLINE void report_bystander(struct pt_regs *regs)
 	}
 }
 
-/* Gives this thread a record, if its process is selected. */
+INLINE struct process *enrolled_process(struct enrolment *enrolment)
+{
+	return element(MAP(PROCESSES), FRESH(enrolment)->slot - 1);
+}
+
+/* A record for this thread. One that is left from before its process was last enrolled is used again. */
+INLINE struct thread *take_thread(struct enrolment *enrolment)
+{
+	u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, CREATE_STORAGE);
+	if (!known)
+		return NULL;
+	struct thread *thread = *known ? element(MAP(THREADS), *known - 1) : NULL;
+
+	if (thread) {
+		count_taken(thread, TABLE_THREADS, -1);
+		return thread;
+	}
+	if (!is_within_share(FRESH(enrolment)->job_account, FRESH(enrolment)->user_account, TABLE_THREADS))
+		return NULL;
+	*known = allocate(MAP(FREE_THREADS), &CONTROL->threads_used) + 1;
+	if (!*known || !(thread = element(MAP(THREADS), *known - 1)))
+		*known = 0;
+	return thread;
+}
+
+/* Gives this thread a record, if its process is traced. */
 INLINE struct thread *new_thread(struct pt_regs *regs)
 {
-	u64 *member = task_storage(MAP(MEMBERS), current_leader(), NULL, 0);
-	if (!member || !*member) {
+	struct enrolment *enrolment = task_storage(MAP(ENROLMENTS), current_leader(), NULL, 0);
+	if (!enrolment || !enrolment->slot) {
 		report_bystander(regs);
 		return NULL;
 	}
-	u32 slot = *member - 1;
-	struct process *process = element(MAP(PROCESSES), slot);
+	struct process *process = enrolled_process(enrolment);
 	if (!process || !(process->flags & PROCESS_ACTIVE))
 		return NULL;
 
-	u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, CREATE_STORAGE);
-	struct thread *thread = NULL;
-	if (known) {
-		if (!*known)
-			*known = allocate(MAP(FREE_THREADS), &CONTROL->threads_used) + 1;
-		thread = *known ? element(MAP(THREADS), *known - 1) : NULL;
-		if (!thread)
-			*known = 0;
-	}
+	struct thread *thread = take_thread(enrolment);
 	if (!thread) {
-		ADD(process->missed, 1);
-		lose(LOST_THREADS_FULL);
+		count_lost(FRESH(enrolment)->job_account, LOST_THREADS_FULL);
+		if ((process = enrolled_process(enrolment)))
+			ADD(process->missed, 1);
 		return NULL;
 	}
 
 	__builtin_memset(thread, 0, __builtin_offsetof(struct thread, frames));
 	__builtin_memset(thread->cache, 0, sizeof(thread->cache));
-	thread->slot = slot;
+	OPAQUE(enrolment);
+	thread->slot = enrolment->slot - 1;
+	thread->job = enrolment->job;
+	thread->job_account = enrolment->job_account;
+	thread->user_account = enrolment->user_account;
+	count_taken(thread, TABLE_THREADS, 1);
 	thread->task = (u64)current_task();
 	if (CONTROL->pid_namespace_inode)
 		namespace_pid_tgid(CONTROL->pid_namespace_device, CONTROL->pid_namespace_inode, &thread->word, 8);
@@ -114,29 +131,33 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 		thread->word = current_pid_tgid();
 	thread->tid = thread->word;
 	BARRIER();
-	thread->serial = process->serial;
+	process = element(MAP(PROCESSES), thread->slot);
+	/* If the process was withdrawn meanwhile, the record matches no slot. It is freed when the thread ends. */
+	thread->serial = process && process->serial ? process->serial : ~0;
 	return thread;
 }
 
 /* 1 + the index of the row for this thread's process and a function, or 0 when the table is full. */
-INLINE u16 row_for(struct thread *thread, struct site *site)
+INLINE u16 row_for(struct thread *thread, struct point *point)
 {
-	u64 *word = element(MAP(ROW_OF), (thread->slot * MAX_FUNCTIONS + site->function) / 4);
+	u64 *word = element(MAP(ROW_OF), (thread->slot * MAX_FUNCTIONS + point->function) / 4);
 	if (!word)
 		return 0;
-	u16 found = *word >> site->function % 4 * 16;
+	u16 found = *word >> point->function % 4 * 16;
 	if (found || thread->slot < OVERFLOW_SLOTS)
 		return found;
 
+	if (!is_within_share(FRESH(thread)->job_account, FRESH(thread)->user_account, TABLE_ROWS))
+		return 0;
 	thread->word = allocate(MAP(FREE_ROWS), &CONTROL->rows_used);
-	if (thread->word >= CONTROL->max_rows)
+	if (thread->word >= CONTROL->capacity[TABLE_ROWS])
 		return 0;
 #pragma nounroll
 	for (int attempt = 0; attempt < 8; attempt++) {
 		OPAQUE(thread);
-		OPAQUE(site);
+		OPAQUE(point);
 		u64 seen = *(volatile u64 *)word;
-		u32 shift = site->function % 4 * 16;
+		u32 shift = point->function % 4 * 16;
 
 		if ((u16)(seen >> shift))
 			break;
@@ -144,16 +165,17 @@ INLINE u16 row_for(struct thread *thread, struct site *site)
 			struct row *row = element(MAP(ROWS), thread->word);
 
 			if (row) {
-				row->function = site->function;
+				row->function = point->function;
 				BARRIER();
 				row->serial = thread->serial;
 			}
+			count_taken(thread, TABLE_ROWS, 1);
 			return thread->word + 1;
 		}
 	}
 	OPAQUE(thread);
 	give_back(MAP(FREE_ROWS), thread->word);
-	return *word >> site->function % 4 * 16;
+	return *word >> point->function % 4 * 16;
 }
 
 /* Where a call is to be counted, if anywhere. */
@@ -162,16 +184,23 @@ INLINE struct row *row_of(struct frame *frame)
 	return frame->row && !(frame->flags & FRAME_PAUSED) ? element(MAP(ROWS), frame->row - 1) : NULL;
 }
 
+/* Makes the detail that thread->key names. Returns NULL if there is no room for it. */
+INLINE void *add_detail(struct thread *thread, void *value)
+{
+	if (is_within_share(FRESH(thread)->job_account, FRESH(thread)->user_account, TABLE_DETAILS) &&
+	    map_update(MAP(DETAILS), &FRESH(thread)->key, value, ONLY_IF_NEW) == 0)
+		count_taken(thread, TABLE_DETAILS, 1);
+	void *detail = map_lookup(MAP(DETAILS), &FRESH(thread)->key);
+
+	if (!detail)
+		lose(thread, LOST_DETAILS_FULL);
+	return detail;
+}
+
 /* The detail that thread->key names, made if it is new. */
 INLINE struct detail *detail_for(struct thread *thread)
 {
 	struct detail *detail = map_lookup(MAP(DETAILS), &thread->key);
 
-	if (!detail) {
-		map_update(MAP(DETAILS), &thread->key, &CONTROL->zero, ONLY_IF_NEW);
-		detail = map_lookup(MAP(DETAILS), &thread->key);
-		if (!detail)
-			lose(LOST_DETAILS_FULL);
-	}
-	return detail;
+	return detail ? detail : add_detail(thread, &CONTROL->zero);
 }

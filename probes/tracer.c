@@ -28,7 +28,7 @@ int probe(struct pt_regs *regs)
 	return 0;
 }
 
-/* On the sched_process_exit tracepoint, which every thread passes. */
+/* On the sched_process_exit tracepoint, which every thread passes, and on sched_process_exec. */
 int thread_ends(void *ctx)
 {
 	u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, 0);
@@ -43,13 +43,14 @@ int thread_ends(void *ctx)
 	*known = 0;
 	if (process && process->serial == thread->serial) {
 		raise_to(&process->ended_cost_ns, thread->cost_ns);
-		if (thread->region_depth || (thread->depth && !(thread->frames[0].site_flags & SITE_UNTIMED))) {
+		if (thread->region_depth || (thread->depth && !(thread->frames[0].point_flags & POINT_UNTIMED))) {
 			/* It ends inside a call or a region. User space reports that, and then frees the record. */
 			thread->ended_ns = clock_ns() | 1;
 			return 0;
 		}
 	}
 	thread->serial = 0;
+	count_taken(thread, TABLE_THREADS, -1);
 	give_back(MAP(FREE_THREADS), index);
 	return 0;
 }

@@ -1,23 +1,25 @@
-"""The words for what the readers record of CUDA calls."""
+"""Names for what the readers record of GPU calls: the directions of copies, and kernels."""
 
 import re
 import struct
+from collections.abc import Callable
 
 from ebpf_trace.catalog.readers import READERS
 from ebpf_trace.kernel import bpf
-from ebpf_trace.kernel.records import C
+from ebpf_trace.kernel.constants import KERNEL_NAME_BYTES
+from ebpf_trace.lru import Lru
 from ebpf_trace.profile.model import Location
 from ebpf_trace.text import decode
 
 DIRECTIONS = READERS["size"].choices["direction"]
 """By the ID of a DETAIL_DIRECTION."""
+_KEPT_CHARACTERS = 16 << 20
+_CHARACTERS_PER_ENTRY = 128
 _STUB = re.compile(r"__device_stub_(_Z\w+)")
 
 
-def kernel_at(place: Location, kernel_id: int) -> str:
-    """For an ID that is no name: the address of a host stub, a return address in one, or a bare handle."""
-    from ebpf_trace.binaries.demangle import demangle  # it loads libstdc++
-
+def kernel_at(place: Location, kernel_id: int, demangle: Callable[[str], str]) -> str:
+    """Names a kernel whose ID is not a name's hash. It is then an address in a host stub, or a bare handle."""
     if not place.function:
         return f"kernel {kernel_id:#x}"
     if stub := _STUB.match(place.function):
@@ -26,21 +28,24 @@ def kernel_at(place: Location, kernel_id: int) -> str:
 
 
 class KernelNames:
-    """Ask as soon as an ID is seen, and keep the answer: the kernel's table forgets its oldest names."""
+    """The kernel's table forgets its oldest names, so each is kept here from the first time that it is asked for."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
+        self._known: Lru[int, str] = Lru(_KEPT_CHARACTERS)
 
-    def name(self, kernel_id: int) -> str | None:
-        """For the ID of a DETAIL_KERNEL. None if that is no name, but a host stub's address or a bare handle."""
-        if not kernel_id & C.KERNEL_IS_NAMED:
-            return None
-        from ebpf_trace.binaries.demangle import demangle  # it loads libstdc++
+    def name(self, kernel_id: int, demangle: Callable[[str], str]) -> str:
+        """For an ID that has KERNEL_IS_NAMED."""
+        if (name := self._known.get(kernel_id)) is None:
+            name = self._look_up(kernel_id, demangle)
+            self._known.put(kernel_id, name, len(name) + _CHARACTERS_PER_ENTRY)
+        return name
 
-        raw = bpf.lookup(self._fd, struct.pack("=Q", kernel_id), C.KERNEL_NAME_BYTES)
+    def _look_up(self, kernel_id: int, demangle: Callable[[str], str]) -> str:
+        raw = bpf.lookup(self._fd, struct.pack("=Q", kernel_id), KERNEL_NAME_BYTES)
         if raw is None:
             return f"kernel #{kernel_id:x}"
         name = raw.partition(b"\0")[0]
-        if len(name) == C.KERNEL_NAME_BYTES - 1:
+        if len(name) == KERNEL_NAME_BYTES - 1:
             return f"{decode(name)}... #{kernel_id:x}"
         return demangle(decode(name))

@@ -1,11 +1,12 @@
 """What the readers must know of one file, and putting it into the record of a process that maps the file."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from ebpf_trace.abi import mpi
 from ebpf_trace.binaries.elf.file import ElfFile
-from ebpf_trace.kernel.records import Record
+from ebpf_trace.kernel.c_types import field_bytes
+from ebpf_trace.kernel.reader_records import Abi, MpiAbi
+from ebpf_trace.kernel.records import ProcessRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,14 +14,16 @@ class Layout:
     mpi: mpi.MpiLayout | None
     shmem_without_teams: bool
 
-    def install(self, words: Any, load_bias: int, rank: int | None = None, world_size: int | None = None) -> None:
-        """`words` is a live process record's `abi`, and `load_bias` turns the file's addresses into the process's."""
-        abi = Record.abi.from_buffer(words)
+    def install(
+        self, process: ProcessRecord, load_bias: int, rank: int | None = None, world_size: int | None = None
+    ) -> None:
+        """Writes the layout into a live process record. `load_bias` turns the file's addresses into the process's."""
+        abi = Abi.from_buffer(process, field_bytes(ProcessRecord, "abi").start)
         if self.shmem_without_teams:
             abi.contexts_use_world_ranks = True
         if self.mpi is None:
             return
-        known = Record.mpi_abi(world_rank=-1 if rank is None else rank, world_size=world_size or -1)
+        known = MpiAbi(world_rank=-1 if rank is None else rank, world_size=world_size or -1)
         addresses = {name: address + load_bias for name, address in self.mpi.addresses.items()}
         for name, value in (self.mpi.values | addresses).items():
             pool, _, field = name.rpartition(".")

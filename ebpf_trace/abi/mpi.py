@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from ebpf_trace.abi.accessor import FILE, HANDLE, Equals, Load, Value, Walker
 from ebpf_trace.binaries.elf.file import ElfFile
-from ebpf_trace.kernel.records import C
+from ebpf_trace.kernel.constants import MpiFamily
 
 _MAX_OBJECT_BYTES = 1 << 15
 _OPEN_MPI_SIZES = {"ompi_mpi_char": 1, "ompi_mpi_short": 2, "ompi_mpi_int": 4, "ompi_mpi_double": 8}
@@ -38,7 +38,7 @@ def discover(elf: ElfFile) -> MpiLayout | None:
 
 
 def _open_mpi(elf: ElfFile) -> MpiLayout:
-    layout = MpiLayout(C.FAMILY_OPEN_MPI, {"proc_null": -2, "root": -4, "in_place": 1})
+    layout = MpiLayout(MpiFamily.OPEN_MPI, {"proc_null": -2, "root": -4, "in_place": 1})
     # A program may hold its own copy of the world (a copy relocation). This pointer follows it there.
     if world := elf.objects.get("ompi_mpi_comm_world_addr"):
         layout.addresses["world_at"] = world.address
@@ -78,7 +78,7 @@ def _open_mpi_type_size_at(elf: ElfFile) -> int:
 
 
 def _mpich(elf: ElfFile) -> MpiLayout:
-    layout = MpiLayout(C.FAMILY_MPICH, {"proc_null": -1, "root": -3, "in_place": 2**64 - 1})
+    layout = MpiLayout(MpiFamily.MPICH, {"proc_null": -1, "root": -3, "in_place": 2**64 - 1})
     walker = Walker(elf)
     type_size_at = _mpich_pool(walker, "PMPI_Type_size", _DATATYPE, "types", layout)
     if type_size_at in (8, 16):

@@ -21,11 +21,9 @@ def main() -> None:
     os.chdir("/")
     with contextlib.suppress(OSError):  # It goes with the process. Ours will do, as libdw checks what it finds.
         os.chdir(order["root"])
-    _limit(resource.RLIMIT_DATA, order["memory_bytes"])
     _limit(resource.RLIMIT_CPU, order["cpu_s"])
     _limit(resource.RLIMIT_FSIZE, _ANSWER_BYTES)
-    _limit(resource.RLIMIT_CORE, 0)
-    _become(order["uid"], order["gid"])
+    give_up_rights(order["uid"], order["gid"], order["memory_bytes"])
     for answer in module.answer(order["request"]):
         print(json.dumps(answer), flush=True)
 
@@ -37,11 +35,18 @@ def _limit(kind: int, most: int) -> None:
     resource.setrlimit(kind, (most, most))
 
 
-def _become(uid: int, gid: int) -> None:
+def give_up_rights(uid: int, gid: int, memory_bytes: int, must_switch: bool = True) -> None:
+    """Makes this process that user's, for good, with no capabilities and a limit on its memory.
+
+    A container's root may lack the right to switch users. Unless `must_switch`, it then keeps only its uid.
+    """
+    _limit(resource.RLIMIT_DATA, memory_bytes)
+    _limit(resource.RLIMIT_CORE, 0)
     if os.geteuid() == 0 and uid != 0:
-        os.setgroups([])
-        os.setresgid(gid, gid, gid)
-        os.setresuid(uid, uid, uid)
+        with contextlib.suppress(*[] if must_switch else [OSError]):
+            os.setgroups([])
+            os.setresgid(gid, gid, gid)
+            os.setresuid(uid, uid, uid)
     # A container's root is uid 0 too, but lacks our capabilities.
     libc = ctypes.CDLL(None, use_errno=True)
     header, nothing = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()

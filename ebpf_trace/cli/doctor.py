@@ -15,7 +15,6 @@ from ebpf_trace.kernel.maps import Limits, Maps
 from ebpf_trace.kernel.programs import Programs
 from ebpf_trace.targets.events import Events
 from ebpf_trace.text import printable
-from ebpf_trace.tracing.slots import Slots
 from ebpf_trace.views import units
 
 
@@ -70,7 +69,6 @@ def _probes() -> str:
     programs = Programs(compile_probes(all_readers()), maps)
     for reader in all_readers():
         programs.reader(reader)
-    Slots(maps)
     maps.control.running = True
     costs = calibrate(maps, Linker(programs, link_kinds()[0]))
     if not maps.control.threads_used:

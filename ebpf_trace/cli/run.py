@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
+from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.cli.ending import signals_that_end
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import require_privileges
@@ -18,8 +19,8 @@ from ebpf_trace.profile.file import to_json
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.text import printable
+from ebpf_trace.tracing.attach.other_tracers import SECOND_TRACER
 from ebpf_trace.tracing.notes import listed
-from ebpf_trace.tracing.outfitter import RIVAL
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.tracer import Tracer
 from ebpf_trace.views import units
@@ -127,17 +128,17 @@ class _Run(ExitStack):
 
     def announce(self) -> None:
         self._announced = True
-        members = [member for member in self.tracer.members() if member.traced]
-        libs = sorted({lib for member in members for lib in member.libs()})
-        what = f": {', '.join(libs)} in {units.plural(len(members), 'process', 'processes')}" if members else ""
+        running = self.tracer.running()
+        libs = sorted({library.lib for process in running for library in process.libraries})
+        what = f": {', '.join(libs)} in {units.plural(len(running), 'process', 'processes')}" if running else ""
         where = f"; metrics at {self._server.url}" if self._server else ""
         say(f"tracing {self._selection.description}{what}{where}")
-        self._warn_of_rival()
+        self._warn_of_other_tracer()
 
-    def _warn_of_rival(self) -> None:
-        if self.tracer.has_rival and not self._warned:
+    def _warn_of_other_tracer(self) -> None:
+        if self.tracer.found_other_tracer and not self._warned:
             self._warned = True
-            say(RIVAL)
+            say(SECOND_TRACER)
 
     def watch(self, quiet: bool) -> None:
         """Sets `done` when the run is over."""
@@ -148,7 +149,7 @@ class _Run(ExitStack):
                 with suppress(queue.Empty):
                     while self._news.get(timeout=deadline and max(deadline - time.monotonic(), 0)) != _STOP:
                         if self.tracer.live and not quiet:
-                            self._warn_of_rival() if self._announced else self.announce()
+                            self._warn_of_other_tracer() if self._announced else self.announce()
                         if self.tracer.finished or (deadline and time.monotonic() > deadline):
                             break
             finally:
@@ -159,7 +160,7 @@ class _Run(ExitStack):
     def finish(self, summary: TextIO | None) -> Profile:
         if self._server:
             self._server.close()
-        profile = self.tracer.stop()
+        profile = with_findings(self.tracer.stop())
         with ExitStack() as steps:  # Each is tried, whatever becomes of the others.
             if summary:
                 steps.callback(print_summary, profile, summary)
@@ -184,6 +185,6 @@ def say(line: str) -> None:
 
 def _nothing_yet(tracer: Tracer, selection: Selection, settings: Settings) -> str:
     libs = ", ".join(settings.catalog.names)
-    names = list(dict.fromkeys(file.name for member in tracer.members() for file in member.files()))
+    names = tracer.mapped_names()
     maps = f" It maps {listed(names, 12)}." if names else ""
     return " ".join([f"{selection.description} maps none of {libs} yet.{maps}", *tracer.notes])

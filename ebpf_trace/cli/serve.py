@@ -3,6 +3,7 @@
 import difflib
 import pwd
 import tomllib
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -105,7 +106,7 @@ def command(
     listening = listen.strip().lower() != "none"
     if not listening and not profile_dir:
         raise UsageError("With --listen none and no --profile-dir, nothing would come of it.", "Give one of them.")
-    settings = options.settings_from(**choices)
+    settings = replace(options.settings_from(**choices), shared_node=True)
     uids = {_uid(name.strip()) for names in users for name in names.split(",")}
     node = Node(settings, list(map(Cgroup, cgroups)), uids, None if job is None else job_id(job))
     require_privileges()
@@ -118,7 +119,7 @@ def command(
         exporter.tracer.start()
         try:
             if server:
-                server.start(exporter.totals, healthy=lambda: not exporter.tracer.failure)
+                server.start(exporter.tracer.totals, healthy=lambda: not exporter.tracer.failure)
             say(f"tracing {node.description}" + (f"; metrics at {server.url}" if server else ""))
             exporter.run()
         finally:

@@ -11,16 +11,16 @@ from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.process.owner import owner_of
 from ebpf_trace.targets.events import Mapped
 from ebpf_trace.targets.selection import Cgroup, Selection
-from ebpf_trace.tracing.files import Files
+from ebpf_trace.tracing.follow.inspection import Inspector
 from ebpf_trace.tracing.settings import Settings
 
-_TRUST_S = 10.0
-"""An event names a file by inode and path, which a rebuilt program may keep. After this long it is checked again."""
+_DULL_S = 10.0
+"""How long a file is taken to hold no library. An event gives only inode and path, which a rebuilt program may keep."""
 _MOST_FILES = 20_000
 
 
 class Node(Selection):
-    """The narrowings are tried first, so no file of a process outside them is ever opened."""
+    """`admits` parses files, so workers call it. It opens no file of a process outside the cgroups, users and job."""
 
     follows_children = False
     ends_with_last_target = False
@@ -42,10 +42,9 @@ class Node(Selection):
                 "Nearly every process maps the libraries given, so they do not say whom to trace.",
                 "Add one such as mpi to --lib.",
             )
-        self.files = Files(settings.catalog)
-        """For the tracer too, so that a library is parsed once."""
-        self._trusted_until: dict[tuple[int, str], float] = {}
-        self._dull: set[tuple[int, ...]] = set()
+        self.inspector = Inspector(settings)
+        """The tracer uses it too, so that a library is parsed once."""
+        self._dull_until: dict[tuple[int, str], float] = {}
 
     def find(self) -> list[int]:
         return list(filter(self.admits, procfs.pids()))
@@ -74,22 +73,15 @@ class Node(Selection):
         return not self._job or self._job == owner_of(target).job
 
     def _unknown(self, file: FileId, path: str) -> bool:
-        return self._trusted_until.get((file.kin, path), 0) < time.monotonic()
+        return self._dull_until.get((file.kin, path), 0) < time.monotonic()
 
     def _holds_library(self, target: ProcessHandle, mapping: Mapping) -> bool:
         try:
-            with open(target.open(mapping), "rb", buffering=0) as opened:
-                found = os.fstat(opened.fileno())
-            version = found.st_dev, found.st_ino, found.st_size, found.st_ctime_ns
-            if version not in self._dull and any(
-                library.lib in self._telling for library in self.files.open(target, mapping).libraries
-            ):
+            if self.inspector.libs_in(target, mapping) & self._telling:
                 return True
         except Unreadable:
             return False
-        if max(len(self._dull), len(self._trusted_until)) >= _MOST_FILES:
-            self._dull.clear()
-            self._trusted_until.clear()
-        self._dull.add(version)
-        self._trusted_until[mapping.file.kin, mapping.path] = time.monotonic() + _TRUST_S
+        if len(self._dull_until) >= _MOST_FILES:
+            self._dull_until.clear()
+        self._dull_until[mapping.file.kin, mapping.path] = time.monotonic() + _DULL_S
         return False

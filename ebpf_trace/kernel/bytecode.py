@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator, Mapping
 
-from ebpf_trace.kernel.records import C
+from ebpf_trace.kernel.constants import CALL_COMPARE_AND_SWAP
 
 _INSTRUCTION = struct.Struct("<BBhi")  # opcode, source << 4 | destination, offset, immediate
 _LOAD_WIDE, _CALL, _JUMP, _MOVE, _MOVE_NUMBER, _ATOMIC, _EXIT = 0x18, 0x85, 0x05, 0xBF, 0xB7, 0xDB, 0x95
@@ -23,7 +23,7 @@ def link(code: bytes, maps: Mapping[int, int]) -> bytes:
     for at, (opcode, registers, offset, immediate) in enumerate(program[:]):
         if opcode == _LOAD_WIDE and registers >> 4:
             program[at] = (opcode, registers, offset, maps[immediate])
-        elif opcode == _CALL and immediate == C.CALL_COMPARE_AND_SWAP:
+        elif opcode == _CALL and immediate == CALL_COMPARE_AND_SWAP:
             _detour(program, at, 1, [(_MOVE, 0x20, 0, 0), (_ATOMIC, 0x31, 0, _COMPARE_AND_SWAP)])
     # Until "bpf: fix control-flow graph checking in privileged mode" (Linux 6.7), only a jump may close a loop.
     for at, following in _back_edges(program):

@@ -7,12 +7,12 @@ import platform
 import time
 from dataclasses import dataclass
 
+from ebpf_trace.kernel.constants import PointFlag
 from ebpf_trace.kernel.links import Linker, Probe
 from ebpf_trace.kernel.maps import Maps
-from ebpf_trace.kernel.records import C
 
-SITES = 2
-"""Calibration uses the first site indices."""
+POINTS = 2
+"""Calibration uses the first probe points."""
 
 _CODE = {
     # push rbp; pop rbp; ret            mov rax, rdi; ret
@@ -23,7 +23,7 @@ _CODE = {
 _SPACING = 64
 _CALLS, _ROUNDS = 100, 5
 _RECORDING_FACTOR = 1.25
-"""The calibration's calls have no row, reader or call site to fill in."""
+"""The calibration's calls have no row, reader or call point to fill in."""
 _OTHER_LINK_FACTOR = 0.07
 """Each other process's link on the same instruction is looked at on every hit."""
 
@@ -59,8 +59,8 @@ def _measure(maps: Maps, linker: Linker, file: int) -> Costs:
     if start == -1:
         raise OSError(ctypes.get_errno(), "mmap")
 
-    def best_ns(site: int) -> float:
-        function = ctypes.PYFUNCTYPE(None)(start + site * _SPACING)
+    def best_ns(point: int) -> float:
+        function = ctypes.PYFUNCTYPE(None)(start + point * _SPACING)
         rounds = []
         for _ in range(_ROUNDS):
             began = time.perf_counter_ns()
@@ -70,16 +70,16 @@ def _measure(maps: Maps, linker: Linker, file: int) -> Costs:
         return min(rounds) / _CALLS
 
     bare_ns = best_ns(0)
-    for site in range(SITES):
-        maps.sites[site].flags = C.SITE_SILENT
+    for point in range(POINTS):
+        maps.points[point].flags = PointFlag.SILENT
     ourselves = os.pidfd_open(os.getpid())
     links = []
     try:
-        maps.set_member(ourselves, 0)
-        links = linker.attach(file, os.getpid(), [Probe(site, site * _SPACING, True) for site in range(SITES)])
-        emulated_ns, stepped_ns = (best_ns(site) - bare_ns for site in range(SITES))
+        maps.enrol(ourselves, 0)
+        links = linker.attach(file, os.getpid(), [Probe(point, point * _SPACING, True) for point in range(POINTS)])
+        emulated_ns, stepped_ns = (best_ns(point) - bare_ns for point in range(POINTS))
     finally:
         linker.close(links)
-        maps.set_member(ourselves, None)
+        maps.withdraw(ourselves)
         os.close(ourselves)
     return Costs(max(round(emulated_ns * _RECORDING_FACTOR), 1), max(round(stepped_ns - emulated_ns), 0))

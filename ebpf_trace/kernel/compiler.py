@@ -1,6 +1,5 @@
 """Compiles probes/ into BPF instructions. It uses BCC, and needs no kernel headers."""
 
-import ctypes
 import json
 import subprocess
 import sys
@@ -13,8 +12,8 @@ from pathlib import Path
 from ebpf_trace import PROBES
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import bcc_child, cache
+from ebpf_trace.kernel.c_types import layout_checks
 from ebpf_trace.kernel.cache import Compiled
-from ebpf_trace.kernel.records import HEADERS, STRUCTURES
 
 _PYTHONS = ("/usr/bin/python3", sys.executable)
 _INSTALL = "Install it: apt install python3-bpfcc, or dnf install python3-bcc. PyPI's bcc is something else."
@@ -82,14 +81,13 @@ def compile_readers(readers: Iterable[str], timeline: bool, cached: bool = True)
 
 
 def _compile(files: Sequence[str], programs: Sequence[str], timeline: bool, cached: bool) -> dict[str, bytes]:
-    sizes = " ".join(f"SAME_SIZE({name}, {ctypes.sizeof(record)})" for name, record in STRUCTURES.items())
-    flags = [f"-DRECORD_SIZES={sizes}", *(["-DTIMELINE"] if timeline else [])]
+    flags = [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}", *(["-DTIMELINE"] if timeline else [])]
     key = cache.key_of([*programs, *flags])
     compiled = cache.find(key) if cached else None
     if compiled is None:
         # BCC finds programs only in the text that it is given, not in what that includes.
-        source = "".join(f'#include "{header.relative_to(PROBES)}"\n' for header in HEADERS)
-        source += "".join(f'#line 1 "{file}"\n{(PROBES / file).read_text()}' for file in (*files, "sizes.c"))
+        source = '#include "all_records.h"\n'
+        source += "".join(f'#line 1 "{file}"\n{(PROBES / file).read_text()}' for file in (*files, "layout_checks.c"))
         compiled = compile_source(source, programs, flags)
         cache.keep(key, compiled)
     return {name: bytes.fromhex(code) for name, code in compiled.programs.items()}

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.bpf import AttachType
+from ebpf_trace.kernel.constants import WINDOW_GENERATION, LinkRole
 from ebpf_trace.kernel.features import LinkKind
 from ebpf_trace.kernel.programs import Programs
-from ebpf_trace.kernel.records import C
 
 EVERY_PROCESS = 0
 _CLOSERS = 512
@@ -25,7 +25,8 @@ _CLOSERS = 512
 class Probe:
     """Where one function is probed, as offsets in its file."""
 
-    site: int
+    point: int
+    """Its index in the kernel's table of probe points."""
     entry: int
     at_return: bool
     """Replace the return address. Otherwise it is timed at `exits`, if it has any."""
@@ -38,13 +39,15 @@ class Link:
     """The kernel links that were made together, and go together."""
 
     generation: int
-    sites: frozenset[int]
+    points: frozenset[int]
     fds: tuple[int, ...]
 
 
 class Linker:
     def __init__(self, programs: Programs, kind: LinkKind) -> None:
         self.kind = kind
+        self.is_slow = kind is LinkKind.PERF
+        """Each function takes links of its own, which are slow to close."""
         self._programs = programs
         self._generations = itertools.count(1)
         self._plain = AttachType.NONE if kind is LinkKind.PERF else AttachType.UPROBE_MULTI
@@ -58,12 +61,15 @@ class Linker:
             return 3
         return sum(1 + probe.at_return + len(probe.exits) + len(probe.tail_calls) for probe in probes)
 
-    def attach(self, file: int, pid: int, probes: Sequence[Probe]) -> list[Link]:
-        """Probes a process, or EVERY_PROCESS: all of the probes or, with an OSError, none."""
+    def attach(self, file: int, pid: int, probes: Sequence[Probe], for_window: bool = False) -> list[Link]:
+        """Probes a process, or EVERY_PROCESS: all of the probes or, with an OSError, none.
+
+        A link `for_window` records only in the jobs where the budget samples the function.
+        """
         links: list[Link] = []
         try:
             for batch in ([probe] for probe in probes) if self.kind is LinkKind.PERF else [probes]:
-                links.append(self._attach(file, pid, batch))
+                links.append(self._attach(file, pid, batch, for_window))
         except OSError as error:
             self.close(links)
             if error.errno == errno.EMFILE:
@@ -71,36 +77,36 @@ class Linker:
             raise
         return links
 
-    def _attach(self, file: int, pid: int, probes: Sequence[Probe]) -> Link:
-        generation = next(self._generations)
+    def _attach(self, file: int, pid: int, probes: Sequence[Probe], for_window: bool) -> Link:
+        generation = next(self._generations) | WINDOW_GENERATION * for_window
 
         def places(role: int, pairs: Iterable[tuple[Probe, int]]) -> list[tuple[int, int]]:
-            return [(offset, generation << 32 | role << 24 | probe.site) for probe, offset in pairs]
+            return [(offset, generation << 32 | role << 24 | probe.point) for probe, offset in pairs]
 
         timed = [(probe, probe.entry) for probe in probes if probe.at_return]
         entries = [(probe, probe.entry) for probe in probes if not probe.at_return]
-        exits = places(C.ROLE_EXIT, ((probe, at) for probe in probes for at in probe.exits))
-        exits += places(C.ROLE_TAIL_CALL, ((probe, at) for probe in probes for at in probe.tail_calls))
+        exits = places(LinkRole.EXIT, ((probe, at) for probe in probes for at in probe.exits))
+        exits += places(LinkRole.TAIL_CALL, ((probe, at) for probe in probes for at in probe.tail_calls))
         # The ways out come first, so that every entry that is seen has its return seen too.
         if self.kind is LinkKind.SESSION:
             # A session link replaces the return address of any other process that traps on the same instruction, so
             # probes that must not do that take a plain link.
             steps = [
-                (self._plain, exits + places(C.ROLE_ENTRY, entries), False),
-                (AttachType.UPROBE_SESSION, places(C.ROLE_SESSION, timed), False),
+                (self._plain, exits + places(LinkRole.ENTRY, entries), False),
+                (AttachType.UPROBE_SESSION, places(LinkRole.SESSION, timed), False),
             ]
         else:
             steps = [
-                (self._plain, places(C.ROLE_RETURN, timed), True),
-                (self._plain, exits + places(C.ROLE_ENTRY, entries + timed), False),
+                (self._plain, places(LinkRole.RETURN, timed), True),
+                (self._plain, exits + places(LinkRole.ENTRY, entries + timed), False),
             ]
-        return Link(generation, frozenset(probe.site for probe in probes), self._link("probe", file, pid, steps))
+        return Link(generation, frozenset(probe.point for probe in probes), self._link("probe", file, pid, steps))
 
     def attach_returns(self, file: int, pid: int, probes: Sequence[Probe]) -> Link:
-        """A session hears only the returns of calls that it saw enter. This hears those of a session that closes."""
-        places = [(probe.entry, C.ROLE_RETURN << 24 | probe.site) for probe in probes]
-        sites = frozenset(probe.site for probe in probes)
-        return Link(0, sites, self._link("probe", file, pid, [(self._plain, places, True)]))
+        """A return-only link, for calls in flight. A session link hears only the calls that it saw enter."""
+        places = [(probe.entry, LinkRole.RETURN << 24 | probe.point) for probe in probes]
+        points = frozenset(probe.point for probe in probes)
+        return Link(0, points, self._link("probe", file, pid, [(self._plain, places, True)]))
 
     def attach_loader(self, file: int, pid: int, offset: int) -> Link:
         assert pid != EVERY_PROCESS
@@ -157,7 +163,7 @@ class Linker:
 
 
 def raise_descriptor_limit() -> None:
-    """As far as we may: past the hard limit, with the privilege for that."""
+    """Raises the limit on open files as far as we may. With the privilege for it, that is past the hard limit."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(hard, 1 << 18),) * 2)

@@ -5,18 +5,42 @@ import mmap
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
-from ebpf_trace.kernel import bpf
+from ebpf_trace.kernel import bpf, constants
 from ebpf_trace.kernel.bpf import MapType
-from ebpf_trace.kernel.records import C, Record
+from ebpf_trace.kernel.constants import MAX_FUNCTIONS, NODE_ACCOUNT, OVERFLOW_SLOTS, Lost, MapId, ProcessFlag, Table
+from ebpf_trace.kernel.memory import map_memory
+from ebpf_trace.kernel.reader_records import Request
+from ebpf_trace.kernel.records import (
+    Alert,
+    CallRecord,
+    Control,
+    Detail,
+    DetailKey,
+    Enrolment,
+    HoldRecord,
+    PointRecord,
+    ProcessRecord,
+    Row,
+    SampledCost,
+    ThreadRecord,
+)
 from ebpf_trace.kernel.ring import Ring
+from ebpf_trace.linux import procfs
 
-MAX_SITES = 1 << 16
+MAX_POINTS = 1 << 16
 _DETAILS_PER_ROW = 4
+_SAMPLED_PER_PROCESS = 8
+_FEWEST_SAMPLED = 1024
+# A profile unpacks every detail, which `struct` does many times faster than ctypes.
 _DETAIL_KEY, _DETAIL = struct.Struct("=HHIQ"), struct.Struct("=4Q")
+assert (_DETAIL_KEY.size, _DETAIL.size) == (ctypes.sizeof(DetailKey), ctypes.sizeof(Detail))
 _INDEX, _WORD = struct.Struct("=I"), struct.Struct("=Q")
+
+R = TypeVar("R", bound=ctypes.Structure)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,31 +52,46 @@ class Limits:
     rows: int = 16384
 
 
-class SharedArray:
+class Accounts(NamedTuple):
+    """The indices of the accounts that a process's entries in the tables are charged to."""
+
+    job: int
+    user: int
+
+
+UNACCOUNTED = Accounts(constants.MAX_ACCOUNTS - 2, constants.MAX_ACCOUNTS - 1)
+"""Shared by the processes that find no account of their own."""
+
+
+class SharedArray(Generic[R]):
     """An array map, read and written in place. Only the part in use is mapped, and so counts as our memory."""
 
-    def __init__(self, name: str, record: Any, entries: int) -> None:
+    def __init__(self, name: str, record: type[R], entries: int) -> None:
         self.record = record
         self.entries = entries
         self.size = ctypes.sizeof(record)
         self.fd = bpf.create_map(name, MapType.ARRAY, 4, self.size, entries, bpf.MMAPABLE)
-        self._memory = mmap.mmap(self.fd, self.size)
+        self._memory = map_memory(self.fd, self.size)
 
     def memory(self, count: int) -> mmap.mmap:
         """At least the first `count` records."""
-        if len(self._memory) < count * self.size:
-            self._memory = mmap.mmap(self.fd, min(count + count // 4 + 16, self.entries) * self.size)
-        return self._memory
+        memory = self._memory
+        if len(memory) < count * self.size:
+            self._memory = memory = map_memory(self.fd, min(count + count // 4 + 16, self.entries) * self.size)
+        return memory
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> R:
         """The live record. Keeping it keeps a mapping that a larger one may have replaced."""
         return self.record.from_buffer(self.memory(index + 1), index * self.size)
 
-    def copy(self, index: int) -> Any:
+    def __setitem__(self, index: int, record: R) -> None:
+        self.memory(index + 1)[index * self.size : (index + 1) * self.size] = bytes(record)
+
+    def copy(self, index: int) -> R:
         return self.record.from_buffer_copy(self.memory(index + 1), index * self.size)
 
     def clear(self, index: int) -> None:
-        self.memory(index + 1)[index * self.size : (index + 1) * self.size] = bytes(self.size)
+        self[index] = self.record()
 
     def column(self, field: str, count: int) -> list[int]:
         """The low 32 bits of one field of the first `count` records."""
@@ -63,82 +102,94 @@ class SharedArray:
 class Maps:
     def __init__(self, limits: Limits, timeline: bool = False) -> None:
         self.limits = limits
-        slots = C.OVERFLOW_SLOTS + limits.processes
-        self._control = SharedArray("control", Record.control, 1)
-        self.control = self._control[0]
-        self.control.max_rows = limits.rows
-        self.sites = SharedArray("sites", Record.site, MAX_SITES)
-        self.processes = SharedArray("processes", Record.process, slots)
+        slots = OVERFLOW_SLOTS + limits.processes
         threads = limits.threads + 1  # Calibration leaves a record with our own thread.
-        self.threads = SharedArray("threads", Record.thread, threads)
-        self.rows = SharedArray("rows", Record.row, limits.rows)
-        self.alerts = Ring("alerts", Record.alert, 1 << 16)
-        self.timeline = Ring("timeline", Record.call, 1 << 23) if timeline else None
         details = limits.rows * _DETAILS_PER_ROW
+        sampled = max(limits.processes * _SAMPLED_PER_PROCESS, _FEWEST_SAMPLED)
+        self._control = SharedArray("control", Control, 1)
+        self.control = self._control[0]
+        for table, capacity in ((Table.THREADS, threads), (Table.ROWS, limits.rows), (Table.DETAILS, details)):
+            self.control.capacity[table] = capacity
+        self.points = SharedArray("points", PointRecord, MAX_POINTS)
+        self.processes = SharedArray("processes", ProcessRecord, slots)
+        for slot in range(OVERFLOW_SLOTS):  # One for each timing, which is the flags' low bits.
+            self.processes[slot] = ProcessRecord(serial=slot + 1, flags=ProcessFlag.ACTIVE | slot)
+        self.threads = SharedArray("threads", ThreadRecord, threads)
+        self.rows = SharedArray("rows", Row, limits.rows)
+        self.alerts = Ring("alerts", Alert, 1 << 16)
+        self.timeline = Ring("timeline", CallRecord, 1 << 23) if timeline else None
+
+        def cache(name: str, key_size: int, value_size: int, entries: int) -> int:
+            return bpf.create_map(name, MapType.LRU_HASH, key_size, value_size, entries)
+
         self.fds: dict[int, int] = {
-            C.MAP_CONTROL: self._control.fd,
-            C.MAP_SITES: self.sites.fd,
-            C.MAP_PROCESSES: self.processes.fd,
-            C.MAP_THREADS: self.threads.fd,
-            C.MAP_ROWS: self.rows.fd,
-            C.MAP_ROW_OF: bpf.create_map("row_of", MapType.ARRAY, 4, 8, slots * C.MAX_FUNCTIONS // 4),
-            C.MAP_DETAILS: bpf.create_map("details", MapType.HASH, _DETAIL_KEY.size, _DETAIL.size, details),
-            C.MAP_FREE_ROWS: bpf.create_map("free_rows", MapType.QUEUE, 0, 4, limits.rows),
-            C.MAP_FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, threads),
-            C.MAP_MEMBERS: bpf.create_task_storage("members", 8),
-            C.MAP_THREAD_OF: bpf.create_task_storage("thread_of", 8),
-            C.MAP_HOLDS: bpf.create_task_storage("holds", ctypes.sizeof(Record.hold)),
-            C.MAP_ALERTS: self.alerts.fd,
-            C.MAP_REQUESTS: bpf.create_map(
-                "requests", MapType.LRU_HASH, 16, ctypes.sizeof(Record.request), C.MAX_REQUESTS
-            ),
-            C.MAP_KERNEL_OF: bpf.create_map("kernel_of", MapType.LRU_HASH, 16, 8, C.MAX_KERNEL_HANDLES),
-            C.MAP_KERNEL_NAMES: bpf.create_map(
-                "kernel_names", MapType.LRU_HASH, 8, C.KERNEL_NAME_BYTES, C.MAX_KERNEL_NAMES
-            ),
-            C.MAP_REGION_OF: bpf.create_map("region_of", MapType.LRU_HASH, 16, 8, C.MAX_REGION_HANDLES),
-            C.MAP_REGION_NAMES: bpf.create_map(
-                "region_names", MapType.LRU_HASH, 8, C.REGION_NAME_BYTES, C.MAX_REGION_NAMES
-            ),
+            MapId.CONTROL: self._control.fd,
+            MapId.POINTS: self.points.fd,
+            MapId.PROCESSES: self.processes.fd,
+            MapId.THREADS: self.threads.fd,
+            MapId.ROWS: self.rows.fd,
+            MapId.ROW_OF: bpf.create_map("row_of", MapType.ARRAY, 4, 8, slots * MAX_FUNCTIONS // 4),
+            MapId.DETAILS: bpf.create_map("details", MapType.HASH, _DETAIL_KEY.size, _DETAIL.size, details),
+            MapId.FREE_ROWS: bpf.create_map("free_rows", MapType.QUEUE, 0, 4, limits.rows),
+            MapId.FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, threads),
+            MapId.ENROLMENTS: bpf.create_task_storage("enrolments", ctypes.sizeof(Enrolment)),
+            MapId.SAMPLED: bpf.create_map("sampled", MapType.HASH, 8, ctypes.sizeof(SampledCost), sampled),
+            MapId.THREAD_OF: bpf.create_task_storage("thread_of", 8),
+            MapId.HOLDS: bpf.create_task_storage("holds", ctypes.sizeof(HoldRecord)),
+            MapId.ALERTS: self.alerts.fd,
+            MapId.REQUESTS: cache("requests", 16, ctypes.sizeof(Request), constants.MAX_REQUESTS),
+            MapId.KERNEL_OF: cache("kernel_of", 16, 8, constants.MAX_KERNEL_HANDLES),
+            MapId.KERNEL_NAMES: cache("kernel_names", 8, constants.KERNEL_NAME_BYTES, constants.MAX_KERNEL_NAMES),
+            MapId.REGION_OF: cache("region_of", 16, 8, constants.MAX_REGION_HANDLES),
+            MapId.REGION_NAMES: cache("region_names", 8, constants.REGION_NAME_BYTES, constants.MAX_REGION_NAMES),
         }
         if self.timeline:
-            self.fds[C.MAP_TIMELINE] = self.timeline.fd
-        assert (_DETAIL_KEY.size, _DETAIL.size) == (ctypes.sizeof(Record.detail_key), ctypes.sizeof(Record.detail))
+            self.fds[MapId.TIMELINE] = self.timeline.fd
 
-        namespace = os.stat("/proc/self/ns/pid")
-        if not in_first_pid_namespace():
+        if not procfs.in_first_pid_namespace():
+            namespace = os.stat("/proc/self/ns/pid")
             self.control.pid_namespace_device = os.major(namespace.st_dev) << 20 | os.minor(namespace.st_dev)
             self.control.pid_namespace_inode = namespace.st_ino
 
-    def _store(self, map_name: int, pidfd: int, value: bytes) -> bool:
+    def _store(self, name: MapId, pidfd: int, record: ctypes.Structure) -> None:
+        with suppress(FileNotFoundError, ProcessLookupError):  # The process has ended.
+            bpf.update(self.fds[name], _INDEX.pack(pidfd), bytes(record))
+
+    def enrol(self, pidfd: int, slot: int, job: int = 0, accounts: Accounts = UNACCOUNTED) -> None:
+        """Tells the probes that a process is traced: where it is counted, and whose budget and shares it uses."""
+        self._store(MapId.ENROLMENTS, pidfd, Enrolment(slot + 1, job, *accounts))
+
+    def withdraw(self, pidfd: int) -> None:
+        self._store(MapId.ENROLMENTS, pidfd, Enrolment())
+
+    def set_held(self, pidfd: int, held: bool) -> None:
+        self._store(MapId.HOLDS, pidfd, HoldRecord(held, self.hold(pidfd).signalled))
+
+    def hold(self, pidfd: int) -> HoldRecord:
+        """Whether a process is held, and how often the loader probe has signalled it."""
         try:
-            bpf.update(self.fds[map_name], _INDEX.pack(pidfd), value)
-        except (FileNotFoundError, ProcessLookupError):
+            raw = bpf.lookup(self.fds[MapId.HOLDS], _INDEX.pack(pidfd), ctypes.sizeof(HoldRecord))
+        except ProcessLookupError:
+            raw = None
+        return HoldRecord.from_buffer_copy(raw) if raw else HoldRecord()
+
+    def start_sampling(self, job: int, function: int) -> bool:
+        """Has the probes record a function of one job only in sampling windows. False if the table is full."""
+        try:
+            bpf.update(self.fds[MapId.SAMPLED], _WORD.pack(job << 32 | function), bytes(SampledCost()))
+        except OSError:
             return False
         return True
 
-    def set_member(self, pidfd: int, slot: int | None) -> bool:
-        """Tells the probes which slot a process has. False if it has ended."""
-        return self._store(C.MAP_MEMBERS, pidfd, _WORD.pack(0 if slot is None else slot + 1))
+    def sampled_cost(self, job: int, function: int) -> SampledCost:
+        raw = bpf.lookup(self.fds[MapId.SAMPLED], _WORD.pack(job << 32 | function), ctypes.sizeof(SampledCost))
+        return SampledCost.from_buffer_copy(raw) if raw else SampledCost()
 
-    def set_held(self, pidfd: int, held: bool) -> None:
-        self._store(C.MAP_HOLDS, pidfd, bytes(Record.hold(held, self.signalled(pidfd))))
+    def stop_sampling(self, job: int, function: int) -> None:
+        with suppress(FileNotFoundError):
+            bpf.delete(self.fds[MapId.SAMPLED], _WORD.pack(job << 32 | function))
 
-    def _hold(self, pidfd: int) -> Any:
-        try:
-            raw = bpf.lookup(self.fds[C.MAP_HOLDS], _INDEX.pack(pidfd), ctypes.sizeof(Record.hold))
-        except ProcessLookupError:
-            raw = None
-        return Record.hold.from_buffer_copy(raw) if raw else Record.hold()
-
-    def is_held(self, pidfd: int) -> bool:
-        return bool(self._hold(pidfd).held)
-
-    def signalled(self, pidfd: int) -> int:
-        """How often the loader probe has signalled a process."""
-        return int(self._hold(pidfd).signalled)
-
-    def _owners(self, table: SharedArray, used: int) -> dict[int, list[int]]:
+    def _by_serial(self, table: SharedArray[R], used: int) -> dict[int, list[int]]:
         owned: dict[int, list[int]] = {}
         for index, serial in enumerate(table.column("serial", min(used, table.entries))):
             if serial:
@@ -146,56 +197,56 @@ class Maps:
         return owned
 
     def rows_by_serial(self) -> dict[int, list[int]]:
-        return self._owners(self.rows, self.control.rows_used)
+        return self._by_serial(self.rows, self.control.rows_used)
 
     def threads_by_serial(self) -> dict[int, list[int]]:
-        return self._owners(self.threads, self.control.threads_used)
+        return self._by_serial(self.threads, self.control.threads_used)
 
     def threads_in_calls(self) -> list[int]:
-        """Those that are alive."""
+        """The threads that are alive and inside a traced call."""
         count = min(self.control.threads_used, self.threads.entries)
         columns = zip(*(self.threads.column(field, count) for field in ("serial", "depth", "ended_ns")), strict=True)
         return [index for index, (serial, depth, ended) in enumerate(columns) if serial and depth and not ended]
 
     def ended_threads(self) -> list[int]:
-        """Those that ended inside a call, whose records are ours to free."""
+        """The threads that ended inside a call or a region. Their records are ours to free."""
         count = min(self.control.threads_used, self.threads.entries)
         columns = zip(self.threads.column("serial", count), self.threads.column("ended_ns", count), strict=True)
         return [index for index, (serial, ended) in enumerate(columns) if serial and ended]
 
     def details(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         """(slot, function, kind, id) with (calls, total_ns, bytes, unsized)."""
-        for keys, values in bpf.items(self.fds[C.MAP_DETAILS], _DETAIL_KEY.size, _DETAIL.size):
+        for keys, values in bpf.items(self.fds[MapId.DETAILS], _DETAIL_KEY.size, _DETAIL.size):
             yield from zip(_DETAIL_KEY.iter_unpack(keys), _DETAIL.iter_unpack(values), strict=True)
 
-    def free_detail(self, key: tuple[int, ...]) -> None:
-        bpf.delete(self.fds[C.MAP_DETAILS], _DETAIL_KEY.pack(*key))
+    def free_detail(self, key: tuple[int, ...], accounts: Accounts) -> None:
+        bpf.delete(self.fds[MapId.DETAILS], _DETAIL_KEY.pack(*key))
+        self._count_freed(Table.DETAILS, accounts)
 
-    def free_row(self, slot: int, index: int) -> None:
-        """Only once no thread can write to any row of the slot."""
-        word = (slot * C.MAX_FUNCTIONS + self.rows[index].function) // 4
-        bpf.update(self.fds[C.MAP_ROW_OF], _INDEX.pack(word), bytes(8))
+    def free_row(self, slot: int, index: int, accounts: Accounts) -> None:
+        """Call it only once no thread can write to any row of the slot."""
+        word = (slot * MAX_FUNCTIONS + self.rows[index].function) // 4
+        bpf.update(self.fds[MapId.ROW_OF], _INDEX.pack(word), bytes(8))
         self.rows.clear(index)
-        bpf.update(self.fds[C.MAP_FREE_ROWS], None, _INDEX.pack(index))
+        bpf.update(self.fds[MapId.FREE_ROWS], None, _INDEX.pack(index))
+        self._count_freed(Table.ROWS, accounts)
 
     def free_thread(self, index: int) -> None:
-        """Only for a thread that has ended."""
-        self.threads[index].serial = 0
-        bpf.update(self.fds[C.MAP_FREE_THREADS], None, _INDEX.pack(index))
+        """Call it only for a thread that has ended."""
+        thread = self.threads[index]
+        self._count_freed(Table.THREADS, Accounts(thread.job_account, thread.user_account))
+        thread.serial = 0
+        bpf.update(self.fds[MapId.FREE_THREADS], None, _INDEX.pack(index))
 
-    def lost(self) -> dict[str, int]:
-        reasons = {name: value for name, value in vars(C).items() if name.startswith("LOST_")}
-        return {
-            name.removeprefix("LOST_").lower(): self.control.lost[value]
-            for name, value in reasons.items()
-            if value != C.LOST_REASONS
-        }
+    def _count_freed(self, table: Table, accounts: Accounts) -> None:
+        for index in (NODE_ACCOUNT, *accounts):
+            self.control.accounts[index].freed[table] += 1
+
+    def lost(self, account: int = NODE_ACCOUNT) -> dict[str, int]:
+        """What has gone unrecorded, by reason: on the whole node, or for all the jobs that have had this account."""
+        counts = self.control.accounts[account].lost
+        return {reason.name.lower(): counts[reason] for reason in Lost}
 
     def close(self) -> None:
         for fd in self.fds.values():
             os.close(fd)
-
-
-def in_first_pid_namespace() -> bool:
-    """The kernel gives the first namespace a fixed inode number (PROC_PID_INIT_INO)."""
-    return os.stat("/proc/self/ns/pid").st_ino == 0xEFFFFFFC

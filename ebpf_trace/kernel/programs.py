@@ -10,8 +10,8 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import bpf, bytecode
 from ebpf_trace.kernel.bpf import AttachType, MapType, ProgramType
 from ebpf_trace.kernel.compiler import compile_readers
+from ebpf_trace.kernel.constants import MapId
 from ebpf_trace.kernel.maps import Maps
-from ebpf_trace.kernel.records import C
 
 
 class Programs:
@@ -28,7 +28,7 @@ class Programs:
         self.stack_bytes: dict[str, int] = {}
         """Each loaded program's stack frame, as the verifier measured it."""
         thread_ends = self.get("thread_ends", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
-        self._tracepoint = bpf.attach_tracepoint(thread_ends, "sched_process_exit")
+        self._tracepoints = [bpf.attach_tracepoint(thread_ends, f"sched_process_{end}") for end in ("exit", "exec")]
         self._find_caller = self.get("find_caller", AttachType.NONE, ProgramType.RAW_TRACEPOINT)
 
     def find_caller(self, thread_index: int, level: int) -> None:
@@ -41,7 +41,7 @@ class Programs:
         if (name, attach) not in self._loaded:
             if attach not in self._reader_tables:
                 self._reader_tables[attach] = bpf.create_map("readers", MapType.PROG_ARRAY, 4, 4, 256)
-            code = bytecode.link(self._code[name], {**self._maps.fds, C.MAP_READERS: self._reader_tables[attach]})
+            code = bytecode.link(self._code[name], {**self._maps.fds, MapId.READERS: self._reader_tables[attach]})
             try:
                 self._loaded[name, attach], statistics = bpf.load_program(name, code, kind, attach)
             except OSError as error:
@@ -57,7 +57,7 @@ class Programs:
         return self._loaded[name, attach]
 
     def reader(self, name: str) -> int:
-        """A reader's number, for a site. Verifying takes time, so a reader is loaded only once it is asked for."""
+        """A reader's number. Verifying takes time, so a reader is loaded only once it is asked for."""
         program = f"read_{name}"
         if program not in self._code:
             self._code |= compile_readers([name], timeline=self._maps.timeline is not None)
@@ -75,5 +75,5 @@ class Programs:
     def close(self) -> None:
         with self._open:
             loaded, self._loaded = self._loaded, {}
-        for fd in (self._tracepoint, *loaded.values(), *self._reader_tables.values()):
+        for fd in (*self._tracepoints, *loaded.values(), *self._reader_tables.values()):
             os.close(fd)

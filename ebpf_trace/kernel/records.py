@@ -1,55 +1,243 @@
-"""The records and constants of probes/records.h and the readers' headers, as ctypes."""
+"""The records of probes/records.h, which explains their fields. Every compilation checks that the two agree."""
 
-import ctypes
-import re
-from types import SimpleNamespace
-from typing import Any
+from ctypes import Structure
+from typing import Annotated
 
-from ebpf_trace import PROBES
-
-_INTEGERS: dict[str, Any] = {
-    f"{sign}{bits}": getattr(ctypes, f"c_{prefix}int{bits}")
-    for sign, prefix in (("u", "u"), ("s", ""))
-    for bits in (8, 16, 32, 64)
-}
-_DECLARATION = re.compile(r"#define (\w+) (-?\d\w*) *$|^enum[ \w]*\{(.*?)\};|^struct (\w+) \{(.*?)\};", re.M | re.S)
-_FIELD = re.compile(r"(?:struct )?(\w+) (\w+)(?:\[(\w+)\])?")
-
-
-def parse(header: str) -> tuple[dict[str, int], dict[str, Any]]:
-    """A header's constants and structures, by name."""
-    constants: dict[str, int] = {}
-    structures: dict[str, Any] = {}
-
-    def number(text: str) -> int:
-        return constants[text] if text in constants else int(text, 0)
-
-    def field(text: str) -> tuple[str, Any]:
-        match = _FIELD.fullmatch(text)
-        if not match:
-            raise ValueError(f"cannot read the field {text!r}")
-        kind = _INTEGERS.get(match[1]) or structures[match[1]]
-        return match[2], kind * number(match[3]) if match[3] else kind
-
-    for name, value, members, structure, fields in _DECLARATION.findall(re.sub(r"/\*.*?\*/", "", header, flags=re.S)):
-        if name:
-            constants[name] = number(value)
-        elif structure:
-            layout = [field(text.strip()) for text in fields.split(";")[:-1]]
-            structures[structure] = type(structure, (ctypes.Structure,), {"_fields_": layout})
-        else:
-            following = 0
-            for member, given in re.findall(r"(\w+)(?: = (-?\w+))?", members):
-                constants[member] = number(given) if given else following
-                following = constants[member] + 1
-    return constants, structures
+from ebpf_trace.kernel.c_types import S32, S64, U8, U16, U32, U64, struct
+from ebpf_trace.kernel.constants import (
+    LATENCY_BUCKETS,
+    LOST_REASONS,
+    MAX_ACCOUNTS,
+    MAX_DEPTH,
+    MAX_REGION_DEPTH,
+    PAUSED,
+    SIZE_BUCKETS,
+    TABLES,
+)
 
 
-HEADERS = [PROBES / "records.h", *sorted(path for path in PROBES.glob("readers/*.h") if path.name != "common.h")]
-CONSTANTS, STRUCTURES = parse("\n".join(path.read_text() for path in HEADERS))
+@struct("sampled")
+class SampledCost(Structure):
+    cost_ns: Annotated[list[U64], 2]
 
-C = SimpleNamespace(**CONSTANTS)
-"""The constants: `C.MAX_DEPTH`."""
 
-Record = SimpleNamespace(**STRUCTURES)
-"""The structures: `Record.frame`."""
+@struct("account")
+class Account(Structure):
+    taken: Annotated[list[U32], TABLES]
+    freed: Annotated[list[U32], TABLES]
+    lost: Annotated[list[U64], LOST_REASONS]
+
+
+@struct("enrolment")
+class Enrolment(Structure):
+    slot: U32
+    job: U32
+    job_account: U32
+    user_account: U32
+
+
+@struct("point")
+class PointRecord(Structure):
+    function: U16
+    flags: U16
+    sampled: U8
+    errors: U8
+    reader: U8
+    unused: U8
+    timing_mask: U32
+    timing: U32
+    lib: U32
+    hides: U32
+    cost_ns: U32
+    benign: S32
+    sp_delta: S64
+    text_start: S64
+    text_end: S64
+    settings: Annotated[list[U64], 8]
+
+
+@struct("frame")
+class Frame(Structure):
+    sp: U64
+    start_ns: U64
+    child_ns: U64
+    caller: U64
+    found_caller: U64
+    found_for_ns: U64
+    bytes: U64
+    detail_id: U64
+    region: U64
+    value: U64
+    kept: Annotated[list[U64], 2]
+    point: U32
+    generation: U32
+    hidden: U32
+    result: S32
+    peer: S32
+    tag: S32
+    row: U16
+    function: U16
+    point_flags: U16
+    flags: U16
+    detail_kind: U8
+
+
+@struct("pass")
+class RegionPass(Structure):
+    name: U64
+    handle: U64
+    path: U64
+    start_ns: U64
+    reentries: U32
+    flags: U32
+
+
+@struct("detail_key")
+class DetailKey(Structure):
+    slot: U16
+    function: U16
+    kind: U32
+    id: U64
+
+
+@struct("detail")
+class Detail(Structure):
+    calls: U64
+    total_ns: U64
+    bytes: U64
+    unsized: U64
+
+
+@struct("thread")
+class ThreadRecord(Structure):
+    serial: U32
+    slot: U32
+    tid: U32
+    depth: U32
+    job: U32
+    job_account: U16
+    user_account: U16
+    gate: U64
+    task: U64
+    ended_ns: U64
+    cost_ns: U64
+    paid_until_ns: U64
+    alerted_debt_ns: U64
+    poll_start_ns: U64
+    poll_end_ns: U64
+    poll_caller: U64
+    poll_point: U32
+    slow_polls: U32
+    now_ns: U64
+    cookie: U64
+    last_cookie: U64
+    last_sp: U64
+    word: U64
+    returning: U32
+    until_sample: U32
+    samples: U64
+    paused: U64
+    markers_cut_ns: U64
+    region: U64
+    marked_ns: U64
+    region_depth: U32
+    regions_too_deep: U32
+    overlaps: U64
+    key: DetailKey
+    frames: Annotated[list[Frame], MAX_DEPTH]
+    passes: Annotated[list[RegionPass], MAX_REGION_DEPTH]
+    overlapping: Annotated[list[RegionPass], 4]
+    recent: Annotated[list[U64], 256]
+    cache: Annotated[list[U64], 64]
+    scratch: Annotated[list[U64], 160]
+
+
+@struct("process")
+class ProcessRecord(Structure):
+    serial: U32
+    flags: U32
+    pause: U64
+    markers_cut_ns: U64
+    missed: U64
+    ended_cost_ns: U64
+    regions: U32
+    region_names: U32
+    abi: Annotated[list[U64], 64]
+
+    def paused_ns(self, now_ns: int) -> int:
+        """How long the process has paused recording, with a pause that is under way."""
+        pause = self.pause
+        return max(now_ns - (pause ^ PAUSED), 0) if pause & PAUSED else pause
+
+
+@struct("row")
+class Row(Structure):
+    serial: U32
+    function: U32
+    untimed: U64
+    missed: U64
+    errors: U64
+    first_error: U64
+    first_error_calls: U64
+    total_ns: U64
+    child_ns: S64
+    inverted_min_ns: U64
+    max_ns: U64
+    spin_ns: U64
+    bytes: U64
+    unsized: U64
+    window_calls: U64
+    window_ns: U64
+    sizes: Annotated[list[U64], SIZE_BUCKETS]
+    latency: Annotated[list[U64], LATENCY_BUCKETS]
+
+
+@struct("hold")
+class HoldRecord(Structure):
+    held: U64
+    signalled: U64
+
+
+@struct("alert")
+class Alert(Structure):
+    kind: U32
+    slot: U32
+    id: U64
+
+
+@struct("call")
+class CallRecord(Structure):
+    start_ns: U64
+    duration_ns: U64
+    caller: U64
+    bytes: U64
+    detail_id: U64
+    value: U64
+    serial: U32
+    tid: U32
+    peer: S32
+    tag: S32
+    result: S32
+    function: U16
+    flags: U8
+    detail_kind: U8
+
+
+@struct("control")
+class Control(Structure):
+    running: U64
+    pid_namespace_device: U64
+    pid_namespace_inode: U64
+    stretch: U64
+    burst_ns: U64
+    step_ns: U64
+    slower_than_ns: U64
+    window_open: U64
+    job_multiple: U64
+    user_multiple: U64
+    capacity: Annotated[list[U64], TABLES]
+    bystander_ns: U64
+    rows_used: U64
+    threads_used: U64
+    zero: Detail
+    accounts: Annotated[list[Account], MAX_ACCOUNTS]

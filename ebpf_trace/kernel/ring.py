@@ -2,25 +2,28 @@
 
 import ctypes
 import mmap
-from typing import Any
+from typing import Generic, TypeVar
 
 from ebpf_trace.kernel import bpf
+from ebpf_trace.kernel.memory import map_memory
+
+R = TypeVar("R", bound=ctypes.Structure)
 
 _HEADER_BYTES = 8
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 
 
-class Ring:
-    def __init__(self, name: str, record: Any, size: int) -> None:
+class Ring(Generic[R]):
+    def __init__(self, name: str, record: type[R], size: int) -> None:
         self.record = record
         self._size = size
         self._step = _HEADER_BYTES + ctypes.sizeof(record)
         self.fd = bpf.create_map(name, bpf.MapType.RINGBUF, 0, 0, size)
-        self._consumer = ctypes.c_uint64.from_buffer(mmap.mmap(self.fd, mmap.PAGESIZE))
+        self._consumer = ctypes.c_uint64.from_buffer(map_memory(self.fd, mmap.PAGESIZE))
         # The kernel maps the data twice in a row, so a record that wraps around is still contiguous.
-        self._data = mmap.mmap(self.fd, mmap.PAGESIZE + 2 * size, prot=mmap.PROT_READ, offset=mmap.PAGESIZE)
+        self._data = map_memory(self.fd, mmap.PAGESIZE + 2 * size, offset=mmap.PAGESIZE, writable=False)
 
-    def read(self) -> list[Any]:
+    def read(self) -> list[R]:
         records = []
         position, end = self._consumer.value, memoryview(self._data).cast("Q")[0]
         headers = memoryview(self._data).cast("I")

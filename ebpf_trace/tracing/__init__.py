@@ -1,1 +1,1 @@
-"""The running tracer, which yields profiles."""
+"""The running tracer. docs/architecture.md says which thread owns what."""

@@ -1,46 +1,83 @@
 """The sentences that tell a profile's reader what its numbers do not."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel.constants import MAX_DEPTH, REGIONS_OF_A_PROCESS
 from ebpf_trace.kernel.maps import Limits
-from ebpf_trace.kernel.records import C
 from ebpf_trace.profile.model import Process
 from ebpf_trace.text import printable
+from ebpf_trace.tracing.jobs import JobLabels
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 _MOST_NOTES = 100
+_MOST_JOBS = 1024
 
 
 class Notes:
-    """Each is kept once. In a long run the newest push the oldest out."""
+    """Each sentence is kept once. In a long run the newest push the oldest out. Any thread may use it."""
 
     def __init__(self) -> None:
-        self._notes: dict[str, None] = {}
+        self._all: dict[str, None] = {}
+        self._by_job: dict[JobLabels, dict[str, None]] = {}
+        self._lock = threading.Lock()
 
-    def add(self, note: str) -> None:
-        self._notes[printable(note)] = None
-        for oldest in list(self._notes)[:-_MOST_NOTES]:
-            self._notes.pop(oldest, None)
+    def add(self, note: str, about: Process | None = None) -> None:
+        """A note `about` a process may be shown to that process's owner."""
+        note = printable(note)
+        with self._lock:
+            _put(self._all, note, None, _MOST_NOTES)
+            if about:
+                job = JobLabels.of(about)
+                _put(_put(self._by_job, job, self._by_job.get(job, {}), _MOST_JOBS), note, None, _MOST_NOTES)
+
+    def about(self, job: JobLabels) -> list[str]:
+        with self._lock:
+            return list(self._by_job.get(job, ()))
+
+    def forget(self, job: JobLabels) -> None:
+        with self._lock:
+            self._by_job.pop(job, None)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._notes))
+        with self._lock:
+            return iter(list(self._all))
+
+
+def _put(table: dict[K, V], key: K, value: V, most: int) -> V:
+    table[key] = value
+    if len(table) > most:
+        del table[next(iter(table))]
+    return value
+
+
+def of_failure(pid: int | None, failed_to: str, error: Exception) -> str:
+    """For an error that nobody foresaw. It costs one process this note, and the other processes nothing."""
+    cause = error.cause if isinstance(error, TraceError) else f"{type(error).__name__}: {error}"
+    return f"PID {pid} could not be {failed_to} ({cause[:200].rstrip('.')})."
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def of_losses(lost: Mapping[str, int], limits: Limits) -> Iterator[str]:
+def of_losses(lost: Mapping[str, int], limits: Limits, shared_node: bool = False) -> Iterator[str]:
     """For each kind of loss, the limit that was met and the option that raises it."""
+    share = ", of which a job gets a share" * shared_node
     reasons = {
         "table_full": (
-            f"were not recorded: the tables hold {limits.processes:,} processes and {limits.rows:,} rows. "
+            f"were not recorded: the tables hold {limits.processes:,} processes and {limits.rows:,} rows{share}. "
             "Raise --max-processes or --max-rows."
         ),
-        "threads_full": f"were not recorded: the table holds {limits.threads:,} threads. Raise --max-threads.",
+        "threads_full": f"were not recorded: the table holds {limits.threads:,} threads{share}. Raise --max-threads.",
         "details_full": "are missing from call sites, peers, kernels or error codes. Raise --max-rows.",
-        "too_deep": f"were not recorded: they were nested more than {C.MAX_DEPTH} deep.",
+        "too_deep": f"were not recorded: they were nested more than {MAX_DEPTH} deep.",
         "timeline_full": "are missing from the timeline, which could not keep up. Raise --slower-than.",
-        "regions_full": f"went to an outer region: a process can have {C.REGIONS_OF_A_PROCESS} regions.",
+        "regions_full": f"went to an outer region: a process can have {REGIONS_OF_A_PROCESS} regions.",
     }
     return (f"Some calls {text}" for reason, text in reasons.items() if lost.get(reason))
 

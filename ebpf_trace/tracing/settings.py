@@ -7,6 +7,7 @@ from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.features import LinkKind
 from ebpf_trace.kernel.maps import Limits
+from ebpf_trace.tracing.shares import Multiples, Shares
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,16 +16,16 @@ class Settings:
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     max_overhead: float | None = 0.02
-    """A fraction. None records every call."""
+    """The slowdown budget, as a fraction. None records every call."""
     return_probes: str = "auto"
     """never, always, or auto: unless the process might be harmed."""
     links: LinkKind | None = None
     """None takes the best kind that the kernel has."""
     limits: Limits = field(default_factory=Limits)
-    fair_share: bool = False
-    """No user may take all of `limits.processes`."""
+    shared_node: bool = False
+    """Many users' jobs are traced. Each gets a fair share of every table, and none can make the tracer fail."""
     slower_than_ns: int = 0
-    """For the timeline."""
+    """The timeline leaves out calls that are faster than this."""
 
     @property
     def readers(self) -> set[str]:
@@ -36,8 +37,11 @@ class Settings:
 
     @property
     def telling_libs(self) -> set[str]:
-        """Those that make a process worth tracing."""
+        """The libraries that make a process worth tracing. Nearly every process maps the system's."""
         return set(self.catalog.names) - self.system_libs
+
+    def shares(self, capacity: int, multiples: Multiples) -> Shares:
+        return Shares(capacity, multiples if self.shared_node else None)
 
     def shows(self, api: Api, slow_links: bool) -> bool:
         """Whether a function is in the table. With slow links, the essential ones are, and `include` adds to them."""

@@ -1,10 +1,13 @@
-"""Which of a process's functions must keep their return addresses, as the flags of its record in the kernel."""
+"""A process's timing: which of its functions must keep their return addresses, and are timed at their exits instead.
+
+A timing is a set of `ProcessFlag` bits. AT_EXITS covers every function. CANCELS and THROWS cover only the functions
+that a cancelled thread or an exception may unwind through.
+"""
 
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.kernel.records import C
+from ebpf_trace.kernel.constants import ProcessFlag
 
 
 def concerns(api: Api) -> int:
-    """The flags with any of which a process has this function timed at its exits."""
-    flags: int = C.PROCESS_AT_EXITS | C.PROCESS_CANCELS * (api.cancellable or api.own) | C.PROCESS_THROWS * api.own
-    return flags
+    """The flags that cover this function. If a process has any of them, the function is timed at its exits."""
+    return ProcessFlag.AT_EXITS | ProcessFlag.CANCELS * (api.cancellable or api.own) | ProcessFlag.THROWS * api.own

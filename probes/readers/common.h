@@ -6,9 +6,6 @@
 
 _Static_assert(sizeof(struct abi) <= sizeof(((struct process *)0)->abi), "the process record is too small");
 
-/* The same pointer. Otherwise the compiler works out a field's address once, and keeps it on the BPF stack. */
-#define FRESH(pointer) ({ __auto_type copy = (pointer); OPAQUE(copy); copy; })
-
 #define UNKNOWN_PEER (~0ULL)
 
 /* Returns 0 on success. Arguments on the stack cost a read, so only a function that needs them pays for it. */

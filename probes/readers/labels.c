@@ -7,10 +7,10 @@
 int read_labels(struct pt_regs *regs)
 {
 	struct thread *thread = known_thread();
-	struct site *site = thread ? site_of(thread->cookie) : NULL;
-	if (!site || thread->slot < OVERFLOW_SLOTS)
+	struct point *point = thread ? point_of(thread->cookie) : NULL;
+	if (!point || thread->slot < OVERFLOW_SLOTS)
 		return 0;
-	struct labels_settings *settings = (void *)site->settings;
+	struct labels_settings *settings = (void *)point->settings;
 
 	save_arguments(regs, thread);
 	WORK->handle = (u32)user_int(thread, nth(thread, settings->type));

@@ -53,10 +53,10 @@ INLINE bool launch_look_up(struct launch_work *work, u64 handle)
 int read_launch(struct pt_regs *regs)
 {
 	struct thread *thread = known_thread();
-	struct site *site = thread ? site_of(thread->cookie) : NULL;
-	if (!site)
+	struct point *point = thread ? point_of(thread->cookie) : NULL;
+	if (!point)
 		return 0;
-	struct launch_settings *settings = (void *)site->settings;
+	struct launch_settings *settings = (void *)point->settings;
 	struct launch_work *work = (void *)thread->scratch;
 	struct frame *frame = current_frame(thread);
 

@@ -8,12 +8,12 @@
 int read_lifetime(struct pt_regs *regs)
 {
 	struct thread *thread = known_thread();
-	struct site *site = thread ? site_of(thread->cookie) : NULL;
-	struct abi *abi = site ? abi_of(thread) : NULL;
+	struct point *point = thread ? point_of(thread->cookie) : NULL;
+	struct abi *abi = point ? abi_of(thread) : NULL;
 	if (!abi)
 		return 0;
 
-	if (!((struct lifetime_settings *)site->settings)->ends) {
+	if (!((struct lifetime_settings *)point->settings)->ends) {
 		abi->shmem_uses++;
 		abi->shmem_ended = false;
 	} else if (abi->shmem_ended) {

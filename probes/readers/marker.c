@@ -98,10 +98,10 @@ INLINE void choose_action(struct thread *thread, struct marker_settings *setting
 int read_marker(struct pt_regs *regs)
 {
 	struct thread *thread = known_thread();
-	struct site *site = thread ? site_of(thread->cookie) : NULL;
-	if (!site || thread->slot < OVERFLOW_SLOTS)
+	struct point *point = thread ? point_of(thread->cookie) : NULL;
+	if (!point || thread->slot < OVERFLOW_SLOTS)
 		return 0;
-	struct marker_settings *settings = (void *)site->settings;
+	struct marker_settings *settings = (void *)point->settings;
 	struct frame *frame = current_frame(thread);
 
 	if (thread->returning) {
@@ -115,9 +115,9 @@ int read_marker(struct pt_regs *regs)
 	/* Our own marker calls nothing, so its frame has nothing to hide. */
 	if (settings->action == MARK_OWN)
 		thread->depth--;
-	if (CONTROL->markers_off)
+	if (thread->markers_cut_ns == MARKERS_OFF)
 		return 0;
-	if (thread->marked_ns <= CONTROL->markers_cut_ns)
+	if (thread->marked_ns <= thread->markers_cut_ns)
 		thread->region = thread->region_depth = thread->regions_too_deep = thread->overlaps = 0;
 	thread->marked_ns = thread->now_ns;
 	WORK->clock_ns = thread->paused & PAUSED ? thread->paused & ~PAUSED : thread->now_ns - thread->paused;

@@ -183,11 +183,11 @@ INLINE bool begin(struct pt_regs *regs, struct thread *thread)
 		remember_request(thread, current_frame(thread));
 		return false;
 	}
-	struct site *site = site_of(thread->cookie);
-	if (!site)
+	struct point *point = point_of(thread->cookie);
+	if (!point)
 		return false;
-	*SETTINGS = *(struct mpi_settings *)site->settings;
-	WORK->reader = site->reader;
+	*SETTINGS = *(struct mpi_settings *)point->settings;
+	WORK->reader = point->reader;
 	WORK->valid_while = abi->comms_freed + 1;
 	if (SETTINGS->action == ACTION_FREE) {
 		ADD(abi->comms_freed, 1);

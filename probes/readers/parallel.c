@@ -5,10 +5,10 @@
 int read_parallel(struct pt_regs *regs)
 {
 	struct thread *thread = known_thread();
-	struct site *site = thread ? site_of(thread->cookie) : NULL;
-	if (!site)
+	struct point *point = thread ? point_of(thread->cookie) : NULL;
+	if (!point)
 		return 0;
-	struct parallel_settings *settings = (void *)site->settings;
+	struct parallel_settings *settings = (void *)point->settings;
 	struct frame *frame = current_frame(thread);
 	if (!frame->row)
 		return 0;

@@ -96,10 +96,10 @@ INLINE void size_peer(struct thread *thread, struct size_settings *settings, str
 int read_size(struct pt_regs *regs)
 {
 	struct thread *thread = known_thread();
-	struct site *site = thread ? site_of(thread->cookie) : NULL;
-	if (!site)
+	struct point *point = thread ? point_of(thread->cookie) : NULL;
+	if (!point)
 		return 0;
-	struct size_settings *settings = (void *)site->settings;
+	struct size_settings *settings = (void *)point->settings;
 	struct frame *frame = current_frame(thread);
 
 	if (save_arguments_to(regs, thread, frame, settings->last))

@@ -84,10 +84,10 @@ INLINE bool value_log(struct pt_regs *regs, struct thread *thread, struct value_
 int read_value(struct pt_regs *regs)
 {
 	struct thread *thread = known_thread();
-	struct site *site = thread ? site_of(thread->cookie) : NULL;
-	if (!site)
+	struct point *point = thread ? point_of(thread->cookie) : NULL;
+	if (!point)
 		return 0;
-	struct value_settings *settings = (void *)&site->settings[VALUE_SETTINGS_WORD];
+	struct value_settings *settings = (void *)&point->settings[VALUE_SETTINGS_WORD];
 	struct frame *frame = current_frame(thread);
 
 	if (thread->returning) {

@@ -1,7 +1,7 @@
 /* The value that a user's probe file asks to log. */
 #pragma once
 
-/* Its settings are this word of the site's, so that the function's own reader keeps the words before it. */
+/* Its settings are this word of the point's, so that the function's own reader keeps the words before it. */
 #define VALUE_SETTINGS_WORD 7
 
 enum value_source {

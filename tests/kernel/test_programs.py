@@ -7,9 +7,9 @@ import pytest
 from ebpf_trace import PROBES
 from ebpf_trace.kernel.bpf import AttachType
 from ebpf_trace.kernel.compiler import all_readers, compile_probes
+from ebpf_trace.kernel.constants import LATENCY_BUCKETS, SIZE_BUCKETS
 from ebpf_trace.kernel.maps import Limits, Maps
 from ebpf_trace.kernel.programs import Programs
-from ebpf_trace.kernel.records import C
 from ebpf_trace.profile.histogram import LATENCY, SIZE
 
 
@@ -32,7 +32,7 @@ def test_no_stack_frame_is_over_48_bytes(timeline):
 def test_both_sides_have_the_same_buckets(build):
 
     library = ctypes.CDLL(build("buckets.c", "-shared", "-fPIC", f"-I{PROBES}"))
-    assert (LATENCY.overflow + 1, SIZE.overflow + 1) == (C.LATENCY_BUCKETS, C.SIZE_BUCKETS)
+    assert (LATENCY.overflow + 1, SIZE.overflow + 1) == (LATENCY_BUCKETS, SIZE_BUCKETS)
     for scheme, in_c in ((LATENCY, library.latency_bucket), (SIZE, library.size_bucket)):
         bounds = [scheme.upper(index) for index in range(scheme.overflow)]
         for value in {max(bound + step, 0) for bound in bounds for step in (-1, 0, 1)} | {2**64 - 1}:

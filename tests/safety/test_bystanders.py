@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from ebpf_trace.tracing.groups import SHARE_ABOVE
+from ebpf_trace.tracing.attach.link_group import SHARE_ABOVE
 from tests.drivers.harm import CALLS, FEW, LINKS, SONAMES, counted, pids, ready, untraced
 from tests.harness import attached, changed_bytes, until
 

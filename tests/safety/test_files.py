@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ebpf_trace.kernel.records import C
+from ebpf_trace.kernel.constants import MAX_FUNCTIONS
 from tests.binaries.damage import damaged_copies
 from tests.binaries.tiny_elf import CODE_ADDRESS, function_symbol, tiny_elf
 from tests.drivers.harm import CALLS, SONAMES, STATUS, counted, ready
@@ -55,7 +55,7 @@ def test_each_bad_file_costs_one_note(program, own_mpi, tmp_path):
     files["huge"].write_bytes(huge)
     os.truncate(files["huge"], 1 << 37)
     files["junk"].write_bytes(b"#!/bin/sh\n" * 100)
-    files["crowded"].write_bytes(defining(["PMPI_Init", *(f"PMPI_Made_up_{n}" for n in range(C.MAX_FUNCTIONS))]))
+    files["crowded"].write_bytes(defining(["PMPI_Init", *(f"PMPI_Made_up_{n}" for n in range(MAX_FUNCTIONS))]))
 
     run = traced([program, *files.values(), "/dev/zero"], own_mpi, lambda: os.truncate(files["emptied"], 0))
     for path in [*files.values(), "/dev/zero"]:

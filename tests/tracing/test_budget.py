@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ebpf_trace.tracing.budget import Budget, Sample
+from ebpf_trace.tracing.budget.policy import Budget, Sample
 from tests.harness import attached, until
 from tests.tracing.scrapes import LISTEN, calls, scrape, total
 

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from ebpf_trace.profile.model import FunctionRow, Process
-from ebpf_trace.tracing.archive import Archive
+from ebpf_trace.tracing.read.archive import Archive
 from tests.harness import EBPF_TRACE, attached, running, trace
 from tests.tracing.conftest import Obedient
 

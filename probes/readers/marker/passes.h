@@ -121,18 +121,14 @@ INLINE bool has_record(struct thread *thread, struct marker_settings *settings)
 		return true;
 	struct process *process = element(MAP(PROCESSES), FRESH(thread)->slot);
 	if (!process || process->regions >= REGIONS_OF_A_PROCESS) {
-		lose(LOST_REGIONS_FULL);
+		lose(thread, LOST_REGIONS_FULL);
 		return false;
 	}
 	ADD(process->regions, 1);
 	if (FRESH(settings)->name)
 		keep_text(thread);
 	WORK->fresh = (struct region){0, 0, WORK->name | WORK->phase, FRESH(thread)->region};
-	map_update(MAP(DETAILS), &FRESH(thread)->key, &WORK->fresh, ONLY_IF_NEW);
-	if (map_lookup(MAP(DETAILS), &FRESH(thread)->key))
-		return true;
-	lose(LOST_DETAILS_FULL);
-	return false;
+	return add_detail(thread, &WORK->fresh);
 }
 
 /*
@@ -154,7 +150,7 @@ INLINE void begin_pass(struct thread *thread, struct marker_settings *settings)
 	}
 	if (FRESH(thread)->region_depth >= MAX_REGION_DEPTH) {
 		FRESH(thread)->regions_too_deep++;
-		lose(LOST_TOO_DEEP);
+		lose(thread, LOST_TOO_DEEP);
 		return;
 	}
 	key_of(thread, DETAIL_REGION, mix(mix(FRESH(thread)->region, 1), WORK->name | WORK->phase) | 1);

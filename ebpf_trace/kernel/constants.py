@@ -1,0 +1,209 @@
+"""The constants that user space shares with the probes. probes/records.h and probes/readers/ explain each."""
+
+from enum import IntEnum
+
+from ebpf_trace.kernel.c_types import defines, enum
+
+MAX_FUNCTIONS = 8192
+MAX_ACCOUNTS = 4096
+NODE_ACCOUNT = 0
+MAX_DEPTH = 32
+MAX_REGION_DEPTH = 32
+HITS_PER_SAMPLE = 32
+OVERFLOW_SLOTS = 8
+LATENCY_BUCKETS = 338
+SIZE_BUCKETS = 43
+TABLES = 3
+LOST_REASONS = 6
+CALL_COMPARE_AND_SWAP = 0x7CA5
+WINDOW_GENERATION = 0x80000000
+PAUSED = 0x8000000000000000
+MARKERS_OFF = 0xFFFFFFFFFFFFFFFF
+
+MAX_REQUESTS = 16384
+MAX_KERNEL_HANDLES = 32768
+MAX_KERNEL_NAMES = 8192
+KERNEL_NAME_BYTES = 1024
+KERNEL_IS_NAMED = 0x8000000000000000
+MAX_REGION_HANDLES = 32768
+MAX_REGION_NAMES = 8192
+REGION_NAME_BYTES = 256
+REGIONS_OF_A_PROCESS = 256
+NAME_KIND = 0xE000000000000000
+NAME_IS_PHASE = 0x1000000000000000
+NAME_BITS = 0xFFFFFFFFFFFFFFF
+VALUE_SETTINGS_WORD = 7
+
+defines(globals())
+
+
+@enum("MAP")
+class MapId(IntEnum):
+    """How a compiled program names a map."""
+
+    CONTROL = 0
+    POINTS = 1
+    PROCESSES = 2
+    THREADS = 3
+    ROWS = 4
+    ROW_OF = 5
+    DETAILS = 6
+    FREE_ROWS = 7
+    FREE_THREADS = 8
+    ENROLMENTS = 9
+    SAMPLED = 10
+    THREAD_OF = 11
+    HOLDS = 12
+    READERS = 13
+    ALERTS = 14
+    TIMELINE = 15
+    REQUESTS = 16
+    KERNEL_OF = 17
+    KERNEL_NAMES = 18
+    REGION_OF = 19
+    REGION_NAMES = 20
+
+
+@enum("TABLE")
+class Table(IntEnum):
+    """The tables whose entries the probes allocate."""
+
+    THREADS = 0
+    ROWS = 1
+    DETAILS = 2
+
+
+@enum("LOST")
+class Lost(IntEnum):
+    """Why a call, or part of one, went unrecorded."""
+
+    TABLE_FULL = 0
+    THREADS_FULL = 1
+    DETAILS_FULL = 2
+    TOO_DEEP = 3
+    TIMELINE_FULL = 4
+    REGIONS_FULL = 5
+
+
+@enum("ROLE")
+class LinkRole(IntEnum):
+    """What a hit on one of a link's instructions means."""
+
+    SESSION = 0
+    ENTRY = 1
+    RETURN = 2
+    EXIT = 3
+    TAIL_CALL = 4
+
+
+@enum("ERRORS")
+class Errors(IntEnum):
+    """How a function's result shows a failure."""
+
+    NONE = 0
+    NONZERO = 1
+    NEGATIVE = 2
+    NULL = 3
+    MINUS_ONE = 4
+
+
+@enum("POINT")
+class PointFlag(IntEnum):
+    """The bits of `PointRecord.flags`."""
+
+    RUNS_USER_CODE = 0x1
+    INNER = 0x2
+    BINDING = 0x4
+    SIZED = 0x8
+    SILENT = 0x10
+    POLL = 0x20
+    CHEAP = 0x40
+    AT_EXITS = 0x80
+    UNTIMED = 0x100
+    CALLER = 0x200
+    READ_RETURN = 0x400
+    BODY = 0x800
+    STATUS = 0x1000
+    MAY_RECURSE = 0x2000
+
+
+@enum("FRAME")
+class FrameFlag(IntEnum):
+    """The bits of `Frame.flags`."""
+
+    DELEGATE = 0x1
+    SIZED = 0x2
+    PEER = 0x4
+    TAG = 0x8
+    FAILED = 0x10
+    IN_WINDOW = 0x20
+    VALUE = 0x40
+    VALUE_LATE = 0x80
+    PAUSED = 0x100
+
+
+@enum("PASS")
+class PassFlag(IntEnum):
+    """The bits of `RegionPass.flags`."""
+
+    LAPSES = 0x1
+    UNRECORDED = 0x2
+
+
+@enum("PROCESS")
+class ProcessFlag(IntEnum):
+    """The bits of `ProcessRecord.flags`. The first three are a process's timing."""
+
+    AT_EXITS = 0x1
+    CANCELS = 0x2
+    THROWS = 0x4
+    ACTIVE = 0x8
+    SWITCHES_STACKS = 0x10
+
+
+@enum("DETAIL")
+class DetailKind(IntEnum):
+    """What an entry of the details table counts."""
+
+    NONE = 0
+    CALLER = 1
+    ERROR = 2
+    PEER_OUT = 3
+    PEER_IN = 4
+    DIRECTION = 5
+    KERNEL = 6
+    PARALLEL = 7
+    BODY = 8
+    VALUE = 9
+    IN_REGION = 10
+    REGION = 11
+    UNPAIRED = 12
+
+
+@enum("ALERT")
+class AlertKind(IntEnum):
+    """What the probes tell user space at once."""
+
+    BUDGET = 0
+    BYSTANDER = 1
+    PARALLEL = 2
+
+
+@enum("NAME")
+class NameKind(IntEnum):
+    """What a region's name is, in the bits of NAME_KIND."""
+
+    TEXT = 0x2000000000000000
+    ADDRESS = 0x4000000000000000
+    HANDLE = 0x6000000000000000
+    EVENT = 0x8000000000000000
+    EPOCH = 0xA000000000000000
+
+
+@enum("FAMILY")
+class MpiFamily(IntEnum):
+    """The MPI libraries whose handles the reader understands."""
+
+    UNKNOWN = 0
+    OPEN_MPI = 1
+    MPICH = 2

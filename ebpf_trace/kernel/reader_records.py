@@ -1,0 +1,175 @@
+"""The records of the readers' headers in probes/readers/, which explain their fields."""
+
+from ctypes import Structure
+
+from ebpf_trace.kernel.c_types import S32, U8, U16, U32, U64, struct
+
+
+@struct("mpich_pool")
+class MpichPool(Structure):
+    builtin: U64
+    direct: U64
+    blocks: U64
+    stride: U32
+    builtin_in_got: U16
+    direct_in_got: U16
+
+
+@struct("mpi_abi")
+class MpiAbi(Structure):
+    family: U32
+    proc_null: S32
+    root: S32
+    world_rank: S32
+    world_size: S32
+    inter_kind: U32
+    in_place: U64
+    world_at: U64
+    type_size_at: U16
+    rank_at: U16
+    size_at: U16
+    remote_at: U16
+    kind_at: U16
+    group_size_at: U16
+    group_members_at: U16
+    member_name_at: U16
+    comms: MpichPool
+    types: MpichPool
+
+
+@struct("abi")
+class Abi(Structure):
+    comms_freed: U64
+    contexts_use_world_ranks: U64
+    shmem_uses: U32
+    shmem_ended: U32
+    mpi: MpiAbi
+
+
+@struct("request")
+class Request(Structure):
+    bytes: U64
+    detail_id: U64
+    peer: S32
+    tag: S32
+    flags: U32
+    detail_kind: U32
+
+
+@struct("labels_settings")
+class LabelsSettings(Structure):
+    last: U8
+    type: U8
+    name: U8
+    count: U8
+    values: U8
+    names: U8
+
+
+@struct("launch_settings")
+class LaunchSettings(Structure):
+    last: U8
+    kernel: U8
+    indirect: U8
+    from_stub: U8
+    name: U8
+    yields: U8
+
+
+@struct("lifetime_settings")
+class LifetimeSettings(Structure):
+    last: U8
+    ends: U8
+
+
+@struct("marker_settings")
+class MarkerSettings(Structure):
+    phase_bits: U32
+    last: U8
+    action: U8
+    name: U8
+    handle: U8
+    subject: U8
+    kind: U8
+    yields: U8
+    returns_handle: U8
+    by_reference: U8
+
+
+@struct("mpi_settings")
+class MpiSettings(Structure):
+    last: U8
+    action: U8
+    large: U8
+    count: U8
+    type: U8
+    shape: U8
+    parts: U8
+    receives: U8
+    receive_count: U8
+    receive_type: U8
+    receive_shape: U8
+    comm: U8
+    reads_comm: U8
+    root: U8
+    target: U8
+    destination: U8
+    tag: U8
+    source: U8
+    source_tag: U8
+    persistent: U8
+    requests: U8
+
+
+@struct("parallel_settings")
+class ParallelSettings(Structure):
+    last: U8
+    body: U8
+
+
+@struct("size_settings")
+class SizeSettings(Structure):
+    type_bytes: U64
+    unit: U32
+    last: U8
+    record: U8
+    words: U8
+    shift: U8
+    by_reference: U8
+    narrow: U8
+    count: U8
+    sizes: U8
+    rows: U8
+    layers: U8
+    type: U8
+    source_array: U8
+    destination_array: U8
+    direction: U8
+    kind: U8
+    source_memory: U8
+    destination_memory: U8
+    peer: U8
+    inbound: U8
+
+
+@struct("value_settings")
+class ValueSettings(Structure):
+    source: U8
+    argument: U8
+    bytes: U8
+    is_signed: U8
+    steady: U8
+    next: U8
+    next_at_return: U8
+
+
+SETTINGS: dict[str, type[Structure]] = {
+    "labels": LabelsSettings,
+    "launch": LaunchSettings,
+    "lifetime": LifetimeSettings,
+    "marker": MarkerSettings,
+    "mpi": MpiSettings,
+    "parallel": ParallelSettings,
+    "size": SizeSettings,
+}
+"""By reader: the record that a catalog file fills in for it."""

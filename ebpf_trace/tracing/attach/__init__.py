@@ -1,0 +1,1 @@
+"""Which probes each process has."""

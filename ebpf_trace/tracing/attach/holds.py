@@ -1,0 +1,77 @@
+"""The probes on the dynamic loader that stop a started command's processes when their libraries change.
+
+A hold outlasts an exec, as the kernel's links do.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ebpf_trace.kernel.links import Link, Linker
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.process.files import MappedFile
+from ebpf_trace.tracing.follow.selected_process import SelectedProcess
+
+
+@dataclass(slots=True)
+class _Hold:
+    pidfd: int
+    links: dict[MappedFile, Link] = field(default_factory=dict)
+    earlier: int = 0
+    """Signals counted on a former main thread."""
+    answered: int = 0
+
+
+class Holds:
+    def __init__(self, maps: Maps, linker: Linker) -> None:
+        self._maps = maps
+        self._linker = linker
+        self._holds: dict[int, _Hold] = {}
+
+    def begin(self, process: SelectedProcess) -> None:
+        hold = self._holds.get(process.pid)
+        if hold is None:
+            hold = self._holds[process.pid] = _Hold(os.dup(process.handle.pidfd))
+        elif not self._maps.hold(hold.pidfd).held:
+            # Another thread called exec and took the main thread's place. The links and the count went with the old.
+            self._linker.close(hold.links.values())
+            hold.links, hold.earlier = {}, hold.answered
+        process.held = True
+        self._maps.set_held(hold.pidfd, True)
+        for file, facts in process.inspection.facts.items():
+            if facts.loader_offset is not None and file not in hold.links:
+                with suppress(OSError):  # With no link at all, it counts as having run on.
+                    hold.links[file] = self._linker.attach_loader(file.fd, process.pid, facts.loader_offset)
+
+    def signalled(self, pid: int) -> int:
+        hold = self._holds.get(pid)
+        return hold.earlier + self._maps.hold(hold.pidfd).signalled if hold else 0
+
+    def answer(self, pid: int) -> None:
+        if hold := self._holds.get(pid):
+            hold.answered = self.signalled(pid)
+
+    def has_run_on(self, pid: int) -> bool:
+        """Whether the process may have run a new library's code without being stopped.
+
+        ld.so calls its hook before and after loading a library, and each call sends one signal. Two unanswered signals
+        mean that the process was not held.
+        """
+        hold = self._holds.get(pid)
+        return hold is None or not hold.links or self.signalled(pid) - hold.answered > 1
+
+    def release(self, pid: int) -> None:
+        """Stops signalling the process. `signalled` still answers for it."""
+        if hold := self._holds.get(pid):
+            self._maps.set_held(hold.pidfd, False)
+            self._linker.close(hold.links.values())
+            hold.links = {}
+
+    def forget(self, pid: int) -> None:
+        """Call it once the process has exited."""
+        if hold := self._holds.pop(pid, None):
+            self._linker.close(hold.links.values())
+            os.close(hold.pidfd)
+
+    def links(self) -> list[Link]:
+        return [link for hold in self._holds.values() for link in hold.links.values()]

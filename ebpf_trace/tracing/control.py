@@ -1,0 +1,264 @@
+"""The control thread: it follows the selected processes, keeps them probed, and keeps the budget.
+
+It owns all of that state. It never reads a user's file or memory, so no job can hold up another's budget.
+"""
+
+import errno
+import select
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
+
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel.constants import AlertKind
+from ebpf_trace.kernel.links import Linker
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import Alert
+from ebpf_trace.process.handle import Unreadable
+from ebpf_trace.targets.events import Events
+from ebpf_trace.tracing import notes
+from ebpf_trace.tracing.attach.attacher import Attacher
+from ebpf_trace.tracing.attach.holds import Holds
+from ebpf_trace.tracing.attach.point_table import PointTable
+from ebpf_trace.tracing.budget.governor import Governor
+from ebpf_trace.tracing.budget.job_budget import JobBudget
+from ebpf_trace.tracing.budget.policy import Budget
+from ebpf_trace.tracing.follow.selected_process import SelectedProcess
+from ebpf_trace.tracing.follow.selected_processes import SelectedProcesses
+from ebpf_trace.tracing.read.collector import Collector
+from ebpf_trace.tracing.settings import Settings
+
+_TIDY_NS = 1_000_000_000
+_DOZE_S = 0.05
+"""With no process to trace, the node exporter lets events gather: each program that starts would wake it ten times."""
+_START_NS = 5_000_000_000
+"""On a shared node, one slow file keeps the other jobs waiting at the start for no longer than this."""
+_HOT_MARKERS = (
+    "Region markers came too often for the budget, so regions and pauses were not read for part of the run. "
+    "Raise --max-overhead, or give --exact."
+)
+
+
+class _Stop(NamedTuple):
+    """A started command's process is stopped until this is answered."""
+
+    answer: "Future[None]"
+    inspection: int
+    """The number of the inspection that will have seen all that it has mapped."""
+    first: bool
+    """It is the stop after a fork or an exec."""
+    late: bool
+
+
+class Control:
+    def __init__(
+        self,
+        settings: Settings,
+        selected: SelectedProcesses,
+        events: Events,
+        maps: Maps,
+        table: PointTable,
+        linker: Linker,
+        collector: Collector,
+        run_notes: notes.Notes,
+        gained_library: Callable[[], None],
+    ) -> None:
+        self._settings = settings
+        self._selected = selected
+        self._events = events
+        self._maps = maps
+        self._collector = collector
+        self._notes = run_notes
+        self._gained_library = gained_library
+        self.attacher = Attacher(settings, maps, table, linker, selected, run_notes, collector.update)
+        self.holds = Holds(maps, linker)
+        self._governor: Governor | None = None
+        if settings.max_overhead is not None:
+            jobs, links = self.attacher.jobs, self.attacher.links
+            self._governor = Governor(Budget(settings.max_overhead), maps, table, jobs, links, self._markers_stopped)
+        self._stops: dict[SelectedProcess, list[_Stop]] = {}
+        self._awaiting_slot: dict[SelectedProcess, bool] = {}
+        """With whether each is late."""
+        self._tidy_due_ns: int | None = None
+        self._starting = True
+        self._stopping = False
+        for descriptor in (*events.filenos(), maps.alerts.fd, selected.mailbox.fd):
+            selected.ready.register(descriptor, select.EPOLLIN)
+
+    def start(self) -> None:
+        """Probes the processes that are there now. What is there before tracing begins is not late."""
+        deadline_ns = time.monotonic_ns() + _START_NS if self._settings.shared_node else None
+        # One round judges who is selected, one inspects those, and one sees what they have loaded meanwhile.
+        for _ in range(3):
+            due_ns = self._step([])
+            work = self._selected.under_way()
+            while work & self._selected.under_way() and (not deadline_ns or time.monotonic_ns() < deadline_ns):
+                due_ns = self._step(self._wait(min(filter(None, (due_ns, deadline_ns)), default=None)))
+        self._starting = False
+        self._go_live()
+
+    def run(self) -> None:
+        """Until `stop` is posted, or the last target has ended."""
+        ready: list[int] = []
+        while True:
+            due_ns = self._step(ready)
+            if self._stopping or self._selected.is_over():
+                return
+            ready = self._wait(due_ns)
+            if self._selected.selection.by_mappings and not self._selected.by_pid:
+                select.select([self._selected.mailbox.fd], [], [], _DOZE_S if ready else 0)
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def note_exits(self) -> None:
+        """For the last profile, once `run` has returned."""
+        self._selected.end_exited(self._wait(0))
+        for process in self._selected.take_news().ended:
+            self.attacher.detach(process)
+
+    def _wait(self, until_ns: int | None) -> list[int]:
+        timeout_s = None if until_ns is None else max(until_ns - time.monotonic_ns(), 0) / 1e9
+        return [descriptor for descriptor, _ in self._selected.ready.poll(timeout_s)]
+
+    def _step(self, ready: list[int]) -> int | None:
+        """Does all that is due, and returns when more will be."""
+        selected = self._selected
+        # Mail and alerts can be about a process whose fork or exec has not been read yet, so they are taken first.
+        mail, alerts = selected.mailbox.take(), self._maps.alerts.read()
+        selected.follow(self._events.read())
+        selected.end_exited(ready)
+        self._handle_news()
+        for work in mail:
+            work()
+        for alert in alerts:
+            self._on_alert(alert)
+        self._handle_news()
+        for process, late in list(self._awaiting_slot.items()):
+            self._attach(process, late)
+        if self._tidy_due_ns is None or time.monotonic_ns() >= self._tidy_due_ns:
+            selected.tidy()
+            self.attacher.tidy()
+            idle = selected.idle and self.attacher.links.idle
+            self._tidy_due_ns = None if idle else time.monotonic_ns() + _TIDY_NS
+        inspection_due_ns = selected.start_inspections(everything=self._starting)
+        if self._starting:
+            return inspection_due_ns
+        self._go_live()
+        self._answer_stops()
+        if self._governor:
+            self._governor.sample()
+        times_ns = (inspection_due_ns, self._tidy_due_ns, self._governor.due_ns if self._governor else None)
+        return min((time_ns for time_ns in times_ns if time_ns is not None), default=None)
+
+    def _handle_news(self) -> None:
+        news = self._selected.take_news()
+        for process in news.ended:
+            self._awaiting_slot.pop(process, None)
+            if not process.execed:
+                self.holds.forget(process.pid)
+            if (ended_job := self.attacher.detach(process)) and self._governor:
+                self._governor.forget(ended_job)
+        for event in news.others:
+            self.attacher.links.follow_other(event)
+        for pid, failed, error in news.failed:
+            self._fail(pid, failed, error)
+        for process in news.inspected:
+            if self._selected.by_pid.get(process.pid) is process:
+                self._on_inspection(process)
+
+    def _on_inspection(self, process: SelectedProcess) -> None:
+        inspection = process.inspection
+        for note in inspection.notes:
+            self._notes.add(note, inspection.identity)
+        if stops := self._stops.get(process):
+            late = any(stop.late for stop in stops)
+        else:
+            late = not self._starting and (not process.held or self.holds.has_run_on(process.pid))
+        self._attach(process, late or self._awaiting_slot.get(process, False))
+        if inspection.main_thread_gone and inspection.identity:
+            if self._starting or process.outlived_main_thread:
+                self.attacher.mark_inexact(process)
+                name = inspection.identity.comm
+                note = f"The main thread of {name} has exited. The kernel may not trace its other threads."
+                self._notes.add(note, inspection.identity)
+            elif not process.main_thread_ended_ns:
+                self._selected.await_exit(process)
+
+    def _attach(self, process: SelectedProcess, late: bool) -> None:
+        self._awaiting_slot.pop(process, None)
+        try:
+            if not self.attacher.attach(process, late):
+                self._awaiting_slot[process] = late
+                self._collector.hurry()
+        except Exception as error:
+            self._fail(process.pid, process, error)
+
+    def _fail(self, pid: int, process: SelectedProcess | None, error: Exception) -> None:
+        """A process is the unit of failure. Only a run with one target ends, and only for a cause that has a cure."""
+        identity = process.inspection.identity if process else None
+        if isinstance(error, Unreadable):
+            self._notes.add(f"{error.cause} It cannot be traced.", identity)
+        elif not self._settings.shared_node and (
+            isinstance(error, TraceError) or (isinstance(error, OSError) and error.errno == errno.EMFILE)
+        ):
+            raise error
+        else:
+            self._notes.add(notes.of_failure(pid, "probed", error), identity)
+        if process:
+            self.attacher.mark_inexact(process)
+
+    def _on_alert(self, alert: Alert) -> None:
+        if alert.kind == AlertKind.BUDGET and self._governor:
+            self._governor.over_budget(alert.id)
+        elif alert.kind == AlertKind.BYSTANDER and self._selected.is_bystander(alert.id):
+            self.attacher.links.trapped_other(alert.id, point=alert.slot)
+        elif alert.kind == AlertKind.PARALLEL and (process := self.attacher.in_slot(alert.slot)):
+            process.add_body(alert.id)
+            self._selected.inspect_now(process)
+
+    def _go_live(self) -> None:
+        if self.attacher.go_live():
+            self._gained_library()
+
+    def _markers_stopped(self, job: JobBudget) -> None:
+        for identity in self.attacher.identities_in(job)[:1]:
+            self._notes.add(_HOT_MARKERS, identity)
+
+    def on_stop(self, pid: int, answer: "Future[None]", first: bool, late: bool = False) -> None:
+        """A started command's process has stopped, after a fork or an exec if `first`, or else in its loader."""
+        process = self._selected.by_pid.get(pid) or (self._selected.adopt(pid) if first else None)
+        if not first:
+            self.holds.answer(pid)
+        if process is None:
+            answer.set_result(None)
+            return
+        if first:
+            self.attacher.never_ran(process)
+            if process in self._awaiting_slot:
+                self._awaiting_slot[process] = False
+        stop = _Stop(answer, process.inspections_begun + process.has_changed, first, late)
+        self._stops.setdefault(process, []).append(stop)
+        self._selected.inspect_now(process)
+
+    def _answer_stops(self) -> None:
+        stops, self._stops = self._stops, {}
+        for process, waiting in stops.items():
+            ended = self._selected.by_pid.get(process.pid) is not process
+            finished = process.inspections_begun - bool(process.inspecting_since_ns)
+            for stop in waiting:
+                if not ended and (finished < stop.inspection or process in self._awaiting_slot):
+                    self._stops.setdefault(process, []).append(stop)
+                    continue
+                if stop.first and not ended:
+                    with suppress(ProcessLookupError):
+                        self.holds.begin(process)
+                stop.answer.set_result(None)
+
+    def release(self, pid: int) -> None:
+        """A started command's process is followed from now on without being stopped."""
+        self.holds.release(pid)
+        if process := self._selected.by_pid.get(pid):
+            process.held = False

@@ -1,0 +1,224 @@
+"""Reading one file's symbols and machine code. This runs in a parser process, never in the tracer's own."""
+
+from collections.abc import Mapping
+from functools import cache, cached_property, reduce
+from operator import or_
+
+from ebpf_trace.abi.layout import discover
+from ebpf_trace.binaries.elf.file import BadElf, ElfFile, Symbol
+from ebpf_trace.binaries.elf.outlined import region_bodies
+from ebpf_trace.binaries.elf.risk import asks_the_loader, leaves_waits, risk, stack_switcher, unwinds
+from ebpf_trace.binaries.elf.version import version
+from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
+from ebpf_trace.binaries.x86.ifunc import Resolvers
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.kernel.constants import MAX_FUNCTIONS, ProcessFlag
+from ebpf_trace.profile.model import Library
+from ebpf_trace.text import printable
+from ebpf_trace.tracing.notes import listed
+from ebpf_trace.tracing.parse.answers import FileFacts, Function, Placement, Plan, PointsInWords
+from ebpf_trace.tracing.settings import Settings
+from ebpf_trace.tracing.timing import concerns
+
+_LOADER_HOOK = "_dl_debug_state"
+_OWN_MARKER = "ebpf_trace_marker"
+_OWN_SECTION = ".ebpf_trace_marker"
+"""Our header puts the marker function in this section, whose name survives stripping."""
+_ANY_BODY = Api("", "", runs_user_code=True)
+
+
+class FileAnalysis:
+    """Its public methods are the questions that a parser answers. A damaged file raises nothing, and has a problem."""
+
+    def __init__(self, fd: int, path: str, settings: Settings) -> None:
+        self._fd = fd
+        self._path = path
+        self._name = path.rpartition("/")[2]
+        self._settings = settings
+
+    def facts(self) -> FileFacts:
+        return self._facts
+
+    def plan(self, timing: int, slow_links: bool) -> Plan:
+        wanted = {
+            index: function
+            for index, function in enumerate(self._facts.functions)
+            if self._settings.shows(function.api, slow_links)
+            or function.api.is_marker
+            or (function.api.support and (function.api.essential or not slow_links))
+        }
+        if len({function.api.name for function in wanted.values()}) > MAX_FUNCTIONS:
+            cure = "Trace fewer with --func or --lib."
+            return Plan(problem=f"more than {MAX_FUNCTIONS:,} functions would be probed. {cure}")
+        try:
+            placements = {index: self._place(function, timing) for index, function in wanted.items()}
+        except BadElf as error:
+            return Plan(problem=error.cause)
+        try:
+            address = self._facts.functions[0].symbol.address
+            return Plan(placements, discover(self._elf), self._elf.offset(address), address)
+        except BadElf:
+            return Plan(placements)
+
+    def place_bodies(self, offsets: tuple[int, ...], timing: int) -> list[Placement | None]:
+        """Where to probe the OpenMP region bodies that start at these offsets."""
+        return [self._place_body(offset, timing) for offset in offsets]
+
+    def describe_points(self, slow_links: bool) -> PointsInWords:
+        try:
+            points = {
+                index: self._describe_point(function)
+                for index, function in enumerate(self._facts.functions)
+                if self._settings.shows(function.api, slow_links) or function.api.is_marker
+            }
+        except BadElf as error:
+            return PointsInWords(problem=error.cause)
+        return PointsInWords(points)
+
+    @cached_property
+    def _elf(self) -> ElfFile:
+        return ElfFile(self._fd)
+
+    @cached_property
+    def _chooser(self) -> Chooser:
+        return Chooser(self._elf)
+
+    @cached_property
+    def _facts(self) -> FileFacts:
+        try:
+            return self._read_facts()
+        except BadElf as error:
+            return FileFacts(problems=(self._untraceable(f"it cannot be read as a library ({error.cause})"),))
+
+    def _untraceable(self, reason: str) -> str:
+        return f"{self._path} cannot be traced, because {reason}."
+
+    def _read_facts(self) -> FileFacts:
+        elf, catalog = self._elf, self._settings.catalog
+        defined = elf.c_functions
+        if _OWN_SECTION in elf.section_addresses and _OWN_MARKER not in defined:
+            defined = {**defined, _OWN_MARKER: Symbol(elf.section_addresses[_OWN_SECTION], 0)}
+        found = catalog.recognise(defined, elf.imports, self._path, cache(self._written_names))
+        requests = catalog.requests_in(defined, elf.imports, self._path)
+        functions, unresolved = self._by_address(found, defined)
+        libs = dict.fromkeys(function.api.lib for function in functions)
+
+        is_runtime = not catalog.runtimes.isdisjoint(libs)
+        reason = risk(elf, is_runtime)
+        hazards = {}
+        if leaves := leaves_waits(elf):
+            hazards[int(ProcessFlag.CANCELS)] = f"{self._name} {leaves}"
+        if catalog.requests and unwinds(elf):
+            hazards[int(ProcessFlag.THROWS)] = f"{self._name} may unwind the stack"
+        problems = []
+        if elf.is_executable and not elf.needed and not elf.has_symtab and not elf.c_functions:
+            problems.append(self._untraceable("it is statically linked and stripped, so its functions have no names"))
+        if unresolved:
+            problems.append(
+                f"{listed(sorted(unresolved))} in {self._name} cannot be traced: "
+                "the code that it chooses at load time was not found."
+            )
+        hook = elf.c_functions.get(_LOADER_HOOK)
+        return FileFacts(
+            functions=functions,
+            libraries=tuple(Library(lib, self._path, version(elf, self._path)) for lib in libs),
+            bodies=tuple(region_bodies(elf)),
+            concerns=reduce(or_, (concerns(function.api) for function in functions), int(ProcessFlag.AT_EXITS)),
+            risk=reason and f"{self._name} {reason}",
+            hazards=hazards,
+            switches_stacks=bool(reason and stack_switcher(elf, is_runtime)),
+            loader_offset=elf.offset(hook.address) if hook else None,
+            is_executable=elf.is_executable,
+            problems=tuple(problems),
+            requests=tuple(map(catalog.requests.index, requests)),
+            names=tuple({api.name for api in found.values()}) if requests else (),
+        )
+
+    def _written_names(self) -> Mapping[str, str]:
+        from ebpf_trace.binaries.demangle import written_names  # The tracer's own process must not load libstdc++.
+
+        return written_names(self._elf.functions)
+
+    def _by_address(
+        self, found: Mapping[str, Api], defined: Mapping[str, Symbol]
+    ) -> tuple[tuple[Function, ...], set[str]]:
+        """One function for each address, and the names of the IFUNCs whose implementations cannot be found."""
+        resolvers = cache(lambda: Resolvers(self._elf))
+        functions: dict[int, Function] = {}
+        unresolved = set()
+        for name, api in found.items():
+            for symbol in self._elf.versions(name) or [defined[name]]:
+                implementations = resolvers().implementations(symbol) if symbol.ifunc else [symbol]
+                if not implementations:
+                    unresolved.add(api.name)
+                for each in implementations:
+                    # An alias that the user asked for comes before one that is there only for its reader.
+                    if each.address not in functions or api.listed > functions[each.address].api.listed:
+                        functions[each.address] = Function(api, each)
+        return tuple(functions.values()), unresolved
+
+    def _entry_points(self, function: Function) -> EntryPoints | None:
+        points = self._chooser.choose(function.symbol.address, function.symbol.size, function.api.arguments)
+        return points if points and points.countable else None
+
+    def _place(self, function: Function, timing: int) -> Placement | None:
+        api, symbol, elf = function.api, function.symbol, self._elf
+        point, at_exits = self._choose_point(function, timing)
+        if not point:
+            return None
+        ways = self._chooser.ways_out(symbol.address, symbol.size) if at_exits and api.returns else None
+        if ways and point.address in (*ways.returns, *ways.tail_calls):
+            ways = None
+        text_start, text_end = elf.text_range
+        return Placement(
+            entry=elf.offset(point.address),
+            sp_delta=point.sp_delta,
+            text=(text_start - point.address, text_end - point.address),
+            at_exits=at_exits,
+            timed=bool(ways) if at_exits else api.returns,
+            returns=tuple(map(elf.offset, ways.returns)) if ways else (),
+            tail_calls=tuple(map(elf.offset, ways.tail_calls)) if ways else (),
+            stepped=(not point.emulated) + bool(ways),
+        )
+
+    def _choose_point(self, function: Function, timing: int) -> tuple[ProbePoint | None, bool]:
+        """The function's probe point, and whether it is timed at its exits.
+
+        A return probe on an instruction replaces the return address of every process that traps there. So a process
+        that must keep its return addresses is probed at the function's spare point.
+        """
+        api, symbol = function.api, function.symbol
+        points = self._entry_points(function)
+        if not points:
+            return None, False
+        if not api.returns:
+            return points.fast, bool(timing & concerns(api))
+        if api.own and self._chooser.is_leaf(symbol.address, symbol.size):
+            timing &= ProcessFlag.AT_EXITS  # Nothing can unwind through it.
+        elif self._settings.return_probes != "always":
+            # These keep their return addresses in every process, which leaves the best point free for that.
+            if (api.own or api.category == "marker") and not points.spare:
+                return points.fast, True
+            if api.own and self._asks_the_loader and self._chooser.exits(symbol.address, symbol.size) is None:
+                return points.fast, True
+        return (points.spare, True) if timing & concerns(api) else (points.fast, False)
+
+    @cached_property
+    def _asks_the_loader(self) -> bool:
+        return asks_the_loader(self._elf)
+
+    def _place_body(self, offset: int, timing: int) -> Placement | None:
+        try:
+            address = self._elf.address(offset)
+            name = self._elf.function_at(address)
+            size = self._elf.functions[name].size if name else 0
+            return self._place(Function(_ANY_BODY, Symbol(address, size)), timing)
+        except BadElf:
+            return None
+
+    def _describe_point(self, function: Function) -> str:
+        points, address = self._entry_points(function), function.symbol.address
+        if not points:
+            return f"{address:#x}: cannot be traced"
+        symbol = printable(self._elf.function_at(address) or f"{address:#x}")
+        return f"{symbol}+{points.fast.address - address:#x}" + ("" if points.fast.emulated else ", single-stepped")

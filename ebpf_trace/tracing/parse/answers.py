@@ -1,0 +1,88 @@
+"""What a parser answers about a file. These values hold no descriptor, so caching them keeps no file open."""
+
+from dataclasses import dataclass, field
+
+from ebpf_trace.abi.layout import Layout
+from ebpf_trace.binaries.elf.file import Symbol
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.kernel.constants import ProcessFlag
+from ebpf_trace.profile.model import Library
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """One address that the catalog knows, under the best of its names."""
+
+    api: Api
+    symbol: Symbol
+
+
+@dataclass(frozen=True, slots=True)
+class FileFacts:
+    """What matters of a file to any process that maps it."""
+
+    functions: tuple[Function, ...] = ()
+    libraries: tuple[Library, ...] = ()
+    bodies: tuple[int, ...] = ()
+    """The offsets of the OpenMP region bodies that its symbols name."""
+    concerns: int = int(ProcessFlag.AT_EXITS)
+    """The flags of a process's timing that cover any of its functions."""
+    risk: str | None = None
+    """Why a process that maps it must keep all of its return addresses."""
+    hazards: dict[int, str] = field(default_factory=dict)
+    """The other timing flags that such a process gets, each with the reason."""
+    switches_stacks: bool = False
+    loader_offset: int | None = None
+    """In the dynamic loader, the offset of the function that it calls when the loaded libraries change."""
+    is_executable: bool = False
+    problems: tuple[str, ...] = ()
+    """Notes on what cannot be traced in it."""
+    requests: tuple[int, ...] = ()
+    """The indices of the user's own probe requests that concern it."""
+    names: tuple[str, ...] = ()
+    """If any request does, all the functions' names that were found, aliases included."""
+
+    @property
+    def libs(self) -> set[str]:
+        return {library.lib for library in self.libraries}
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where one function is probed. Offsets are in the file."""
+
+    entry: int
+    """The offset of the probe point."""
+    sp_delta: int
+    """How far the stack pointer has gone down between the function's start and the probe point."""
+    text: tuple[int, int]
+    """Where the file's code starts and ends, relative to the probe point."""
+    at_exits: bool
+    """The function's return address is left alone."""
+    timed: bool
+    returns: tuple[int, ...]
+    tail_calls: tuple[int, ...]
+    stepped: int
+    """How many single-stepped instructions a call meets."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How to probe a file's functions in the processes that have one timing."""
+
+    placements: dict[int, Placement | None] = field(default_factory=dict)
+    """By index in `FileFacts.functions`, for those that the settings ask for. None if no instruction is safe."""
+    layout: Layout | None = None
+    code_offset: int = 0
+    code_address: int = 0
+    """One place in its code, as an offset and as an address of the file. They give a process's load bias."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PointsInWords:
+    """Where a file's functions would be probed, as `ebpf-trace list` prints it."""
+
+    points: dict[int, str] = field(default_factory=dict)
+    """By index in `FileFacts.functions`."""
+    problem: str | None = None

@@ -1,0 +1,113 @@
+"""A parser process: it gives up the tracer's privileges, and then answers questions until its socket is closed.
+
+A question is one pickled message, with the file's descriptor. An answer is MessagePack, which runs no code when it is
+decoded. It comes in pieces, and a piece that is shorter than PIECE_BYTES is the last.
+"""
+
+import gc
+import os
+import pickle
+import signal
+import socket
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ebpf_trace.binaries.confined_child import give_up_rights
+from ebpf_trace.catalog.roles import library_by_prefix
+from ebpf_trace.linux import procfs
+from ebpf_trace.tracing.parse.analysis import FileAnalysis
+from ebpf_trace.tracing.settings import Settings
+
+PIECE_BYTES = 1 << 16
+DEMANGLE = "demangle"
+_MEMORY_BYTES = 2 << 30
+_KEPT_ANALYSES = 4
+
+
+class Question(NamedTuple):
+    method: str
+    """A method of FileAnalysis, or DEMANGLE."""
+    arguments: tuple[Any, ...]
+    content: Hashable = None
+    path: str = ""
+
+
+def fork_parser(settings: Settings, uid: int, gid: int) -> tuple[socket.socket, int]:
+    """Starts a parser as a child of this process. Returns its socket and a pidfd."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with theirs:
+        if pid := os.fork():
+            return ours, os.pidfd_open(pid)
+        try:
+            _leave_parent(theirs.fileno())
+            demangle = load_all_code()
+            inherited_bytes = int(procfs.status(os.getpid())[b"VmData"][0]) << 10
+            give_up_rights(uid, gid, inherited_bytes + _MEMORY_BYTES, must_switch=False)
+            _Parser(settings, demangle).serve(theirs)
+        finally:
+            os._exit(0)
+
+
+def load_all_code() -> Callable[[str], str]:
+    """The user may be unable to read our files, so nothing can be loaded once we have become that user.
+
+    Returns the demangler, which only a parser loads.
+    """
+    import ebpf_trace.binaries.x86.callbacks  # noqa: F401
+    from ebpf_trace.binaries.demangle import demangle
+
+    library_by_prefix("")  # It reads the catalog's files the first time.
+    return demangle
+
+
+def _leave_parent(kept: int) -> None:
+    """Closes every descriptor but one: the parent's links and maps must be out of our reach."""
+    gc.freeze()  # An inherited object's finalizer would close a number that we have used again.
+    signal.set_wakeup_fd(-1)
+    os.setsid()
+    os.closerange(0, kept)
+    os.closerange(kept + 1, 2**31 - 1)
+    os.chdir("/")
+
+
+class _Parser:
+    def __init__(self, settings: Settings, demangle: Callable[[str], str]) -> None:
+        self._settings = settings
+        self._demangle = demangle
+        self._nothing = os.open(os.devnull, os.O_RDONLY)
+        self._kept: dict[Hashable, tuple[int, FileAnalysis]] = {}
+        """The last files that had something to trace, as more questions about them will follow."""
+
+    def serve(self, link: socket.socket) -> None:
+        while True:
+            message, fds, _, _ = socket.recv_fds(link, PIECE_BYTES, 1)
+            if not message:
+                return
+            question = pickle.loads(message)
+            is_demangling = question.method == DEMANGLE
+            answer = self._demangle(*question.arguments) if is_demangling else self._about_file(question, *fds)
+            data = msgspec.msgpack.encode(answer)
+            for start in range(0, len(data) + 1, PIECE_BYTES - 1):
+                piece = data[start : start + PIECE_BYTES - 1]
+                link.send(piece + b".")  # An empty message would read as the end of the stream.
+
+    def _about_file(self, question: Question, fd: int) -> object:
+        """An analysis keeps its descriptor's number between questions, but the file is not left open under it."""
+        key = question.content, question.path
+        if key in self._kept:
+            number, analysis = self._kept.pop(key)
+            os.dup2(fd, number)
+            os.close(fd)
+        else:
+            number, analysis = fd, FileAnalysis(fd, question.path, self._settings)
+        answer = getattr(analysis, question.method)(*question.arguments)
+        if question.method == "facts" and not (answer.functions or answer.bodies):
+            os.close(number)
+            return answer
+        os.dup2(self._nothing, number)
+        self._kept[key] = number, analysis
+        if len(self._kept) > _KEPT_ANALYSES:
+            os.close(self._kept.pop(next(iter(self._kept)))[0])
+        return answer

@@ -1,0 +1,118 @@
+"""The parser processes that are running: which one gets a question, with whose rights, and for how long."""
+
+import os
+import pickle
+import signal
+import socket
+import threading
+import time
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from ebpf_trace.catalog.roles import library_by_prefix
+from ebpf_trace.tracing.parse.child import PIECE_BYTES, Question, fork_parser
+from ebpf_trace.tracing.parse.fork_server import ForkServer
+from ebpf_trace.tracing.settings import Settings
+
+NOBODY = 65534
+_IDLE_S = 0.3
+"""A program's files come in a rush. After it, a parser's memory is given back."""
+_MOST_ANSWER_BYTES = 64 << 20
+
+
+class Confinement(NamedTuple):
+    """A parser's rights, and the files that it is shown.
+
+    A crafted file might take a parser over. So one parser sees only the files of one owner on one file system, and
+    can lie about nothing that this owner could not have rewritten.
+    """
+
+    uid: int
+    gid: int
+    file_owner: int | None = None
+    device: int | None = None
+
+
+class _Parser(NamedTuple):
+    link: socket.socket
+    pidfd: int
+
+    def ask(self, question: Question, fds: list[int], limit_s: float) -> bytes:
+        deadline = time.monotonic() + limit_s
+        socket.send_fds(self.link, [pickle.dumps(question)], fds)
+        answer = bytearray()
+        while len(answer) < _MOST_ANSWER_BYTES:
+            self.link.settimeout(max(deadline - time.monotonic(), 1e-3))
+            piece = self.link.recv(PIECE_BYTES)
+            if not piece:
+                raise ChildProcessError("the process that read it failed")
+            answer += piece[:-1]
+            if len(piece) < PIECE_BYTES:
+                return bytes(answer)
+        raise ChildProcessError("it has too many functions")
+
+    def kill(self) -> None:
+        self.link.close()
+        with suppress(ProcessLookupError, PermissionError):  # Without the right to kill it, it ends with its socket.
+            signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+
+    def reap(self) -> bool:
+        """Whether it has gone. One that reads from a dead file server cannot die yet."""
+        with suppress(ChildProcessError):  # It is the fork server's child.
+            if not os.waitid(os.P_PIDFD, self.pidfd, os.WEXITED | os.WNOHANG):
+                return False
+        os.close(self.pidfd)
+        return True
+
+
+class ParserPool:
+    """Any thread may ask. Each question that is under way has a parser to itself, so a slow file delays no other."""
+
+    def __init__(self, settings: Settings) -> None:
+        library_by_prefix("")  # Once here, and not in every parser that is forked from us.
+        self._fork = ForkServer(settings).fork_parser if settings.shared_node else partial(fork_parser, settings)
+        self._lock = threading.Lock()
+        self._idle: list[tuple[Confinement, _Parser, float]] = []
+        self._dying: list[_Parser] = []
+        self._sweeping = False
+
+    def ask(self, confinement: Confinement, question: Question, fds: list[int], limit_s: float) -> bytes:
+        """The encoded answer. Raises TimeoutError or another OSError."""
+        parser = self._take(confinement) or _Parser(*self._fork(confinement.uid, confinement.gid))
+        try:
+            answer = parser.ask(question, fds, limit_s)
+        except BaseException:
+            parser.kill()
+            with self._lock:
+                self._dying.append(parser)
+                self._start_sweeping()
+            raise
+        with self._lock:
+            self._idle.append((confinement, parser, time.monotonic()))
+            self._start_sweeping()
+        return answer
+
+    def _take(self, confinement: Confinement) -> _Parser | None:
+        with self._lock:
+            for index in reversed(range(len(self._idle))):
+                if self._idle[index][0] == confinement:
+                    return self._idle.pop(index)[1]
+        return None
+
+    def _start_sweeping(self) -> None:
+        if not self._sweeping:
+            self._sweeping = True
+            threading.Thread(target=self._sweep, name="parsers", daemon=True).start()
+
+    def _sweep(self) -> None:
+        while True:
+            time.sleep(_IDLE_S / 2)
+            with self._lock:
+                self._dying = [parser for parser in self._dying if not parser.reap()]
+                while self._idle and self._idle[0][2] < time.monotonic() - _IDLE_S:
+                    self._dying.append(self._idle.pop(0)[1])
+                    self._dying[-1].kill()
+                if not (self._idle or self._dying):
+                    self._sweeping = False
+                    return

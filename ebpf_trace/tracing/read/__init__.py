@@ -1,0 +1,1 @@
+"""From the kernel's maps to the processes of a profile."""

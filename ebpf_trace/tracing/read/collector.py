@@ -1,0 +1,238 @@
+"""The collector reads the kernel's tables, and empties them of what has ended. It never holds up the control thread."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from ebpf_trace.kernel.constants import FrameFlag
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.programs import Programs
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.symbolize import Address, Symbolizer
+from ebpf_trace.profile.model import Process
+from ebpf_trace.tracing import notes
+from ebpf_trace.tracing.parse.parsers import Parsers
+from ebpf_trace.tracing.read import regions, timeline
+from ebpf_trace.tracing.read.archive import Archive
+from ebpf_trace.tracing.read.collected_process import CollectedProcess, Site
+from ebpf_trace.tracing.read.entries import EntryBuilder
+from ebpf_trace.tracing.read.in_flight import CallsInFlight, frames_of
+from ebpf_trace.tracing.read.kernel_records import KernelRecords
+from ebpf_trace.tracing.settings import Settings
+from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
+
+_BATCH_S = 0.25
+_QUIET_S = 1.0
+_TIMELINE_S = 0.05
+_ABANDON_AFTER_NS = 1_000_000_000
+"""A thread that ends inside a call may only be the first of a process that is exiting."""
+_CALLERS_EVERY_NS = 1_000_000_000
+_LATE = "Libraries that are loaded while tracing are probed a moment later: calls may be missed."
+
+
+class Collector:
+    """Its own thread calls `run`. Any thread may ask for processes, and takes the lock that guards all of its state."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        maps: Maps,
+        functions: Sequence[NumberedFunction],
+        programs: Programs,
+        parsers: Parsers,
+        run_notes: notes.Notes,
+        freed: Callable[[list[int]], None],
+        sink: timeline.CallSink | None,
+    ) -> None:
+        """`freed` is told the serials of the processes whose records have been taken out of the kernel."""
+        self._catalog = settings.catalog
+        self._maps = maps
+        self._functions = functions
+        self._notes = run_notes
+        self._freed = freed
+        self._sink = sink
+        self._entries = EntryBuilder(settings.catalog, maps, functions, parsers)
+        self._in_flight = CallsInFlight(maps, functions, programs.find_caller)
+        self._symbolizer = Symbolizer()
+        self._archive = Archive(maps.limits.processes)
+        self._processes: dict[int, CollectedProcess] = {}
+        """By serial, until their records have been freed."""
+        self._callers_due_ns = 0
+        self._lock = threading.Lock()
+        self._updates: queue.SimpleQueue[TracedProcess] = queue.SimpleQueue()
+        self._news = threading.Event()
+        self._hurry = threading.Event()
+        self._stopping = False
+
+    def update(self, traced: TracedProcess) -> None:
+        """The control thread calls this. It never waits."""
+        self._updates.put(traced)
+        self._news.set()
+
+    def hurry(self) -> None:
+        """Has the ended processes' slots freed at once. It never waits."""
+        self._hurry.set()
+        self._news.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.hurry()
+
+    def run(self) -> None:
+        """It tidies soon after a process has come or gone, now and then while any is traced, and otherwise never."""
+        quiet_s, batch_s = (0, _TIMELINE_S) if self._sink else (_QUIET_S, _BATCH_S)
+        while True:
+            if self._news.wait(quiet_s if self._processes else None) or self._sink:
+                self._hurry.wait(batch_s)
+            self._news.clear()
+            self._hurry.clear()
+            if self._stopping:
+                return
+            with self._lock:
+                self._tidy()
+
+    def processes(self, now_ns: int | None = None, brief: bool = False) -> list[Process]:
+        """Every process so far, as of now or of the moment when the probes were stopped."""
+        with self._lock:
+            self._catch_up()
+            self._in_flight.note_callers()
+            records = self._read(list(self._processes.values()), now_ns or time.monotonic_ns())
+            return [*self._entries_of(records, brief), *self._archive]
+
+    def note_callers(self) -> None:
+        """Call it before recording stops."""
+        with self._lock:
+            self._in_flight.note_callers()
+
+    def forget(self, unwanted: Callable[[Process], bool]) -> None:
+        with self._lock:
+            self._archive.forget(unwanted)
+
+    @contextmanager
+    def _isolated(self, process: CollectedProcess) -> Iterator[None]:
+        """A process controls much of what its records hold. An error in reading them costs only a note on it."""
+        try:
+            yield
+        except Exception as error:
+            identity = process.traced.identity
+            self._notes.add(notes.of_failure(identity.pid, "read in full", error), identity)
+
+    def _catch_up(self) -> None:
+        # A process is published before the probes record anything for it, so every call read here has its process.
+        calls = self._maps.timeline.read() if self._maps.timeline else []
+        for _ in range(self._updates.qsize()):
+            traced = self._updates.get()
+            if known := self._processes.get(traced.slot.serial):
+                known.update(traced)
+            else:
+                self._processes[traced.slot.serial] = CollectedProcess.of(traced)
+        if self._sink and calls:
+            owned = timeline.by_process(calls, self._processes)
+            self._look_up((process, timeline.addresses(records)) for process, records in owned.items())
+            for process, records in owned.items():
+                finished = []
+                with self._isolated(process):
+                    finished = timeline.calls_of(process, records, self._functions, self._entries)
+                timeline.deliver(process, finished, self._sink)
+
+    def _tidy(self) -> None:
+        self._catch_up()
+        now_ns = time.monotonic_ns()
+        changed = [each for each in self._processes.values() if each.traced.ended_ns is not None or each.unloaded]
+        if changed:
+            self._free([each for each in self._read(changed, now_ns) if each.process.traced.ended_ns is not None])
+        for process in self._processes.values():
+            with self._isolated(process):
+                process.refresh(now_ns)
+        self._free_threads(now_ns)
+        if now_ns >= self._callers_due_ns:
+            self._callers_due_ns = now_ns + _CALLERS_EVERY_NS
+            self._in_flight.note_callers()
+
+    def _read(self, processes: Sequence[CollectedProcess], now_ns: int) -> list[KernelRecords]:
+        # Details first: each has its row by then.
+        details = list(self._maps.details())
+        rows, threads = self._maps.rows_by_serial(), self._maps.threads_by_serial()
+        by_slot = {}
+        for process in processes:
+            traced = process.traced
+            until_ns, own = traced.ended_ns or now_ns, threads.get(traced.slot.serial, [])
+            records = KernelRecords(process, until_ns, rows.get(traced.slot.serial, []), own, traced.gaps(now_ns))
+            by_slot[traced.slot.number] = records
+            with self._isolated(process):
+                if not traced.execed:
+                    records.in_flight = list(self._in_flight.calls(traced, own, until_ns, records.gaps))
+                records.passes = regions.open_passes(self._maps, traced, own, until_ns)
+                records.passes.add(process.left_open)
+        for (slot, function, kind, key), numbers in details:
+            if slot in by_slot:
+                by_slot[slot].details[kind].append((function, key, numbers))
+        self._look_up((records.process, records.addresses()) for records in by_slot.values())
+        for process in processes:
+            process.unloaded.clear()
+        return list(by_slot.values())
+
+    def _look_up(self, wanted: Iterable[tuple[CollectedProcess, Iterable[tuple[int, bool]]]]) -> None:
+        """Adds the addresses that are new to each process's `sites`."""
+        askers, addresses = [], []
+        for process, keys in wanted:
+            for key in set(keys).difference(process.sites):
+                code, facts = process.code_at(key[0])
+                libs: Iterable[str] = ()
+                if code and code.file and facts and not facts.is_executable:
+                    libs = facts.libs or self._catalog.with_plugin(code.file.name)
+                askers.append((process, key, frozenset(libs)))
+                addresses.append(Address(process.traced.handle, *process.traced.user, code, *key))
+        for (process, key, libs), location in zip(askers, self._symbolizer.locate(addresses), strict=True):
+            process.sites[key] = Site(location, libs)
+
+    def _entries_of(self, readings: Iterable[KernelRecords], brief: bool = False) -> Iterator[Process]:
+        for records in readings:
+            traced, entry = records.process.traced, None
+            if traced.late:
+                self._notes.add(_LATE)
+            with self._isolated(records.process):
+                entry = self._entries.entry(records, brief)
+            if entry is None:
+                yield replace(traced.identity, ended=traced.ended_ns is not None)
+                continue
+            is_rank = entry.rank is not None and not traced.execed
+            if not entry.ended or entry.functions or entry.in_flight or entry.regions or is_rank:
+                yield entry
+
+    def _free(self, ended: list[KernelRecords]) -> None:
+        self._archive.add(self._entries_of(ended))
+        for records in ended:
+            slot = records.process.traced.slot
+            for kind, details in records.details.items():
+                for function, key, _ in details:
+                    self._maps.free_detail((slot.number, function, kind, key), slot.accounts)
+            for index in records.rows:
+                self._maps.free_row(slot.number, index, slot.accounts)
+            for index in records.threads:
+                thread = self._maps.threads[index]
+                if thread.ended_ns and thread.serial == slot.serial:
+                    self._maps.free_thread(index)
+            del self._processes[slot.serial]
+        if ended:
+            self._freed([records.process.traced.slot.serial for records in ended])
+
+    def _free_threads(self, now_ns: int) -> None:
+        """Frees the records of the threads that ended inside a call or a region, while their process went on."""
+        ended = self._maps.ended_threads()
+        if ended:
+            self._catch_up()  # A thread's process may be newer than our last look at the updates.
+        for index in ended:
+            thread = self._maps.threads[index]
+            if process := self._processes.get(thread.serial):
+                traced = process.traced
+                is_exiting = traced.ended_ns or not procfs.live_thread(traced.handle.pid)
+                if now_ns - thread.ended_ns < _ABANDON_AFTER_NS or is_exiting:
+                    continue
+                counted = (frame for frame in frames_of(thread) if frame.row and not frame.flags & FrameFlag.PAUSED)
+                process.abandoned.update(frame.function for frame in counted)
+                process.left_open.add(regions.open_passes(self._maps, traced, [index], now_ns))
+            self._maps.free_thread(index)

@@ -1,0 +1,133 @@
+"""The calls that a process's threads are in."""
+
+import platform
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.kernel.constants import MAX_DEPTH, FrameFlag, PointFlag
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import Frame, ThreadRecord
+from ebpf_trace.process.handle import Gone, Unreadable
+from ebpf_trace.profile.model import InFlight
+from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
+
+_CHECK_AFTER_NS = 50_000_000
+_SHORTEST_RUN_NS = 1_000_000
+_POLL_LAPSE_NS = 100_000_000
+_SAMPLED_POLL_LAPSE_NS = 1_500_000_000
+"""A run of sampled polls lapses only after several windows, as the thread may not be running during one."""
+_RETURNS_THROUGH_STACK = platform.machine() == "x86_64"
+
+CallInFlight = tuple[InFlight, int]
+"""With the return address that is to become its site, or 0."""
+
+
+class OpenCall(NamedTuple):
+    """Identifies a call that has not returned, and the link that saw it begin."""
+
+    generation: int
+    point: int
+    start_ns: int
+
+
+def frames_of(thread: ThreadRecord) -> list[Frame]:
+    """Copies of the thread's frames, since it may move on while they are read."""
+    return [Frame.from_buffer_copy(frame) for frame in thread.frames[: min(thread.depth, MAX_DEPTH)]]
+
+
+def open_calls(maps: Maps, threads: Iterable[int]) -> set[OpenCall]:
+    frames = (frame for index in threads for frame in frames_of(maps.threads[index]))
+    return {OpenCall(frame.generation, frame.point, frame.start_ns) for frame in frames}
+
+
+class CallsInFlight:
+    def __init__(
+        self, maps: Maps, functions: Sequence[NumberedFunction], find_caller: Callable[[int, int], None]
+    ) -> None:
+        self._maps = maps
+        self._functions = functions
+        self._find_caller = find_caller
+
+    def note_callers(self) -> None:
+        """Records where each call in flight was made from. Once its thread is killed, the kernel no longer knows."""
+        for index in self._maps.threads_in_calls():
+            for level in range(min(self._maps.threads[index].depth, MAX_DEPTH)):
+                self._find_caller(index, level)
+
+    def calls(
+        self, traced: TracedProcess, threads: Iterable[int], now_ns: int, sampled: Container[int]
+    ) -> Iterator[CallInFlight]:
+        for index in threads:
+            thread = self._maps.threads[index]
+            if thread.depth or thread.poll_start_ns:
+                yield from self._of_thread(traced, thread, now_ns, sampled)
+
+    def _of_thread(
+        self, traced: TracedProcess, thread: ThreadRecord, now_ns: int, sampled: Container[int]
+    ) -> list[CallInFlight]:
+        running = not thread.ended_ns and traced.ended_ns is None
+        until_ns = thread.ended_ns or now_ns
+        found: list[CallInFlight] = []
+        for frame in frames_of(thread):
+            peer = frame.peer if frame.flags & FrameFlag.PEER else None
+            tag = frame.tag if frame.flags & FrameFlag.TAG else None
+            if frame.flags & FrameFlag.DELEGATE and found:
+                found[-1] = replace(found[-1][0], peer=peer, tag=tag), found[-1][1]
+            if not frame.row:
+                continue
+            age_ns = max(until_ns - frame.start_ns, 0)
+            if running and age_ns > _CHECK_AFTER_NS and not _is_live(traced, frame):
+                break
+            # With its probes off, a function's return goes unseen, and a thread that has ended cannot be checked.
+            if not running and frame.function in sampled:
+                break
+            api = self._functions[frame.function].api
+            call = InFlight(api.lib, api.name, age_ns, api.category, thread.tid or None, len(found), peer, tag)
+            call = replace(call, sampled=frame.function in sampled, runs_user_code=_is_work(api))
+            found.append((call, _caller(frame)))
+        if running and (run := self._run_of_polls(thread, now_ns, sampled)):
+            found = [each for each in found if each[0].category != "poll"]
+            found.append((replace(run, depth=len(found)), thread.poll_caller))
+        return found
+
+    def _run_of_polls(self, thread: ThreadRecord, now_ns: int, sampled: Container[int]) -> InFlight | None:
+        start_ns, end_ns = thread.poll_start_ns, thread.poll_end_ns
+        function = self._maps.points[thread.poll_point].function
+        lapse_ns = _SAMPLED_POLL_LAPSE_NS if function in sampled else _POLL_LAPSE_NS
+        if not start_ns or end_ns - start_ns < _SHORTEST_RUN_NS or now_ns - end_ns > lapse_ns:
+            return None
+        api = self._functions[function].api
+        call = InFlight(api.lib, api.name, end_ns - start_ns, api.category, thread.tid or None)
+        return replace(call, polling=True, sampled=function in sampled)
+
+
+def _is_work(api: Api) -> bool:
+    """Whether a long call is work rather than a wait. A barrier can run tasks too, but a long one is a wait."""
+    return api.runs_user_code and api.category != "barrier"
+
+
+def _caller(frame: Frame) -> int:
+    address: int = frame.found_caller if frame.found_for_ns == frame.start_ns else frame.caller
+    return 0 if _is_trampoline(address) else address
+
+
+def _is_trampoline(address: int) -> bool:
+    return address != 0 and not address & 0xFFF
+
+
+def _is_live(traced: TracedProcess, frame: Frame) -> bool:
+    """Whether a frame's call is still running. After a longjmp, its frame stays until the thread's next traced call.
+
+    This is the test of is_live in probes/stack.h.
+    """
+    if not _RETURNS_THROUGH_STACK:
+        return True
+    try:
+        address = int.from_bytes(traced.handle.read(frame.sp, 8), "little")
+    except Gone:
+        return True
+    except Unreadable:
+        return False
+    return address == frame.caller if frame.point_flags & PointFlag.AT_EXITS else _is_trampoline(address)

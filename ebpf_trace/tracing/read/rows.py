@@ -1,0 +1,151 @@
+"""From a process's rows in the kernel to its functions in the profile, with estimates for those that were sampled."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+from math import ceil
+
+from ebpf_trace.abi.cuda import DIRECTIONS
+from ebpf_trace.catalog.load import Catalog
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.catalog.roles import Role
+from ebpf_trace.kernel.c_types import field_bytes
+from ebpf_trace.kernel.constants import SIZE_BUCKETS, DetailKind
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import Row
+from ebpf_trace.profile.histogram import LATENCY, Buckets
+from ebpf_trace.profile.model import FunctionRow
+from ebpf_trace.tracing.budget.policy import Sample
+from ebpf_trace.tracing.read.kernel_records import KernelRecords
+from ebpf_trace.tracing.traced_process import NumberedFunction
+
+ALL_ONES = 2**64 - 1
+_SIZES, _LATENCY = field_bytes(Row, "sizes"), field_bytes(Row, "latency")
+
+
+def error_name(catalog: Catalog, api: Api, code: int) -> str:
+    """The kernel keeps a result's low 32 bits, without their sign."""
+    return catalog.specs[api.lib].error_name(code - (code >> 31 << 32) if code > 0 else code)
+
+
+class RowBuilder:
+    def __init__(self, catalog: Catalog, maps: Maps, functions: Sequence[NumberedFunction]) -> None:
+        self._catalog = catalog
+        self._maps = maps
+        self._functions = functions
+        self._threading_libs = catalog.with_role(Role.THREADS)
+
+    def rows(self, records: KernelRecords, missed: bool, paused_ns: int, brief: bool) -> Iterator[FunctionRow]:
+        """`missed` says that some of the process's calls found no record. A `brief` row has no sizes."""
+        process, functions, details = records.process, self._functions, records.details
+        traced = process.traced
+        codes: dict[int, dict[str, int]] = defaultdict(dict)
+        for function, code, (calls, *_) in details[DetailKind.ERROR]:
+            codes[function][error_name(self._catalog, functions[function].api, code)] = calls
+        directions: dict[int, dict[str, int]] = defaultdict(dict)
+        for function, direction, (_, _, size, _) in details[DetailKind.DIRECTION]:
+            if size:  # Copies of unknown size would read as 0 bytes.
+                directions[function][DIRECTIONS[direction]] = size
+        doubtful = {
+            function
+            for function, address, _ in details[DetailKind.CALLER]
+            if (libs := process.sites[address, False].libs) and self._is_librarys_own(functions[function].api, libs)
+        }
+        values: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for function, bucket, (calls, *_) in details[DetailKind.VALUE]:
+            values[function].append((bucket, calls))
+        inexact_libs = traced.inexact | traced.late
+
+        copies = [self._maps.rows.copy(index) for index in records.rows]
+        gaps = {
+            record.function: found
+            for record in (copies if records.gaps else ())
+            if (found := records.gaps_of(functions[record.function].api.lib, record.function))
+        }
+        samples = {
+            record.function: Sample(record.window_calls, record.window_ns, found.window_ns, found.unprobed_ns)
+            for record in copies
+            if (found := gaps.get(record.function))
+        }
+        for record in copies:
+            function = record.function
+            api = functions[function].api
+            raw = bytes(record)
+            min_ns, max_ns = min(record.inverted_min_ns ^ ALL_ONES, record.max_ns), record.max_ns
+            timed, latency = _histogram(raw[_LATENCY], LATENCY.index(min_ns), LATENCY.index(max_ns) + 1)
+            abandoned = process.abandoned.get(function, 0)
+            untimed = record.untimed + abandoned
+            if not (timed or untimed or record.missed):
+                continue
+            if record.first_error_calls:
+                name = error_name(self._catalog, api, record.first_error & 0xFFFFFFFF)
+                codes[function][name] = record.first_error_calls
+            in_doubt = api.lib in inexact_libs or function in doubtful or (api.lib, api.name) in traced.partial
+            start = traced.libraries.get(api.lib)
+            row = FunctionRow(
+                api.lib,
+                api.name,
+                api.category,
+                calls=timed + untimed,
+                exact=not (missed or record.missed or in_doubt),
+                errors=record.errors + record.first_error_calls if api.errors and timed else None,
+                error_codes=codes.get(function, {}),
+                total_ns=record.total_ns if timed else None,
+                self_ns=max(min(record.total_ns - record.child_ns, record.total_ns), 0) if timed else None,
+                min_ns=min_ns if timed else None,
+                max_ns=max_ns if timed else None,
+                latency=latency,
+                untimed_calls=untimed,
+                spin_ns=record.spin_ns,
+                sized_bytes=record.bytes if api.sized else None,
+                unsized_calls=record.unsized + abandoned if api.sized else 0,
+                sizes=_histogram(raw[_SIZES])[1] if api.sized and not brief else (),
+                bytes_by_direction=directions.get(function, {}),
+                values=tuple(sorted(values.get(function, ()))),
+                observed_ns=max(records.until_ns - start.time_ns - paused_ns, 0) if start else 0,
+                group=api.group,
+            )
+            if function in gaps:
+                row = self._with_estimates(row, function, samples, gaps[function].windows, records)
+            yield row
+
+    def _with_estimates(
+        self, row: FunctionRow, function: int, samples: Mapping[int, Sample], windows: int, records: KernelRecords
+    ) -> FunctionRow:
+        sample, functions = samples[function], self._functions
+        observed_ns = max(row.observed_ns - sample.unprobed_ns, 0)
+        row = replace(row, exact=False, sampled=True, observed_ns=observed_ns, windows=windows)
+        if not sample.window_ns:
+            return row
+        threads = ceil(sample.busy_ns / sample.window_ns)
+        if row.lib in self._threading_libs and row.category != "parallel":
+            threads = max(threads, min(len(records.threads), len(records.process.affinity)))
+        # Slower polls do not hold the other calls back.
+        others = sum(
+            each.load(functions[other].cost_ns)
+            for other, each in samples.items()
+            if other != function and functions[other].api.category != "poll"
+        )
+        calls, busy_ns = sample.unseen(functions[function].cost_ns, threads, row.category == "poll", others)
+        estimated_ns = None if row.total_ns is None else row.total_ns + row.spin_ns + busy_ns
+        return replace(row, estimated_calls=row.calls + calls, estimated_ns=estimated_ns)
+
+    def _is_librarys_own(self, api: Api, callers: frozenset[str]) -> bool:
+        """Whether a call from a file of these libraries was the library's own, and not the program's.
+
+        Such a call is seen only when the call around it was not: filtered out, sampled, or older than the probes.
+        """
+        specs = self._catalog.specs
+        # An OpenMP body that ends in a tail call returns into the runtime.
+        if api.lib in self._threading_libs or api.own or specs[api.lib].system:
+            return False
+        return any(lib == api.lib or api.lib in specs[lib].hides for lib in callers)
+
+
+def _histogram(raw: bytes, first: int = 0, end: int = SIZE_BUCKETS) -> tuple[int, Buckets]:
+    """The sum of an array of 64-bit counts, and those that are not 0. They are most likely from `first` to `end`."""
+    if not (raw.startswith(bytes(8 * first)) and raw.endswith(bytes(len(raw) - 8 * end))):
+        first, end = 0, len(raw) // 8
+    counts = memoryview(raw).cast("Q")[first:end].tolist()
+    return sum(counts), tuple(compress(enumerate(counts, first), counts))

@@ -1,0 +1,65 @@
+"""What the control thread tells the collector: immutable values, each replacing the one before."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.kernel.maps import Accounts
+from ebpf_trace.process.handle import ProcessHandle
+from ebpf_trace.profile.model import Process
+from ebpf_trace.tracing.budget.policy import Gaps
+from ebpf_trace.tracing.follow.inspection import Inspection
+from ebpf_trace.tracing.parse.parsers import User
+
+
+class NumberedFunction(NamedTuple):
+    """What one function number of the kernel's records stands for."""
+
+    api: Api
+    cost_ns: int = 0
+    """What its probes add to a call."""
+
+
+class Slot(NamedTuple):
+    """Where a process's numbers are in the kernel."""
+
+    number: int
+    serial: int
+    """New for each use of the slot. 0 for an overflow slot, where calls are only counted as lost."""
+    accounts: Accounts
+
+
+class LibraryStart(NamedTuple):
+    """The moment when one library's probes went live in a process."""
+
+    time_ns: int
+    gaps: Mapping[int, Gaps]
+    """What the budget had kept from the job until then, by function."""
+
+
+class TracedProcess(NamedTuple):
+    handle: ProcessHandle
+    slot: Slot
+    identity: Process
+    user: User
+    inspection: Inspection
+    libraries: Mapping[str, LibraryStart]
+    bodies: Mapping[int, int]
+    """The probe point of each OpenMP region's body, by the body's address."""
+    gaps: Callable[[int], Mapping[int, Gaps]]
+    """What the budget has kept from its job up to a time, by function."""
+    late: frozenset[str]
+    """The libraries that it may have called before they were probed."""
+    inexact: frozenset[str]
+    """The libraries whose calls may have been missed for any other reason."""
+    partial: frozenset[tuple[str, str]]
+    """The IFUNCs, as (library, name), of which an implementation could not be probed. It may be the one in use."""
+    ended_ns: int | None = None
+    execed: bool = False
+
+    @property
+    def began_ns(self) -> int | None:
+        return min((start.time_ns for start in self.libraries.values()), default=None)
+
+    def may_have_missed(self, lib: str) -> bool:
+        return lib in self.inexact or lib in self.late
