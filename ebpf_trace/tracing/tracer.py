@@ -196,6 +196,9 @@ class Tracer:
         """A started command's process is stopped after a change to its libraries. Probes the new ones."""
         self._mailbox.ask(partial(self._control.on_stop, pid, first=False, late=not in_time))
 
+    def is_traced(self, pid: int) -> bool:
+        return pid in self._control.attacher.identities
+
     def signalled(self, pid: int) -> int:
         """How often the loader probe has signalled a started command's process."""
         return self._call(partial(self._control.holds.signalled, pid))

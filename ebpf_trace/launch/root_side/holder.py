@@ -22,6 +22,8 @@ from ebpf_trace.linux.ptrace import Change
 WAKE_SIGNAL = signal.SIGRTMIN
 """Interrupts a holding thread's wait. The process must have a handler for it."""
 
+_LIBC_SIGNAL = 32
+"""The C library keeps this signal for itself. A program cannot block it with sigprocmask, but posix_spawn blocks it."""
 _CHANGES_PER_SWEEP = 256
 _WITHDRAW_S = 1.0
 
@@ -35,6 +37,9 @@ class Probes(Protocol):
     def loaded(self, pid: int, in_time: bool) -> None:
         """Its libraries have changed: probe the new ones. Unless `in_time`, their code may have run already."""
 
+    def is_traced(self, pid: int) -> bool:
+        """Whether the process maps a library that is probed."""
+
     def signalled(self, pid: int) -> int:
         """How many signals the loader probe has sent to the process so far."""
 
@@ -45,7 +50,7 @@ class Probes(Protocol):
 @dataclass(slots=True)
 class _Process:
     held: bool = False
-    """Whether `Probes.hold` has taken it. False while it runs the supervisor's code, or between vfork and exec."""
+    """Whether `Probes.hold` has taken it. False while it runs the supervisor's code, and in most children of vfork."""
     answered: int = 0
     """How many of the loader probe's signals are accounted for."""
     leaving: bool = False
@@ -139,7 +144,8 @@ class Holder:
         self._pid_of[thread] = pid = int(status[b"Tgid"][0])
         if pid == thread:
             self._processes[pid] = _Process()
-            if not self._was_vforked(pid, int(status[b"PPid"][0])):
+            parent = int(status[b"PPid"][0])
+            if not self._was_vforked(pid, parent) or self._may_call_before_exec(pid, parent):
                 self._hold(pid)
 
     def _was_vforked(self, pid: int, parent: int) -> bool:
@@ -154,7 +160,16 @@ class Holder:
         if child not in self._pid_of and _is_ours(child):
             self._pid_of[child] = child
             self._processes[child] = _Process()
+            if self._may_call_before_exec(child, self._pid_of[thread]):
+                self._hold(child)  # Its first stop is still to be answered, so it runs no code meanwhile.
         ptrace.resume(thread)
+
+    def _may_call_before_exec(self, child: int, parent: int) -> bool:
+        """Whether a child of vfork could make a traced call. Most only call exec, and holding them would waste time.
+
+        A shell's child has no traced library. The child of posix_spawn or system runs only the C library's code.
+        """
+        return self._probes.is_traced(parent) and not _has_signal(child, child, _LIBC_SIGNAL, b"SigBlk")
 
     def _on_exec(self, pid: int) -> None:
         ptrace.acknowledge_exec(pid)
@@ -287,5 +302,9 @@ def _is_ours(thread: int) -> bool:
 
 
 def _has_urgent(pid: int, thread: int, which: bytes = b"SigPnd") -> bool:
-    """Whether SIGURG is in one of the thread's signal sets."""
-    return bool(int(procfs.status(pid, thread).get(which, [b"0"])[0], 16) >> (signal.SIGURG - 1) & 1)
+    return _has_signal(pid, thread, signal.SIGURG, which)
+
+
+def _has_signal(pid: int, thread: int, number: int, which: bytes) -> bool:
+    """Whether the signal is in the thread's set of that name in /proc/PID/status."""
+    return bool(int(procfs.status(pid, thread).get(which, [b"0"])[0], 16) >> (number - 1) & 1)
