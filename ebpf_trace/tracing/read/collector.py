@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ebpf_trace.kernel.constants import FrameFlag
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.programs import Programs
 from ebpf_trace.linux import procfs
@@ -19,7 +18,7 @@ from ebpf_trace.tracing.read import regions, timeline
 from ebpf_trace.tracing.read.archive import Archive
 from ebpf_trace.tracing.read.collected_process import CollectedProcess, Site
 from ebpf_trace.tracing.read.entries import EntryBuilder
-from ebpf_trace.tracing.read.in_flight import CallsInFlight, frames_of
+from ebpf_trace.tracing.read.in_flight import CallsInFlight, uncounted_calls
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
@@ -163,7 +162,10 @@ class Collector:
             records = KernelRecords(process, until_ns, rows.get(traced.slot.serial, []), own, traced.gaps(now_ns))
             by_slot[traced.slot.number] = records
             with self._isolated(process):
-                if not traced.execed:
+                if traced.execed:
+                    for index in own:
+                        records.cut_short.update(uncounted_calls(self._maps.threads[index]))
+                else:
                     records.in_flight = list(self._in_flight.calls(traced, own, until_ns, records.gaps))
                 records.passes = regions.open_passes(self._maps, traced, own, until_ns)
                 records.passes.add(process.left_open)
@@ -232,7 +234,6 @@ class Collector:
                 is_exiting = traced.ended_ns or not procfs.live_thread(traced.handle.pid)
                 if now_ns - thread.ended_ns < _ABANDON_AFTER_NS or is_exiting:
                     continue
-                counted = (frame for frame in frames_of(thread) if frame.row and not frame.flags & FrameFlag.PAUSED)
-                process.abandoned.update(frame.function for frame in counted)
+                process.abandoned.update(uncounted_calls(thread))
                 process.left_open.add(regions.open_passes(self._maps, traced, [index], now_ns))
             self._maps.free_thread(index)

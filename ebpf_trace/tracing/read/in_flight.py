@@ -37,6 +37,11 @@ def frames_of(thread: ThreadRecord) -> list[Frame]:
     return [Frame.from_buffer_copy(frame) for frame in thread.frames[: min(thread.depth, MAX_DEPTH)]]
 
 
+def uncounted_calls(thread: ThreadRecord) -> list[int]:
+    """The function of each call that the thread is in, and that its return would have counted."""
+    return [frame.function for frame in frames_of(thread) if frame.row and not frame.flags & FrameFlag.PAUSED]
+
+
 def open_calls(maps: Maps, threads: Iterable[int]) -> set[OpenCall]:
     frames = (frame for index in threads for frame in frames_of(maps.threads[index]))
     return {OpenCall(frame.generation, frame.point, frame.start_ns) for frame in frames}

@@ -1,6 +1,6 @@
 """Where one process's numbers are in the kernel, at one reading."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -23,6 +23,8 @@ class KernelRecords:
     threads: Sequence[int]
     gaps: Mapping[int, Gaps] = field(default_factory=dict)
     in_flight: list[CallInFlight] = field(default_factory=list)
+    cut_short: Counter[int] = field(default_factory=Counter)
+    """The calls that an exec ended, by function."""
     passes: Passes = field(default_factory=Passes)
     details: Details = field(default_factory=lambda: defaultdict(list))
 

@@ -74,7 +74,7 @@ class RowBuilder:
             raw = bytes(record)
             min_ns, max_ns = min(record.inverted_min_ns ^ ALL_ONES, record.max_ns), record.max_ns
             timed, latency = _histogram(raw[_LATENCY], LATENCY.index(min_ns), LATENCY.index(max_ns) + 1)
-            abandoned = process.abandoned.get(function, 0)
+            abandoned = process.abandoned.get(function, 0) + records.cut_short.get(function, 0)
             untimed = record.untimed + abandoned
             if not (timed or untimed or record.missed):
                 continue
