@@ -195,6 +195,19 @@ def ptracer_of(pid):
     return thread and int(procfs.status(thread).get(b"Tgid", [0])[0])
 
 
+def tracer_below(supervisor):
+    """The PID of the tracer that a started command's supervisor runs, once it exists."""
+
+    def find():
+        for pid in procfs.with_descendants([supervisor]):
+            with suppress(OSError):
+                if b"--started-by" in procfs.read(f"/proc/{pid}/cmdline"):
+                    return pid
+        return None
+
+    return until(find)
+
+
 def await_idle(pid):
     """Returns once the process has nothing left to do: between two checks, none of its threads has run."""
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 import pytest
 
 from ebpf_trace.linux import procfs
-from tests.harness import EBPF_TRACE, OMP, changed_bytes, ptracer_of, running, started, until
+from tests.harness import EBPF_TRACE, OMP, changed_bytes, ptracer_of, running, started, tracer_below, until
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
 
@@ -67,17 +67,6 @@ def test_attached(churn, env, seed):
                 tracer.wait()
             assert_free(pid)
         assert (job.communicate()[0], job.returncode) == (UNHARMED, 0)
-
-
-def tracer_below(supervisor):
-    def find():
-        for pid in procfs.with_descendants([supervisor]):
-            with suppress(OSError):
-                if b"--started-by" in procfs.read(f"/proc/{pid}/cmdline"):
-                    return pid
-        return None
-
-    return until(find)
 
 
 @BATCHES
