@@ -41,13 +41,15 @@ int thread_ends(void *ctx)
 	struct process *process = element(MAP(PROCESSES), thread->slot);
 
 	*known = 0;
-	if (process && process->serial == thread->serial) {
+	if (process && process->serial == thread->serial)
 		raise_to(&process->ended_cost_ns, thread->cost_ns);
-		if (thread->region_depth || (thread->depth && !(thread->frames[0].point_flags & POINT_UNTIMED))) {
-			/* It ends inside a call or a region. User space reports that, and then frees the record. */
-			thread->ended_ns = clock_ns() | 1;
-			return 0;
-		}
+	if (thread->region_depth || thread->depth > 1 || (thread->depth && !(thread->frames[0].point_flags & POINT_UNTIMED))) {
+		/*
+		 * It ends inside a call or a region. User space reports that, and then frees the record. The process's slot
+		 * may be retired already, since user space hears of an exec before this tracepoint fires.
+		 */
+		thread->ended_ns = clock_ns() | 1;
+		return 0;
 	}
 	thread->serial = 0;
 	count_taken(thread, TABLE_THREADS, -1);
