@@ -37,6 +37,18 @@ def test_function_file_and_line(build, compiler, flags):
     assert (entry.function, entry.offset, str(entry)) == ("solver::step(int)", 0, marked("named.cpp", "step"))
 
 
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_debug_sections_compressed_with_zstd(build, tmp_path, compiler):
+    program = build("named.cpp", "-O0", compiler=compiler)
+    packed, debug_file, stripped = (tmp_path / name for name in ("packed", "named.debug", "stripped"))
+    subprocess.run(["objcopy", "--compress-debug-sections=zstd", program, packed], check=True)
+    split_debug(packed, debug_file, stripped)
+    assert b"ZSTD" in subprocess.check_output(["readelf", "--section-details", debug_file])
+    for path in (packed, stripped):
+        [call] = locate_in(path, offsets_of(program)[1:])
+        assert (call.function, str(call)) == ("main", marked("named.cpp", "call"))
+
+
 def test_less_and_less_is_known(build):
     symbols, stripped = build("named.cpp", "-g0"), build("named.cpp", "-s")
     function, _ = offsets_of(symbols)

@@ -2,18 +2,20 @@
 
 import bisect
 import functools
+import os
 from collections.abc import Iterator, Mapping
 from ctypes import c_int, c_uint64
 from typing import Any
 
 from ebpf_trace.binaries.demangle import demangle
-from ebpf_trace.binaries.dwarf import libdw
+from ebpf_trace.binaries.dwarf import libdw, zstd
 
 
 class DebugInfo:
     """Looks up addresses in one file. They are the addresses that it was linked at, before any relocation."""
 
     def __init__(self, fd: int, path: str) -> None:
+        self._fd = fd
         session = libdw.begin()
         self._module = libdw.report(session, fd, path, 0)
         libdw.report_end(session, None, None)
@@ -36,7 +38,7 @@ class DebugInfo:
 
     def line(self, address: int) -> tuple[str, int] | None:
         bias = c_uint64()
-        unit = libdw.unit_at(self._module, address, bias)
+        unit = None if self._zstd_units else libdw.unit_at(self._module, address, bias)
         if not unit or libdw.has_address(unit, address - bias.value) != 1:
             index = bisect.bisect(self._unit_ranges, address, key=lambda each: each[0]) - 1
             if index < 0 or address >= self._unit_ranges[index][1]:
@@ -65,14 +67,29 @@ class DebugInfo:
     def _unit_ranges(self) -> list[tuple[int, int, int, int]]:
         """Each compilation unit's address ranges. libdw's own look-up needs .debug_aranges, which clang omits."""
         ranges = []
-        bias, base, start, end = c_uint64(), c_uint64(), c_uint64(), c_uint64()
-        unit = None
-        while unit := libdw.next_unit(self._module, unit, bias):
+        base, start, end = c_uint64(), c_uint64(), c_uint64()
+        for unit, bias in self._zstd_units or self._units():
             position = 0
             while (position := libdw.next_range(unit, position, base, start, end)) > 0:
                 if start.value:  # The linker leaves the code that it discarded at 0.
-                    ranges.append((start.value + bias.value, end.value + bias.value, unit, bias.value))
+                    ranges.append((start.value + bias, end.value + bias, unit, bias))
         return sorted(ranges)
+
+    def _units(self) -> Iterator[tuple[int, int]]:
+        """Each compilation unit that libdw can read by itself, and what must be added to its addresses."""
+        unit, bias = None, c_uint64()
+        while unit := libdw.next_unit(self._module, unit, bias):
+            yield unit, bias.value
+
+    @functools.cached_property
+    def _zstd_units(self) -> list[tuple[int, int]]:
+        """The same for debug information that is compressed with zstd, in this file or in its separate debug file."""
+        units = list(zstd.units(self._fd))
+        if not units:
+            next(self._units(), None)  # This makes libdw look for a separate debug file.
+            if path := libdw.debug_file(self._module):
+                units = list(zstd.units(os.open(path, os.O_RDONLY)))
+        return [(unit, 0) for unit in units]
 
 
 def answer(request: Mapping[str, Any]) -> Iterator[object]:

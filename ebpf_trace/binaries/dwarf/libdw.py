@@ -57,6 +57,7 @@ next_range = function("dwarf_ranges", c_ssize_t, c_void_p, c_ssize_t, *[POINTER(
 line_at = function("dwarf_getsrc_die", c_void_p, c_void_p, c_uint64)
 line_number = function("dwarf_lineno", c_int, c_void_p, POINTER(c_int))
 line_file = function("dwarf_linesrc", c_char_p, c_void_p, c_void_p, c_void_p)
+_module_info = function("dwfl_module_info", c_void_p, *[c_void_p] * 7, POINTER(c_char_p))
 _segment_count = function("elf_getphdrnum", c_int, c_void_p, POINTER(c_size_t))
 
 # Where separate debug files are looked for: beside the file, in .debug beside it, in the traced process's
@@ -82,6 +83,13 @@ def report(session: int, fd: int, path: str, bias: int) -> int | None:
     if module is None:
         os.close(own)
     return module
+
+
+def debug_file(module: int | None) -> bytes | None:
+    """The path of the module's separate debug file, if libdw has looked for one and found it."""
+    path = c_char_p()
+    _module_info(module, *[None] * 6, path)
+    return path.value
 
 
 def loaded_segments(module: int) -> list[Segment]:
