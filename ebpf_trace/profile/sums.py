@@ -164,7 +164,16 @@ def functions(processes: Iterable[Process]) -> tuple[FunctionRow, ...]:
 
 
 def call_sites(processes: Iterable[Process]) -> tuple[CallSite, ...]:
-    return combine(row for process in processes for row in process.call_sites)
+    """One row for each source line, at its lowest offset. A compiler that unrolls a loop copies the line's call."""
+    lines: dict[Hashable, list[CallSite]] = defaultdict(list)
+    for row in combine(row for process in processes for row in process.call_sites):
+        site = row.site
+        lines[row.lib, row.name, site.module, site.function, site.file, site.line or site].append(row)
+    return tuple(rows[0] if len(rows) == 1 else _at_lowest_offset(rows) for rows in lines.values())
+
+
+def _at_lowest_offset(rows: Sequence[CallSite]) -> CallSite:
+    return replace(add(rows), site=min((row.site for row in rows), key=lambda site: site.offset or 0))
 
 
 def peers(processes: Iterable[Process]) -> tuple[Peer, ...]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -60,3 +61,14 @@ def test_a_shmem_get_flows_towards_its_caller(build):
     run = trace(*oshrun(build("neighbours_shmem.c", compiler="oshcc")), options=())
     assert matrix(run).bytes == {(0, 1): 4000, (1, 0): 128}
     assert sites(run, 0, "shmem_long_put") == {marked("neighbours_shmem.c", "put"): (5, 4000)}
+
+
+def test_a_loop_that_was_unrolled_has_one_site(build):
+    program = build("barriers_per_line.c", "-l:libgomp.so.1", compiler="clang")
+    code = subprocess.check_output(["objdump", "--disassemble=main", program], text=True)
+    assert code.count("<GOMP_barrier@plt>") >= 4
+    [row] = trace("sh", "-c", 'echo 103 | "$0"', program).process(comm=program.name[:15])["call_sites"]
+    assert (f"barriers_per_line.c:{row['site']['line']}", row["calls"]) == (
+        marked("barriers_per_line.c", "barrier"),
+        103,
+    )

@@ -75,7 +75,7 @@ class EntryBuilder:
                 replace(call, site=process.location(address)) if address else call
                 for call, address in records.in_flight
             ),
-            call_sites=() if brief else tuple(sorted(sites, key=lambda site: -site.total_ns)),
+            call_sites=() if brief else tuple(sorted(_by_line(sites), key=lambda site: -site.total_ns)),
             peers=sums.peers(apart),
             kernels=sums.kernels(apart),
             parallel_regions=tuple(self._parallel_regions(records)),
@@ -112,6 +112,10 @@ class EntryBuilder:
                 times = tuple(numbers[1] for numbers in threads)
                 site = process.location(address, exact=True)
                 yield ParallelRegion(site, calls, total_ns, times, every_run_seen and not missed)
+
+
+def _by_line(sites: Iterator[CallSite]) -> tuple[CallSite, ...]:
+    return sums.call_sites([Process(None, "", call_sites=tuple(sites))])
 
 
 def _bytes(api: Api, size: int, unsized: int) -> int | None:
