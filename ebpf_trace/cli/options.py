@@ -58,6 +58,15 @@ def _limit(name: str, default: int, what: str) -> Callable[[F], F]:
     return click.option(name, metavar="N", type=kind, default=default, show_default=True, help=f"{what} at once.")
 
 
+class _LibOption(click.Option):
+    """--lib. Its help names the catalog's default libraries, and reads the catalog only when the help is shown."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        *others, last = load().names
+        self.help = f"Default: {', '.join(others)} and {last}."
+        return super().get_help_record(ctx)
+
+
 def targets(function: F) -> F:
     """Adds the options that say which processes to trace. `selection_from` takes their values."""
     return _together(
@@ -72,7 +81,7 @@ def targets(function: F) -> F:
 def functions(function: F) -> F:
     """Adds the options that say which functions to trace. `settings_from` takes their values."""
     return _together(
-        click.option("--lib", "libs", metavar="A,B", multiple=True, help="Default: cuda, mpi, nccl, omp and shmem."),
+        click.option("--lib", "libs", metavar="A,B", multiple=True, cls=_LibOption),
         click.option(
             "--probes", "probe_files", metavar="FILE", multiple=True, help="Your own functions: TOML or .gfl."
         ),

@@ -151,3 +151,7 @@ def test_doctor_finds_this_machine_well():
     result = ebpf_trace("doctor")
     assert result.returncode == 0, result.stdout
     assert "session, multi, perf" in result.stdout and "a traced call costs" in result.stdout
+
+
+def test_the_help_names_the_default_libraries():
+    assert "Default: cuda, mpi, nccl, omp and shmem." in ebpf_trace("--help").stdout
