@@ -1,4 +1,4 @@
-"""A thin module for each command."""
+"""The command line. Each command has a module of its name, which parses options and calls the other packages."""
 
 COMMANDS = {
     "stuck": "Show where each rank of a hung job is.",

@@ -1,4 +1,4 @@
-"""The signals that end a run in good order."""
+"""Handles SIGINT, SIGTERM and SIGHUP, so that a run which they end still writes its outputs."""
 
 import os
 import signal
@@ -9,8 +9,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def signals_that_end(end: Callable[[], None]) -> Iterator[None]:
-    """Calls `end` on a thread of its own: a handler would wait for the main thread, which sleeps on if the kernel gives
-    the signal to another.
+    """Calls `end`, on a thread of its own, when one of these signals arrives.
+
+    An ordinary handler would not do. Python runs it on the main thread, which sleeps on if the kernel gives the signal
+    to another thread.
 
     Ctrl-Z is ignored meanwhile, as a stopped tracer could not keep its probes within the budget.
     """

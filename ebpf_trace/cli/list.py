@@ -95,7 +95,7 @@ def _mapped(selection: Selection, inspector: Inspector, notes: Notes) -> dict[Ma
 
 
 def _installed(settings: Settings) -> Iterator[MappedFile]:
-    """Only here does a file's name matter: it narrows the search."""
+    """The installed files that may be traced. Their names only narrow the search: their symbols decide."""
     specs = [settings.catalog.specs[name] for name in settings.catalog.names]
     names = [name for each in specs for name in (each.name, *each.aliases)]
     stems = tuple(f"lib{name}" + ".so" * (len(name) == 1) for name in names)

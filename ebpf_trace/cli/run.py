@@ -1,12 +1,12 @@
-"""One run of the tracer, from its first line to its summary."""
+"""One run of the tracer: opening the outputs, tracing until the run ends, and writing the profile and the summary."""
 
 import os
 import queue
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
@@ -14,9 +14,8 @@ from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.cli.ending import signals_that_end
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import require_privileges
-from ebpf_trace.launch.output import Output, open_stream
+from ebpf_trace.launch.output import Output, fill_standard_descriptors, open_stream
 from ebpf_trace.profile.file import to_json
-from ebpf_trace.profile.model import Profile
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.text import printable
 from ebpf_trace.tracing.attach.other_tracers import SECOND_TRACER
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
     from ebpf_trace.views.prometheus import Server
 
 _PRIORITY = -10
-"""A job keeps every CPU busy, and the budget is only as prompt as we are."""
+"""A job keeps every CPU busy. The tracer must still run at once when a probe costs more than the budget allows."""
 _STOP = "stop"
 
 
@@ -45,7 +44,9 @@ class Request:
 
 
 def attached(request: Request, selection: Selection, job: str | None, tui: bool) -> int:
+    """Traces processes that are already running."""
     require_privileges()
+    fill_standard_descriptors()
     with _Run(request, selection, job) as run:
         tracer = run.tracer
         if tracer.live:
@@ -71,6 +72,7 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
 
 
 def started(request: Request, spec: str) -> int:
+    """The tracer's side of `ebpf-trace -- COMMAND`. `spec` is the value of --started-by."""
     from ebpf_trace.launch.root_side.commands import StartedCommands as Started
 
     with Started(spec) as commands, _Run(request, commands.selection, commands.job, commands.output_pattern) as run:
@@ -87,7 +89,7 @@ def started(request: Request, spec: str) -> int:
 
 
 class _Run(ExitStack):
-    """Whatever can be refused is tried before the first probe."""
+    """The tracer and its outputs. They are checked or opened first, so that a bad one fails before any probe is set."""
 
     def __init__(
         self, request: Request, selection: Selection, job: str | None, own_name: Callable[[str], str] = str
@@ -141,7 +143,7 @@ class _Run(ExitStack):
             say(SECOND_TRACER)
 
     def watch(self, quiet: bool) -> None:
-        """Sets `done` when the run is over."""
+        """Starts a thread that sets `done` when the run is over. Unless `quiet`, it also says when tracing begins."""
         deadline = self._request.duration_s and time.monotonic() + self._request.duration_s
 
         def watch() -> None:
@@ -157,20 +159,35 @@ class _Run(ExitStack):
 
         threading.Thread(target=watch, name="watch", daemon=True).start()
 
-    def finish(self, summary: TextIO | None) -> Profile:
+    def finish(self, summary: TextIO | None) -> None:
+        """Stops the tracer and writes every output, whatever becomes of the others. Then it reports each failure."""
         if self._server:
             self._server.close()
         profile = with_findings(self.tracer.stop())
-        with ExitStack() as steps:  # Each is tried, whatever becomes of the others.
-            if summary:
-                steps.callback(print_summary, profile, summary)
-            if self._timeline:
-                steps.callback(self._timeline.close, profile.lost["timeline_full"])
-            if self._output:
+        failures: list[Exception] = []
+
+        @contextmanager
+        def failure_kept() -> Iterator[None]:
+            try:
+                yield
+            except Exception as error:
+                failures.append(error)
+
+        if self._output:
+            with failure_kept():
                 Output(self._output, self._job or profile.job).write(to_json(profile))
+        if self._timeline:
+            with failure_kept():
+                self._timeline.close(profile.lost["timeline_full"])
+        if summary:
+            with failure_kept():
+                print_summary(profile, summary)
         if self.tracer.failure:
-            raise self.tracer.failure
-        return profile
+            failures.append(self.tracer.failure)
+        for failure in failures[:-1]:
+            say(failure.cause if isinstance(failure, TraceError) else repr(failure))
+        if failures:
+            raise failures[-1]
 
 
 def raise_priority() -> None:

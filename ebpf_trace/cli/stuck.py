@@ -37,9 +37,11 @@ def command(pids: Sequence[str], job: str | None, cgroup: str | None, wait: floa
     if output:
         Output(output, job)  # Fails now if it cannot be written. Without --job, %j is known only afterwards.
     profile = survey(selection, wait)
-    if output:
-        Output(output, job or profile.job).write(to_json(profile))
-    click.echo("\n".join(_answer(profile, wait)))
+    try:
+        if output:
+            Output(output, job or profile.job).write(to_json(profile))
+    finally:
+        click.echo("\n".join(_answer(profile, wait)))
 
 
 def _make_room() -> None:

@@ -43,6 +43,13 @@ def descriptor_of(name: str) -> int | None:
     return int(numbered[1]) if numbered else _STREAMS.get(name)
 
 
+def fill_standard_descriptors() -> None:
+    """Open /dev/null on any closed standard stream, so that no file or socket gets its number. An exec closes it."""
+    while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(number)
+
+
 class Output:
     """Create it before tracing starts. It checks at once that the file can be written."""
 

@@ -15,7 +15,10 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Timeline:
-    """Writes each event at once, on a line of its own. The caller opens and closes the file."""
+    """Writes each event at once, on a line of its own. The caller opens and closes the file.
+
+    After a write has failed, later events are dropped and only `close` raises the error, so that tracing goes on.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -23,6 +26,7 @@ class Timeline:
         self._recorded = 0
         self._end_ns = 0
         self._separator = "\n"
+        self._failure: TraceError | None = None
         self._write("[")
 
     def add(self, calls: Iterable[Call]) -> None:
@@ -48,6 +52,8 @@ class Timeline:
         counts = _encode({"recorded": self._recorded, "dropped": dropped})
         self._append([f'{{"ph":"i","s":"g","name":"{name}","ts":{_microseconds(self._end_ns)},"args":{counts}}}'])
         self._write("\n]\n")
+        if self._failure:
+            raise self._failure
 
     def _append(self, events: list[str]) -> None:
         if events:
@@ -55,11 +61,13 @@ class Timeline:
             self._separator = ",\n"
 
     def _write(self, text: str) -> None:
+        rest = memoryview(text.encode("ascii"))
         try:
-            self._file.write(text.encode("ascii"))
+            while rest and not self._failure:  # An unbuffered file takes only a part when the disk is nearly full.
+                rest = rest[self._file.write(rest) :]
             self._file.flush()
         except OSError as error:
-            raise TraceError(f"cannot write the timeline: {error.strerror}") from None
+            self._failure = self._failure or TraceError(f"cannot write the timeline: {error.strerror}")
 
 
 def _slice(call: Call) -> str:

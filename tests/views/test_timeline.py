@@ -43,6 +43,9 @@ def test_names_stay_text():
     assert (call["name"], call["args"]) == ('"}]\\n\\x1b\\udcffé', {"kernel": "a\\x07"})
 
 
-def test_a_full_disk_is_named():
-    with open("/dev/full", "wb", buffering=0) as file, pytest.raises(TraceError, match="No space left"):
-        Timeline(file)
+def test_a_full_disk_is_named_at_the_end():
+    with open("/dev/full", "wb", buffering=0) as file:
+        timeline = Timeline(file)
+        timeline.add([SEND])
+        with pytest.raises(TraceError, match="No space left"):
+            timeline.close(0)

@@ -1,4 +1,4 @@
-"""The supervisor's main line: fork the command, get a tracer to hold it, let it run, and wait for both."""
+"""The supervisor forks the command, gets a tracer to hold it, lets it run, and waits for both to end."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import count
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.launch.output import descriptor_of
+from ebpf_trace.launch.output import descriptor_of, fill_standard_descriptors
 from ebpf_trace.launch.protocol.messages import Answer, Handover, receive_answer
 from ebpf_trace.launch.protocol.sockets import readable
 from ebpf_trace.launch.sudo_user import sudo_user
@@ -29,7 +29,7 @@ _PATIENCE_S = 3.0
 
 def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
     """Run the command under a tracer, and return its status. Call it with no other thread running, and then exit."""
-    _fill_standard_descriptors()
+    fill_standard_descriptors()
     inherited = _inherited_descriptors()
     named = {descriptor_of("".join(argument.partition("/")[1:])) for argument in tracer_arguments}
     streams = tuple(sorted({2} | {number for number in inherited if number in named}))
@@ -47,13 +47,6 @@ def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
         witness.close()
         _await_summary(tracing)
     return tracing.result() or status
-
-
-def _fill_standard_descriptors() -> None:
-    """Open /dev/null on any closed standard stream, so that no socket gets its number. The exec closes it again."""
-    while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(number)
 
 
 def _inherited_descriptors() -> list[int]:
