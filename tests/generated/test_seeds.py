@@ -33,3 +33,9 @@ def test_a_child_of_vfork_is_counted(workshop):
 def test_calls_that_an_exec_cuts_short_are_counted(workshop):
     case = Case("apply 1\n  leaf 1\napply 1\n  threads 1\n    task 1\n      exec 1\n        leaf 2\n")
     assert workshop.check(case) == {"exact": 3}
+
+
+@pytest.mark.slow
+def test_a_call_in_flight_inside_a_sampled_one_is_kept(workshop):
+    script = "apply 1\n  repeat 200000\n    apply 1\n      leaf 1\n  task 1\n    exit 0\n"
+    assert workshop.check(Case(script, options=())) == {"sampled": 2, "exact": 1}

@@ -87,7 +87,7 @@ class CallsInFlight:
                 break
             # With its probes off, a function's return goes unseen, and a thread that has ended cannot be checked.
             if not running and frame.function in sampled:
-                break
+                continue
             api = self._functions[frame.function].api
             call = InFlight(api.lib, api.name, age_ns, api.category, thread.tid or None, len(found), peer, tag)
             call = replace(call, sampled=frame.function in sampled, runs_user_code=_is_work(api))
