@@ -28,6 +28,8 @@ _BUILDS = {
     "alternate-stack": ["gcc", "-lgomp", "-DALTERNATE_STACK"],
     "mpi": ["mpicc.openmpi", "-lgomp", "-DWITH_MPI"],
 }
+_OPTIONS = {"--exact": 0.6, "--return-probes=never": 0.2, "--links=multi": 0.15, "--timeline=/dev/null": 0.1}
+"""With the share of seeds that get each."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Case:
     def of(cls, seed):
         chance = random.Random(f"case {seed}")
         build = "mpi" if seed % 25 == 4 else chance.choice(["shared"] * 4 + ["static", "alternate-stack"])
-        options = ("--exact",) * (chance.random() < 0.6) + ("--return-probes", "never") * (chance.random() < 0.2)
+        options = tuple(option for option, share in _OPTIONS.items() if chance.random() < share)
         kill_after_s = 10 ** chance.uniform(-3, -0.5) if seed % 7 == 3 else None
         return cls(script(seed, mpi=build == "mpi"), build, options, kill_after_s)
 

@@ -18,7 +18,8 @@ _CALLS = {"barrier": 6, "leaf": 6, "lock": 3}
 _BLOCKS = {"apply": 5, "task": 3, "parallel": 4, "threads": 3, "signal": 3, "catch": 3, "repeat": 2, "ticking": 2}
 _CHILDREN = {"fork": 3, "vfork": 2, "spawn": 1}
 _ENDINGS = {"exec": 2, "exit": 0.5, "die": 0.5}
-_WEIGHTS = _CALLS | _BLOCKS | _CHILDREN | _ENDINGS | {"load": 4, "sleep": 1, "jump": 8, "exchange": 10}
+_OTHERS = {"load": 4, "callbacks": 1, "sleep": 1, "jump": 8, "exchange": 10}
+_WEIGHTS = _CALLS | _BLOCKS | _CHILDREN | _ENDINGS | _OTHERS
 _IN_A_NEW_IMAGE = frozenset(_WEIGHTS) - {"jump", "exchange"}
 _AFTER_VFORK = frozenset({*_CALLS, *_ENDINGS, "apply"}) - {"die"}
 _KEEP_THE_CATCHER = ("apply", "signal", "repeat")
@@ -57,10 +58,20 @@ class _Writer:
         for index in range(count):
             words = sorted(self._possible(scope, is_last=index == count - 1))
             [word] = self._chance.choices(words, [_WEIGHTS[word] for word in words])
+            if word == "callbacks":
+                self._burst_of_callbacks(scope)
+                continue
             number = self._number(word, scope)
             self.lines.append(f"{'  ' * scope.depth}{word} {number}\n")
             if word in (*_BLOCKS, *_CHILDREN, "exec", "load"):
                 self.block(self._inside(word, number, scope))
+
+    def _burst_of_callbacks(self, scope):
+        """So many that the budget may sample the function that calls back."""
+        times = min(int(10 ** self._chance.uniform(2, 4.3)), self._calls_left // (3 * scope.repeats))
+        self._calls_left -= 3 * times * scope.repeats
+        steps = [f"repeat {times}", f"{self._chance.choice(['apply', 'task', 'parallel'])} 1", "leaf 1"]
+        self.lines += (f"{'  ' * depth}{step}\n" for depth, step in enumerate(steps, scope.depth))
 
     def _possible(self, scope, is_last):
         words = set(scope.allowed)
