@@ -69,6 +69,9 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	charge(thread, point);
 	if (thread->gate == GATE_SHUT)
 		return LEAVE_ALONE;
+	/* An untraced call that passes a shared exit comes here only to be charged to the budget. */
+	if ((u8)(thread->cookie >> 24) >= ROLE_SHARED_EXIT)
+		return LEAVE_ALONE;
 
 #pragma nounroll
 	for (int i = 0; i < MAX_DEPTH && thread->depth; i++) {

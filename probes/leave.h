@@ -4,6 +4,8 @@
 #include "buckets.h"
 #include "stack.h"
 
+#define RUN_AGAIN 0 /* in MAP_READERS, the probe program itself */
+
 INLINE bool has_failed(struct point *point, u64 result)
 {
 	switch (point->errors) {
@@ -142,6 +144,44 @@ INLINE void hand_to_binding(struct frame *binding, struct frame *frame)
 	binding->result = frame->result;
 }
 
+/* At a shared exit: whether the call that leaves is none of the thread's traced calls. */
+INLINE bool is_passing_by(struct pt_regs *regs)
+{
+	struct thread *thread = known_thread();
+
+	return !thread || !thread->depth || frame_at(thread, thread->depth - 1)->sp > regs->sp;
+}
+
+/* Whether a frame's call has made a tail call that has yet to return, to the call with this stack pointer. */
+INLINE bool awaits_exit(struct frame *frame, u64 sp)
+{
+	return frame->sp == sp && (frame->point_flags & (POINT_AT_EXITS | POINT_UNTIMED)) == POINT_AT_EXITS;
+}
+
+/* Whether the call that leaves returns to this frame's caller. If not, the frame was left by a longjmp. */
+INLINE bool returns_to_caller(struct pt_regs *regs, struct thread *thread, struct frame *frame)
+{
+	u64 address = IP(regs);
+
+	OPAQUE(address);
+	if ((u8)(thread->cookie >> 24) >= ROLE_EXIT)
+		address = caller_at(regs, thread, thread->last_sp);
+	return address == frame->caller;
+}
+
+/* The call goes on where no probe will see it return. So do the calls that led to it by tail calls. */
+INLINE void lose_sight(struct pt_regs *regs, struct thread *thread, struct frame *frame)
+{
+	struct frame *parent = frame_at(thread, thread->depth - 2);
+
+	count_untimed(frame);
+	if (thread->depth > 1 && awaits_exit(parent, thread->last_sp)) {
+		parent->hidden |= frame->hidden;
+		thread->depth--;
+		tail_call(regs, MAP(READERS), RUN_AGAIN);
+	}
+}
+
 /* `sp` is the stack pointer that the function was entered with. */
 INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 {
@@ -153,14 +193,17 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	thread->cookie = cookie;
 	thread->last_sp = sp;
 
-	/* A tail call shares its caller's stack pointer, so a return is matched by its point as well. */
+	/*
+	 * A tail call shares its caller's stack pointer, so a return is matched by its point as well. But a call that is
+	 * timed at its exits may leave by another function's.
+	 */
 	struct frame *frame = frame_at(thread, thread->depth - 1);
 #pragma nounroll
 	for (int i = 0; frame->sp != thread->last_sp || frame->point != (thread->cookie & 0xffffff); i++) {
 		if (i == MAX_DEPTH || frame->sp > thread->last_sp)
 			return;
 		if (frame->sp == thread->last_sp && !(frame->point_flags & POINT_UNTIMED))
-			return;
+			break;
 		abandon(thread);
 		if (!thread->depth)
 			return;
@@ -168,8 +211,20 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	}
 	OPAQUE(thread);
 	OPAQUE(frame);
-	if ((u8)(thread->cookie >> 24) == ROLE_TAIL_CALL) {
-		count_untimed(frame);
+	u8 role = thread->cookie >> 24;
+	if (role >= ROLE_SHARED_EXIT || frame->point != (thread->cookie & 0xffffff)) {
+		if (!awaits_exit(frame, thread->last_sp) || !returns_to_caller(regs, thread, frame)) {
+			if (frame->point_flags & (POINT_AT_EXITS | POINT_UNTIMED))
+				abandon(thread);
+			return;
+		}
+		thread->cookie = thread->cookie >> 24 << 24 | frame->point;
+	}
+	OPAQUE(thread);
+	OPAQUE(frame);
+	role = thread->cookie >> 24;
+	if (role == ROLE_TAIL_CALL || role == ROLE_SHARED_TAIL_CALL) {
+		lose_sight(regs, thread, frame);
 		return;
 	}
 	struct point *point = point_of(thread->cookie);
@@ -241,4 +296,8 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		thread->returning = true;
 		tail_call(regs, MAP(READERS), point->reader);
 	}
+	/* The call that made this one as a tail call returns with it. */
+	OPAQUE(thread);
+	if (thread->depth && awaits_exit(frame_at(thread, thread->depth - 1), thread->last_sp))
+		tail_call(regs, MAP(READERS), RUN_AGAIN);
 }

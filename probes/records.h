@@ -64,7 +64,9 @@ enum role {
 	ROLE_ENTRY,
 	ROLE_RETURN,
 	ROLE_EXIT,      /* on one of the function's own return instructions */
-	ROLE_TAIL_CALL, /* on a jump that leaves the function */
+	ROLE_TAIL_CALL, /* on a jump that leaves the function, to code that has no probes */
+	ROLE_SHARED_EXIT, /* these two lie in a function that it tail-calls, so other calls pass them too */
+	ROLE_SHARED_TAIL_CALL,
 };
 
 /* What the budget allows of one function in one job. */

@@ -18,7 +18,8 @@ int probe(struct pt_regs *regs)
 	if (!CONTROL->running)
 		return role == ROLE_SESSION;
 	/* In a session, the probed address is the instruction pointer only at entry. */
-	if (role == ROLE_ENTRY || (role == ROLE_SESSION && probed_address(regs) == IP(regs))) {
+	if (role == ROLE_ENTRY || (role == ROLE_SESSION && probed_address(regs) == IP(regs)) ||
+	    (role >= ROLE_SHARED_EXIT && is_passing_by(regs))) {
 		/* Only a session may answer 1. To the other links of older kernels it means "remove this probe". */
 		if (enter(regs, cookie) == AWAIT_RETURN)
 			return 0;

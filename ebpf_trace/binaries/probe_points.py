@@ -5,7 +5,7 @@ probe goes on an emulated instruction a little way into the prologue, provided t
 arguments are still in their registers there.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.x86 import instructions as x86
 from ebpf_trace.binaries.x86.flow import MAX_FUNCTION_BYTES, Flow, WaysOut
+from ebpf_trace.binaries.x86.tail_calls import Callee, TailCalls
 
 _PROLOGUE_BYTES = 96
 _MOST_LEAF_BYTES = 2_000
@@ -52,6 +53,7 @@ class Chooser:
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf
         self._effort = Effort()
+        self._fast_points: dict[int, int | None] = {}
 
     def choose(self, address: int, size: int, arguments: frozenset[int]) -> EntryPoints | None:
         """The entry's probe points for the function at `address`, or None if it cannot be probed.
@@ -77,32 +79,47 @@ class Chooser:
 
     def exits(self, address: int, size: int) -> tuple[int, ...] | None:
         """The addresses of the function's `ret` instructions. None if a call may also leave it some other way."""
-        ways = self.ways_out(address, size)
-        return None if ways is None or ways.tail_calls else ways.returns
+        ways = self._own_ways_out(address, size)
+        return ways.returns if ways and not ways.tail_calls and self._can_probe(ways, address) else None
 
-    def ways_out(self, address: int, size: int) -> WaysOut | None:
-        """The function's returns and tail calls. None unless all are known and can be probed, so always on aarch64.
+    def ways_out(
+        self, address: int, size: int, kind_of: Callable[[str], Callee] = lambda _: Callee.UNKNOWN
+    ) -> WaysOut | None:
+        """Where the function's calls return, and the tail calls that cannot be followed to such a place.
 
-        Tail calls matter for Open MPI: most of its functions return when they succeed, and otherwise jump to the error
-        handler.
+        None unless all are known and can be probed, so always on aarch64. `kind_of` is asked about each function that
+        is tail-called by name.
         """
+        ways = self._own_ways_out(address, size)
+        if ways is None:
+            return None
+        if ways.tail_calls:
+            ways = self._tail_calls.follow(address, ways, kind_of)
+        return ways if self._can_probe(ways, address) else None
+
+    def _own_ways_out(self, address: int, size: int) -> WaysOut | None:
         if self._elf.machine != "x86_64" or not self._elf.is_code(address):
             return None
         self._effort.begin_function()
-        ways = self._flow.ways_out(address, size)
-        if ways is None:
-            return None
-        # A very short function's probe point may be its own `ret`, and this function may share that code. A
-        # return probe there would replace the return address of a process that is timed at its exits.
+        return self._flow.ways_out(address, size)
+
+    def _can_probe(self, ways: WaysOut, *starts: int) -> bool:
+        """False if one of the exits is the probe point of a nearby function, or of one at `starts`.
+
+        A very short function's probe point may be its own `ret`. A return probe there would replace the return address
+        of a process that is timed at its exits.
+        """
         places = {*ways.returns, *ways.tail_calls}
         nearby = (start for at in places for start in self._flow.starts_between(at - _PROLOGUE_BYTES, at + 1))
-        for start in filter(self._elf.is_code, {address, *nearby}):
+        return places.isdisjoint(map(self._fast_point, filter(self._elf.is_code, {*starts, *nearby})))
+
+    def _fast_point(self, start: int) -> int | None:
+        if start not in self._fast_points:
             self._effort.spend(_PROLOGUE_BYTES)
             _, points = _walk(x86.disassemble(self._elf.read(start, _PROLOGUE_BYTES), start), frozenset())
             fast = _cheapest(point for point in points if point.sp_delta == 0)
-            if fast and fast.address in places:
-                return None
-        return ways
+            self._fast_points[start] = fast.address if fast else None
+        return self._fast_points[start]
 
     def is_leaf(self, address: int, size: int) -> bool:
         """Whether a function is sure to run no code but its own. A system call counts, as it could be cancelled."""
@@ -130,6 +147,10 @@ class Chooser:
     @cached_property
     def _flow(self) -> Flow:
         return Flow(self._elf, self._effort)
+
+    @cached_property
+    def _tail_calls(self) -> TailCalls:
+        return TailCalls(self._elf, self._flow, self._can_probe)
 
 
 def _walk(

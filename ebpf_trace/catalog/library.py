@@ -140,6 +140,11 @@ class LibrarySpec:
         plain = Api(self.name, name, essential=self.own, runs_user_code=self.own and not self.hides, own=self.own)
         return replace(plain, binding=binding, **self._fields(name, form, binding))
 
+    def describe_symbol(self, symbol: str) -> Api | None:
+        """The function that a symbol stands for, if it is one of this library's."""
+        spelled = next(self._spell([symbol]), None)
+        return self.describe(spelled.name, spelled.spelling.form, spelled.spelling.binding) if spelled else None
+
     def amend(self, api: Api) -> Api:
         """Applies a user's rules on top of a function that a built-in library already describes."""
         if not self._wants(api.name):

@@ -94,6 +94,8 @@ class LinkRole(IntEnum):
     RETURN = 2
     EXIT = 3
     TAIL_CALL = 4
+    SHARED_EXIT = 5
+    SHARED_TAIL_CALL = 6
 
 
 @enum("ERRORS")

@@ -32,6 +32,8 @@ class Probe:
     """Replace the return address. Otherwise it is timed at `exits`, if it has any."""
     exits: tuple[int, ...] = ()
     tail_calls: tuple[int, ...] = ()
+    shared: tuple[int, ...] = ()
+    """Those of the exits and tail calls that calls of other functions pass too."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -85,8 +87,15 @@ class Linker:
 
         timed = [(probe, probe.entry) for probe in probes if probe.at_return]
         entries = [(probe, probe.entry) for probe in probes if not probe.at_return]
-        exits = places(LinkRole.EXIT, ((probe, at) for probe in probes for at in probe.exits))
-        exits += places(LinkRole.TAIL_CALL, ((probe, at) for probe in probes for at in probe.tail_calls))
+        # One hit ends whichever calls leave by that instruction, so functions that share an exit need it only once.
+        shared = {at for probe in probes for at in probe.shared}
+        exits = []
+        for role, shared_role, owners in (
+            (LinkRole.EXIT, LinkRole.SHARED_EXIT, {at: each for each in probes for at in each.exits}),
+            (LinkRole.TAIL_CALL, LinkRole.SHARED_TAIL_CALL, {at: each for each in probes for at in each.tail_calls}),
+        ):
+            exits += places(role, ((probe, at) for at, probe in owners.items() if at not in shared))
+            exits += places(shared_role, ((probe, at) for at, probe in owners.items() if at in shared))
         # The ways out come first, so that every entry that is seen has its return seen too.
         if self.kind is LinkKind.SESSION:
             # A session link replaces the return address of any other process that traps on the same instruction, so

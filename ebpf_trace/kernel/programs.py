@@ -52,6 +52,8 @@ class Programs:
             if depth := re.search(r"stack depth (?:max )?(\d+)", statistics):
                 self.stack_bytes[name] = int(depth[1])
             if name == "probe":
+                # Readers are numbered from 1. Number 0 is the probe itself: see RUN_AGAIN in probes/leave.h.
+                bpf.update(self._reader_tables[attach], bytes(4), struct.pack("=I", self._loaded[name, attach]))
                 for reader in self._wanted_readers:
                     self._install(reader, attach)
         return self._loaded[name, attach]

@@ -97,10 +97,10 @@ def test_exits(load, cases, name, offsets):
     assert Chooser(elf).exits(address, size) == (offsets and tuple(address + offset for offset in offsets))
 
 
-def test_a_tail_call_is_a_way_out(load, cases):
+def test_a_tail_call_is_followed_to_its_return(load, cases):
     elf = load(cases)
     address, size, _ = elf.functions["tail_calls"]
-    assert Chooser(elf).ways_out(address, size) == ((address + 6,), (address + 4,))
+    assert Chooser(elf).ways_out(address, size) == ((address - 1, address + 6), ())
 
 
 def test_data_has_no_probe_points(load, cases):

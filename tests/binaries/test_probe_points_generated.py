@@ -149,8 +149,9 @@ def test_probe_points_stand_for_the_entry_and_the_exits(build, load, tmp_path, s
                 assert all(hits[0].arguments[index] == steps[0].arguments[index] for index in wanted), source
             if ways is not None:
                 places = {*ways.returns, *ways.tail_calls}
-                hits = [step for step in steps if step.address in places]
+                # `helper` is called as well as jumped to. The probes tell the two apart by the stack pointer.
+                hits = [step for step in steps if step.address in places and step.sp_delta == 0]
                 assert points.fast.address not in places, source
-                assert hits and hits[0].sp_delta == 0, source
+                assert hits, source
                 assert hits[0].address in ways.tail_calls or hits == steps[-1:], source
     assert min(tally.values()) >= 15, tally

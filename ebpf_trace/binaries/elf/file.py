@@ -36,7 +36,7 @@ _SEGMENT = struct.Struct("<IIQQ8xQ8xQ")
 _SECTION = struct.Struct("<II8xQQQI20x")
 _SYMBOL = struct.Struct("<IBxHQQ")
 _DYNAMIC = struct.Struct("<qQ")
-_RELOCATION = struct.Struct("<Q4xIq")
+_RELOCATION = struct.Struct("<QIIq")
 
 _MACHINES = {62: "x86_64", 183: "aarch64"}
 _ET_EXEC, _ET_DYN = 2, 3
@@ -51,6 +51,7 @@ _DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 _DF_1_PIE = 0x08000000
 _VERSYM_HIDDEN = 0x8000
 _NT_GNU_BUILD_ID = 3
+_R_X86_64_GLOB_DAT, _R_X86_64_JUMP_SLOT = 6, 7
 
 
 def _of_type(*types: int) -> frozenset[int]:
@@ -231,26 +232,31 @@ class ElfFile:
 
     def pointer_at(self, address: int) -> int | None:
         """The address in this file that a relocation stores at `address`. Another file may override the symbol."""
-        if _DT_RELA not in self._tags or self._dynamic_table is None:
+        if self._dynamic_table is None:
             return None
-        table = self._relocations
-        at = table.find((address % (1 << 64)).to_bytes(8, "little"))
-        while at > 0 and at % _RELOCATION.size:
-            at = table.find(table[at : at + 8], at + 1)
-        if not 0 <= at <= len(table) - _RELOCATION.size:
+        relocation = _relocation_of(address, self._relocations)
+        if relocation is None:
             return None
-        _, symbol, addend = _RELOCATION.unpack_from(table, at)
+        _, symbol, addend = relocation
         entry = self._pread(self._dynamic_table.offset + symbol * _SYMBOL.size, _SYMBOL.size)
         return int(_SYMBOL.unpack(entry)[3] + addend) or None
+
+    def symbol_in_slot(self, address: int) -> str | None:
+        """The name of the symbol whose address the loader stores in a slot of the GOT, on x86-64."""
+        table = self._dynamic_table
+        found = _relocation_of(address, self._plt_relocations) or _relocation_of(address, self._relocations)
+        if table is None or found is None or found[0] not in (_R_X86_64_GLOB_DAT, _R_X86_64_JUMP_SLOT):
+            return None
+        name = _SYMBOL.unpack(self._pread(table.offset + found[1] * _SYMBOL.size, _SYMBOL.size))[0]
+        return self._string(table.strings_offset, table.strings_size, name)
 
     def import_slots(self) -> dict[int, str]:
         """The addresses at which the loader stores a pointer to an imported symbol, with that symbol's name."""
         table, slots = self._dynamic_table, {}
-        for start_tag, size_tag in ((_DT_RELA, _DT_RELASZ), (_DT_JMPREL, _DT_PLTRELSZ)):
-            if table is None or start_tag not in self._tags:
-                continue
-            size = self._tags.get(size_tag, 0) // _RELOCATION.size * _RELOCATION.size
-            for address, symbol, _ in _RELOCATION.iter_unpack(self._pread(self.offset(self._tags[start_tag]), size)):
+        if table is None:
+            return {}
+        for relocations in (self._relocations, self._plt_relocations):
+            for address, _, symbol, _ in _RELOCATION.iter_unpack(relocations):
                 if symbol:
                     entry = self._pread(table.offset + symbol * _SYMBOL.size, _SYMBOL.size)
                     name, _, section, _, _ = _SYMBOL.unpack(entry)
@@ -397,7 +403,15 @@ class ElfFile:
 
     @cached_property
     def _relocations(self) -> bytes:
-        return self._pread(self.offset(self._tags[_DT_RELA]), self._tags.get(_DT_RELASZ, 0))
+        return self._dynamic_bytes(_DT_RELA, _DT_RELASZ)
+
+    @cached_property
+    def _plt_relocations(self) -> bytes:
+        return self._dynamic_bytes(_DT_JMPREL, _DT_PLTRELSZ)
+
+    def _dynamic_bytes(self, start_tag: int, size_tag: int) -> bytes:
+        size = self._tags.get(size_tag, 0) // _RELOCATION.size * _RELOCATION.size
+        return self._pread(self.offset(self._tags[start_tag]), size) if size and start_tag in self._tags else b""
 
     @cached_property
     def _static_table(self) -> _Table | None:
@@ -521,6 +535,14 @@ class _Functions(Mapping[str, Symbol]):
 
     def __len__(self) -> int:
         return len(self._elf.c_functions) + len(self._elf.cxx_functions)
+
+
+def _relocation_of(address: int, table: bytes) -> tuple[int, int, int] | None:
+    """The type, symbol index and addend of the table's relocation for an address."""
+    at = table.find((address % (1 << 64)).to_bytes(8, "little"))
+    while at > 0 and at % _RELOCATION.size:
+        at = table.find(table[at : at + 8], at + 1)
+    return _RELOCATION.unpack_from(table, at)[1:] if at >= 0 else None
 
 
 def _within_limits(table: _Table) -> _Table:

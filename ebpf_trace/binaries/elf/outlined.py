@@ -6,6 +6,7 @@ from itertools import islice
 from ebpf_trace.binaries.elf.file import ElfFile
 
 _OPENERS = ("GOMP_parallel", "__kmpc_fork_call")
+_TASK_MAKERS = ("GOMP_task", "GOMP_taskloop")
 _OUTLINED = re.compile(r"(\._omp_fn\.|\.omp_outlined\.?\.?)\d*$")
 MOST = 64
 """A file with more bodies than this yields none. Such a library has a variant for every case, and runs few of them."""
@@ -17,8 +18,10 @@ def is_region_body(name: str) -> bool:
 
 def region_bodies(elf: ElfFile) -> list[int]:
     """The file offsets of the bodies. Empty if the file also has GCC's tasks, whose bodies are named the same way."""
+    # A program may have its runtime linked in. The linker takes the code for tasks along whether it is used or not.
+    linked_in = elf.is_executable and any(name in elf.c_functions for name in _OPENERS)
     imports = elf.imports
-    if not any(name.startswith(_OPENERS) for name in imports) or not imports.isdisjoint(("GOMP_task", "GOMP_taskloop")):
+    if not (linked_in or any(name.startswith(_OPENERS) for name in imports)) or not imports.isdisjoint(_TASK_MAKERS):
         return []
     names = list(islice(filter(_OUTLINED.search, elf.functions), MOST + 1)) if elf.has_symtab else []
     addresses = {symbol.address for name in names for symbol in elf.versions(name)}

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterator
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.elf.outlined import is_region_body
 from ebpf_trace.binaries.x86 import instructions as x86
+from ebpf_trace.binaries.x86.tail_calls import slot_of_stub
 
 MAX_CODE_BYTES = 256 << 10
 """A larger program is not disassembled, as that would delay the tracer."""
 
-_STUB_BYTES = 16
-_RELATIVE = re.compile(r"\[rip ([-+]) (\w+)\]")
 _IMMEDIATE = re.compile(r"(?:^|, )(0x[0-9a-f]+)$")
 
 
@@ -54,7 +53,7 @@ def callback_may_call(elf: ElfFile, is_wanted: Callable[[str], object]) -> bool:
         index = bisect_right(starts, target) - 1
         if index >= 0 and target < ends[starts[index]]:
             callers[starts[index]] |= callers[target]
-    stubs = {target for target in {*callers, *taken} if target and _slot_of_stub(elf, target) in slots}
+    stubs = {target for target in {*callers, *taken} if target and slot_of_stub(elf, target) in slots}
     pending = [*slots, *stubs]
     reaching = set(pending)
     while pending:
@@ -84,16 +83,7 @@ def _aligned_words(elf: ElfFile) -> Iterator[int]:
 
 def _address_in(instruction: x86.Instruction) -> int | None:
     """The address that an instruction names, relative to itself or as a constant."""
-    if relative := _RELATIVE.search(instruction.operands):
-        return instruction.end + int(relative[1] + relative[2], 0)
+    if (address := instruction.memory_address) is not None:
+        return address
     immediate = _IMMEDIATE.search(instruction.operands)
     return int(immediate[1], 16) if immediate else None
-
-
-def _slot_of_stub(elf: ElfFile, address: int) -> int | None:
-    """If a PLT stub starts at `address`, the GOT slot that it jumps through."""
-    if elf.is_code(address):
-        for instruction in x86.disassemble(elf.read(address, _STUB_BYTES), address):
-            if instruction.mnemonic != "endbr64":
-                return _address_in(instruction) if instruction.mnemonic == "jmp" else None
-    return None

@@ -18,7 +18,10 @@ _TRAPS = frozenset(("ud2", "ud1", "ud0", "int3", "hlt"))
 
 
 class WaysOut(NamedTuple):
-    """A function's exits. Every call that returns passes one of them, with the same stack pointer as at the entry."""
+    """A function's exits. Every call that returns passes one of them, with the same stack pointer as at the entry.
+
+    An exit may lie in another function that this one jumps to, and then other calls pass it too.
+    """
 
     returns: tuple[int, ...]
     tail_calls: tuple[int, ...]  # unconditional jumps, after which the call goes on in another function
@@ -79,14 +82,13 @@ class Flow:
                 if other.has_handlers:
                     pending += walk.instructions
             instruction, piece = walk.instructions[at]
-            is_own = piece is body or self._is_cold(piece)
             if instruction.mnemonic.startswith(("ret", "iret", "ljmp", "sysret")):
                 is_plain = instruction.mnemonic == "ret" and not instruction.operands and instruction.can_be_probed
-                if not is_plain or piece.has_frame(at) or not is_own:
+                if not is_plain or piece.has_frame(at):
                     return None
                 returns.append(at)
             elif self._is_tail_call(instruction, piece, body):
-                if not is_own or not instruction.can_be_probed:
+                if not instruction.can_be_probed:
                     return None
                 tail_calls.append(at)
             elif instruction.is_jump and instruction.target is None:

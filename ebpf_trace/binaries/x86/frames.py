@@ -6,15 +6,16 @@ that the usual compilers and linkers write are understood. Anything else is repo
 
 import struct
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from ebpf_trace.binaries.effort import Effort
-from ebpf_trace.binaries.elf.file import ElfFile
+from ebpf_trace.binaries.elf.file import MAX_READ_BYTES, ElfFile
 
 _INDEX_HEADER = bytes((1, 0x1B, 0x03, 0x3B))  # version; then pointers that are 4 bytes, relative to the index
 _MAX_RECORD_BYTES = 1 << 16
+_RECORD_START = struct.Struct("<IIi")
 _RSP = 7
 _AT_ENTRY = (_RSP, 8)
 
@@ -46,7 +47,7 @@ class Piece:
 
 
 class Frames:
-    """Looks pieces up in one file's .eh_frame_hdr."""
+    """Looks pieces up in one file's .eh_frame_hdr, or in an index of our own where the linker wrote none."""
 
     def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
@@ -60,6 +61,22 @@ class Frames:
                 count = min(int.from_bytes(data[8:12], "little"), (len(data) - 12) // 8)
                 table = memoryview(data)[12 : 12 + 8 * count].cast("i")
                 self._base, self._starts, self._records = index.address, table[::2], table[1::2]
+        elif elf.is_loaded(first := elf.section_addresses.get(".eh_frame", -1)):  # as after `gcc -static`
+            pairs = sorted(self._scan(first))
+            self._starts, self._records = [start for start, _ in pairs], [record for _, record in pairs]
+
+    def _scan(self, first: int) -> Iterator[tuple[int, int]]:
+        """The start of each piece in .eh_frame, and the address of its record."""
+        data = self._elf.read(first, MAX_READ_BYTES)
+        at = 0
+        while at + _RECORD_START.size <= len(data):
+            length, to_common, to_start = _RECORD_START.unpack_from(data, at)
+            if not length:
+                return
+            self._effort.spend(1)
+            if to_common:
+                yield first + at + 8 + to_start, first + at
+            at += 4 + length
 
     def piece_at(self, address: int) -> Piece | None:
         position = bisect_right(self._starts, address - self._base) - 1

@@ -20,6 +20,7 @@ _ARGUMENT_OF = {
     )
     for name in names.split()
 }
+_RELATIVE = re.compile(r"\[rip ([-+]) (\w+)\]")
 _OTHER_REGISTER = re.compile(r"[re]?(ax|bx|bp)|[ab][lh]|bpl|r1[0-5][dwb]?|[xyz]mm\d+")
 
 # The instructions whose effects are known. Any other ends the search for a probe point.
@@ -68,6 +69,12 @@ class Instruction(NamedTuple):
         if (self.is_jump or self.mnemonic == "call") and self.operands[:1].isdigit():
             return int(self.operands, 0)
         return None
+
+    @property
+    def memory_address(self) -> int | None:
+        """The address of an operand that is given relative to the instruction."""
+        relative = _RELATIVE.search(self.operands)
+        return self.end + int(relative[1] + relative[2], 0) if relative else None
 
     @property
     def emulated(self) -> bool:

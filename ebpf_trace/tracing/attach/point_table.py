@@ -139,7 +139,7 @@ class PointTable:
         self._maps.points[index] = record
         self._points_of[number][1].add(index)
         at_return = placement.timed and not placement.at_exits
-        probe = Probe(index, placement.entry, at_return, placement.returns, placement.tail_calls)
+        probe = Probe(index, placement.entry, at_return, placement.returns, placement.tail_calls, placement.shared)
         self.points[index] = point_set.points[index] = Point(probe, number, api, placement.stepped, tenant)
         self.price([index], links=1)
         return index

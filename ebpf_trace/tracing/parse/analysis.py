@@ -1,7 +1,7 @@
 """Reading one file's symbols and machine code. This runs in a parser process, never in the tracer's own."""
 
 from collections.abc import Mapping
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from operator import or_
 
 from ebpf_trace.abi.layout import discover
@@ -11,7 +11,9 @@ from ebpf_trace.binaries.elf.risk import asks_the_loader, leaves_waits, risk, st
 from ebpf_trace.binaries.elf.version import version
 from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86.ifunc import Resolvers
+from ebpf_trace.binaries.x86.tail_calls import BRIEF_FUNCTIONS, Callee
 from ebpf_trace.catalog.model import Api
+from ebpf_trace.catalog.roles import library_by_prefix
 from ebpf_trace.kernel.constants import MAX_FUNCTIONS, ProcessFlag
 from ebpf_trace.profile.model import Library
 from ebpf_trace.text import printable
@@ -51,7 +53,7 @@ class FileAnalysis:
             cure = "Trace fewer with --func or --lib."
             return Plan(problem=f"more than {MAX_FUNCTIONS:,} functions would be probed. {cure}")
         try:
-            placements = {index: self._place(function, timing) for index, function in wanted.items()}
+            placements = {index: self._place(function, timing, slow_links) for index, function in wanted.items()}
         except BadElf as error:
             return Plan(problem=error.cause)
         try:
@@ -161,14 +163,16 @@ class FileAnalysis:
         points = self._chooser.choose(function.symbol.address, function.symbol.size, function.api.arguments)
         return points if points and points.countable else None
 
-    def _place(self, function: Function, timing: int) -> Placement | None:
+    def _place(self, function: Function, timing: int, slow_links: bool = False) -> Placement | None:
         api, symbol, elf = function.api, function.symbol, self._elf
         point, at_exits = self._choose_point(function, timing)
         if not point:
             return None
-        ways = self._chooser.ways_out(symbol.address, symbol.size) if at_exits and api.returns else None
-        if ways and point.address in (*ways.returns, *ways.tail_calls):
-            ways = None
+        kind_of = partial(self._kind_of_callee, api, slow_links)
+        ways = self._chooser.ways_out(symbol.address, symbol.size, kind_of) if at_exits and api.returns else None
+        exits = (*ways.returns, *ways.tail_calls) if ways else ()
+        if point.address in exits:
+            ways, exits = None, ()
         text_start, text_end = elf.text_range
         return Placement(
             entry=elf.offset(point.address),
@@ -178,8 +182,16 @@ class FileAnalysis:
             timed=bool(ways) if at_exits else api.returns,
             returns=tuple(map(elf.offset, ways.returns)) if ways else (),
             tail_calls=tuple(map(elf.offset, ways.tail_calls)) if ways else (),
+            shared=tuple(elf.offset(at) for at in exits if not 0 <= at - symbol.address < symbol.size),
             stepped=(not point.emulated) + bool(ways),
         )
+
+    def _kind_of_callee(self, caller: Api, slow_links: bool, symbol: str) -> Callee:
+        if symbol in BRIEF_FUNCTIONS and not caller.own:  # A user's function may well spend its time there.
+            return Callee.BRIEF
+        library = self._settings.catalog.specs.get(library_by_prefix(symbol) or "")
+        api = library.describe_symbol(symbol) if library in self._settings.catalog.libraries and library else None
+        return Callee.PROBED if api and api.returns and self._settings.shows(api, slow_links) else Callee.UNKNOWN
 
     def _choose_point(self, function: Function, timing: int) -> tuple[ProbePoint | None, bool]:
         """The function's probe point, and whether it is timed at its exits.

@@ -62,6 +62,8 @@ class Placement:
     timed: bool
     returns: tuple[int, ...]
     tail_calls: tuple[int, ...]
+    shared: tuple[int, ...]
+    """Those of the returns and tail calls that lie outside the function, where other calls pass too."""
     stepped: int
     """How many single-stepped instructions a call meets."""
 
