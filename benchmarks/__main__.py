@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import attaching, calls, churn, crowd, idle, markers, reporting, scale, sizing, whole
+from benchmarks import attaching, calls, churn, crowd, idle, markers, reporting, scale, sizing, soak, whole
 from benchmarks.bench import Bench, Unmeasurable
 from benchmarks.figures import HEADER
 
@@ -28,6 +28,7 @@ BENCHMARKS = {
     "churn": ("Short-lived processes, one after another", churn.run),
     "report": ("Reports on a large job", reporting.run),
     "idle": ("`serve` with no job", idle.run),
+    "soak": ("Ten minutes of `serve` among bad neighbours", soak.run),
     "sizing": ("What a full node costs Prometheus", sizing.run),
 }
 

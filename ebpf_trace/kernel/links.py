@@ -56,6 +56,7 @@ class Linker:
         # A close waits for the kernel's grace periods, which closes made at the same time share.
         self._closers = ThreadPoolExecutor(2 if kind is LinkKind.PERF else _CLOSERS, "close")
         self._closing: dict[int, Future[None]] = {}
+        self._unfinished: list[Future[None]] = []
         self._closing_lock = threading.Lock()
 
     def descriptors_for(self, probes: Iterable[Probe]) -> int:
@@ -145,8 +146,13 @@ class Linker:
         with self._closing_lock:
             closing = {fd: self._closers.submit(self._close, fd) for link in links for fd in reversed(link.fds)}
             self._closing |= closing
+            self._unfinished = [*(each for each in self._unfinished if not each.done()), *closing.values()]
         if now:
             wait(closing.values())
+
+    def await_closes(self, limit_s: float) -> None:
+        """A link keeps its file's mount busy until its close has finished. Any thread may call this."""
+        wait(self._unfinished, limit_s)
 
     def _close(self, fd: int) -> None:
         with self._closing_lock:

@@ -69,6 +69,11 @@ def status(pid: int, thread: int | None = None) -> dict[bytes, list[bytes]]:
     return {key: value.split() for key, _, value in (line.partition(b":") for line in raw.split(b"\n"))}
 
 
+def mount_of(fd: int) -> int:
+    """The ID of the mount that one of our descriptors is on."""
+    return int(read(f"/proc/self/fdinfo/{fd}").partition(b"mnt_id:")[2].split(None, 1)[0])
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

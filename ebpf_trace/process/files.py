@@ -5,6 +5,7 @@ import threading
 import weakref
 from typing import NamedTuple
 
+from ebpf_trace.linux import procfs
 from ebpf_trace.linux.maps import FileId, Mapping
 from ebpf_trace.process.handle import ProcessHandle
 
@@ -32,6 +33,15 @@ class MappedFile:
         self.name = path.rpartition("/")[2]
         self.content = ContentId(found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         self.uid = found.st_uid
+        self.mount = procfs.mount_of(fd)
+        """While the file is open, this mount cannot be unmounted."""
+        self.guarded = False
+        """A lease on it makes writers wait for us."""
+        self.outdated = False
+        """It has been opened for writing, or found changed. No probe may be on it from now on."""
+
+    def is_unchanged(self) -> bool:
+        return _version(self.fd) == self.content[:4]
 
 
 def _version(fd: int) -> tuple[int, ...]:
@@ -52,11 +62,15 @@ class OpenFiles:
         """Raises what `ProcessHandle.open` does."""
         # While we hold a file open, its device and inode number can be no other file's.
         known = self._by_inode.get(mapping.file)
-        if known and self._by_version.get(_version(known.fd)) is known:
-            return known
+        if known and not known.outdated:
+            if known.is_unchanged():
+                return known
+            known.outdated = True
         opened = MappedFile(process.open(mapping), mapping.file, mapping.path)
         version = opened.content[:4]
         with self._lock:
-            file = self._by_version.setdefault(version, opened)
+            file = self._by_version.get(version)
+            if file is None or file.outdated:
+                self._by_version[version] = file = opened
             self._by_inode[FileId(*version[:2])] = file
         return file

@@ -136,6 +136,10 @@ class ProcessHandle:
         """Its mappings of files, by address."""
         return maps.parse(self._file("maps"), executable_only)
 
+    def still_maps(self, mapping: Mapping) -> bool:
+        """Far cheaper than listing the mappings, but False too once the main thread has exited."""
+        return os.path.lexists(f"/proc/{self.pid}/map_files/{mapping.start:x}-{mapping.end:x}")
+
     def read(self, address: int, size: int) -> bytes:
         """Reads exactly `size` bytes of its memory, or raises Unreadable."""
 

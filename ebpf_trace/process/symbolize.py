@@ -51,7 +51,9 @@ class Symbolizer:
             asker = addresses[next(iter(askers.values()))[0]]
             try:
                 places = locate(file.fd, file.path, list(askers), uid, asker.gid, _root(asker.handle), exact=exact)
-            except OSError:  # No child could be started. The module and the offset are right all the same.
+                if not file.is_unchanged():  # These lines are another build's.
+                    return
+            except OSError:  # The module and the offset are right all the same.
                 return
             for (offset, indices), place in zip(askers.items(), places, strict=True):
                 self._known.put((file.content, file.path, uid, exact, offset), place)

@@ -4,6 +4,7 @@ It owns all of that state. It never reads a user's file or memory, so no job can
 """
 
 import errno
+import os
 import select
 import time
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from ebpf_trace.kernel.constants import AlertKind
 from ebpf_trace.kernel.links import Linker
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import Alert
+from ebpf_trace.linux import procfs
+from ebpf_trace.process.files import MappedFile
 from ebpf_trace.process.handle import Unreadable
 from ebpf_trace.targets.events import Events
 from ebpf_trace.tracing import notes
@@ -82,6 +85,11 @@ class Control:
         self._awaiting_slot: dict[SelectedProcess, bool] = {}
         """With whether each is late."""
         self._tidy_due_ns: int | None = None
+        self._own_mounts = set(map(_mount_of, ("root", "cwd")))
+        """These are busy with or without us."""
+        self.uses_other_mounts = False
+        self.mounts_to_free = 0
+        """How often a mount's last process has ended. Any thread may read these two."""
         self._starting = True
         self._stopping = False
         for descriptor in (*events.filenos(), maps.alerts.fd, selected.mailbox.fd):
@@ -161,6 +169,7 @@ class Control:
                 self.holds.forget(process.pid)
             if (ended_job := self.attacher.detach(process)) and self._governor:
                 self._governor.forget(ended_job)
+            self._let_go_of_mounts(process)
         for event in news.others:
             self.attacher.links.follow_other(event)
         for pid, failed, error in news.failed:
@@ -169,8 +178,32 @@ class Control:
             if self._selected.by_pid.get(process.pid) is process:
                 self._on_inspection(process)
 
+    def _let_go_of_mounts(self, ended: SelectedProcess) -> None:
+        """If no selected process uses a mount any more, our links and open files must not keep it from `umount`."""
+        unused = ended.inspection.mounts - self._own_mounts
+        for process in self._selected.by_pid.values():
+            if not unused:
+                return
+            unused -= process.inspection.mounts
+        if unused:
+            self.attacher.links.close_where(lambda group: group.file.mount in unused and not group.processes)
+            self._collector.hurry()
+            self.mounts_to_free += 1
+
+    def before_write(self, file: MappedFile) -> None:
+        for process in self.attacher.unprobe(file):
+            process.doubt_mappings()
+            self._selected.inspect_now(process)
+
+    def on_exit(self, pid: int) -> None:
+        """A started command's process has exited, and its parent has not been told yet."""
+        if process := self._selected.by_pid.get(pid):
+            self._selected.end_exited([process.handle.pidfd])
+            self._handle_news()
+
     def _on_inspection(self, process: SelectedProcess) -> None:
         inspection = process.inspection
+        self.uses_other_mounts = self.uses_other_mounts or not inspection.mounts <= self._own_mounts
         for note in inspection.notes:
             self._notes.add(note, inspection.identity)
         if stops := self._stops.get(process):
@@ -239,6 +272,8 @@ class Control:
             self.attacher.never_ran(process)
             if process in self._awaiting_slot:
                 self._awaiting_slot[process] = False
+        elif self.attacher.may_have_unloaded(process):
+            process.doubt_mappings()
         stop = _Stop(answer, process.inspections_begun + process.has_changed, first, late)
         self._stops.setdefault(process, []).append(stop)
         self._selected.inspect_now(process)
@@ -262,3 +297,11 @@ class Control:
         self.holds.release(pid)
         if process := self._selected.by_pid.get(pid):
             process.held = False
+
+
+def _mount_of(folder: str) -> int:
+    fd = os.open(f"/proc/self/{folder}", os.O_PATH)
+    try:
+        return procfs.mount_of(fd)
+    finally:
+        os.close(fd)

@@ -54,6 +54,8 @@ class TracedProcess(NamedTuple):
     """The libraries whose calls may have been missed for any other reason."""
     partial: frozenset[tuple[str, str]]
     """The IFUNCs, as (library, name), of which an implementation could not be probed. It may be the one in use."""
+    loads_unseen: bool
+    """It was not stopped when its libraries last changed, so the new ones may have run before this was known."""
     ended_ns: int | None = None
     execed: bool = False
 

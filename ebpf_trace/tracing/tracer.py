@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from ebpf_trace.kernel.features import LinkKind, link_kinds, require_kernel, req
 from ebpf_trace.kernel.links import Linker, out_of_descriptors
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.programs import Programs
+from ebpf_trace.process.files import MappedFile
 from ebpf_trace.profile.model import Process, Profile
 from ebpf_trace.targets.events import Events
 from ebpf_trace.targets.selection import Selection
@@ -28,6 +29,7 @@ from ebpf_trace.tracing.attach.point_table import PointTable
 from ebpf_trace.tracing.control import Control
 from ebpf_trace.tracing.follow.inspection import Inspector
 from ebpf_trace.tracing.follow.selected_processes import SelectedProcesses
+from ebpf_trace.tracing.follow.writers import Writers
 from ebpf_trace.tracing.jobs import JobLabels
 from ebpf_trace.tracing.mailbox import Mailbox
 from ebpf_trace.tracing.read.collector import Collector
@@ -36,6 +38,9 @@ from ebpf_trace.tracing.settings import Settings
 
 T = TypeVar("T")
 
+_CLOSE_S = 1
+_SLOW_CLOSE_S = 40
+"""Perf links take 0.1 s each, and the kernel lets a writer go on after 45 s."""
 _SLOW_LINKS = (
     "This kernel's links are slow to close, so only the essential functions are traced. "
     "`ebpf-trace list --links perf` shows them, and --func adds more."
@@ -69,6 +74,7 @@ class Tracer:
         self.failure: Exception | None = None
         self._run_id = os.urandom(8).hex()
         self._mailbox = Mailbox()
+        self._mounts_freed = 0
         self._threads: list[threading.Thread] = []
         self._stopped: tuple[int, float] | None = None
 
@@ -85,6 +91,7 @@ class Tracer:
             self._inspector.slow_links = kind is LinkKind.PERF
             if kind is LinkKind.PERF:
                 self.notes.add(_SLOW_LINKS)
+            self._inspector.writers = Writers(self._before_write)
             self._events = Events()
             # The processes' files are parsed while the programs are compiled and loaded.
             self._selected = selected = SelectedProcesses(self._selection, self._inspector, self._mailbox)
@@ -191,10 +198,33 @@ class Tracer:
     def hold(self, pid: int) -> None:
         """A started command's process is stopped after a fork or an exec. Probes it, and has it stop for dlopen."""
         self._mailbox.ask(partial(self._control.on_stop, pid, first=True))
+        self._free_mounts()
 
     def loaded(self, pid: int, in_time: bool) -> None:
         """A started command's process is stopped after a change to its libraries. Probes the new ones."""
         self._mailbox.ask(partial(self._control.on_stop, pid, first=False, late=not in_time))
+        self._collector.settle_unloaded()
+
+    def exited(self, pid: int) -> None:
+        """A started command's process has exited. Its parent is told once this returns."""
+        if self._control.uses_other_mounts:
+            self._call(partial(self._control.on_exit, pid))
+            self._free_mounts()
+
+    def _free_mounts(self) -> None:
+        """Closes the ended processes' files, if that frees a mount. The command's next step may unmount it."""
+        if self._mounts_freed != (due := self._control.mounts_to_free):
+            self._collector.tidy()
+            self._call(lambda: None)  # The control thread has then dropped what the collector freed.
+            self._linker.await_closes(_CLOSE_S)
+            self._mounts_freed = due
+
+    def _before_write(self, file: MappedFile) -> None:
+        with suppress(TraceError):
+            self._call(lambda: self._control.before_write(file))
+            self._linker.await_closes(_SLOW_CLOSE_S)
+        if self.live:
+            self._collector.look_up_all()
 
     def is_traced(self, pid: int) -> bool:
         return pid in self._control.attacher.identities

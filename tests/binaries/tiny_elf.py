@@ -28,3 +28,12 @@ def tiny_elf(code: bytes, machine: int = 62, symbols: bytes = b"", names: bytes 
 
 def function_symbol(name_offset: int, address: int = CODE_ADDRESS) -> bytes:
     return struct.pack("<IBBHQQ", name_offset, 0x12, 0, 1, address, 1)
+
+
+def defining(names, code=b"\x55\x5d\xc3"):
+    """A library in which each name is a function with that code. It can be mapped, but not loaded."""
+    strings, symbols = bytearray(1), bytearray()
+    for place, name in enumerate(names):
+        symbols += function_symbol(len(strings), CODE_ADDRESS + place * len(code))
+        strings += name.encode() + b"\0"
+    return tiny_elf(code * len(names), symbols=bytes(symbols), names=bytes(strings))

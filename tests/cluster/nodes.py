@@ -55,10 +55,10 @@ class Serving(harness.Tracing):
 
 
 @contextmanager
-def serving(prefix, *options, listen="127.0.0.1:0"):
+def serving(prefix, *options, listen="127.0.0.1:0", command=(harness.EBPF_TRACE,)):
     """`ebpf-trace serve` on a node, once it is watching."""
     assert prefix[0] == "nsenter" and "--pid" in prefix, "serve must be confined"
-    line = (*prefix, harness.EBPF_TRACE, "serve", *(("--listen", listen) if listen else ()), *options)
+    line = (*prefix, *command, "serve", *(("--listen", listen) if listen else ()), *options)
     with (
         tempfile.TemporaryDirectory() as folder,
         open(Path(folder) / "stderr", "w") as stderr,

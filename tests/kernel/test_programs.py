@@ -5,6 +5,8 @@ import ctypes
 import pytest
 
 from ebpf_trace import PROBES
+from ebpf_trace.errors import TraceError
+from ebpf_trace.kernel.c_types import layout_checks
 from ebpf_trace.kernel.bpf import AttachType
 from ebpf_trace.kernel.compiler import all_readers, compile_probes
 from ebpf_trace.kernel.constants import LATENCY_BUCKETS, SIZE_BUCKETS
@@ -27,6 +29,19 @@ def test_no_stack_frame_is_over_48_bytes(timeline):
         maps.close()
     assert programs.stack_bytes.keys() == code.keys()
     assert max(programs.stack_bytes.values()) <= 48, programs.stack_bytes
+
+
+@pytest.mark.standard
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [("SAME_FIELD(frame, caller, 8, 8)", "misreads frame.caller"), ("SAME_VALUE(MAX_DEPTH, 3)", "value for MAX_DEPTH")],
+)
+def test_a_declaration_that_differs_from_the_header_does_not_compile(monkeypatch, wrong, words):
+    checks = [*layout_checks(), wrong]
+    assert {"SAME_FIELD(frame, caller, 24, 8)", "SAME_VALUE(MAX_DEPTH, 32)", "SAME_SIZE(value_settings, 7)"} < {*checks}
+    monkeypatch.setattr("ebpf_trace.kernel.compiler.layout_checks", lambda: checks)
+    with pytest.raises(TraceError, match=words):
+        compile_probes([])
 
 
 def test_both_sides_have_the_same_buckets(build):

@@ -10,7 +10,7 @@ import pytest
 
 from ebpf_trace.kernel.constants import MAX_FUNCTIONS
 from tests.binaries.damage import damaged_copies
-from tests.binaries.tiny_elf import CODE_ADDRESS, function_symbol, tiny_elf
+from tests.binaries.tiny_elf import defining
 from tests.drivers.harm import CALLS, SONAMES, STATUS, counted, ready
 from tests.harness import EBPF_TRACE, attached, trace
 from tests.paths import system_library
@@ -34,15 +34,6 @@ def traced(command, env, meanwhile=lambda: None):
         assert (run.status, counted(run, pid=job.pid)) == (0, CALLS), run.stderr
         assert job.finish()[1] == STATUS
     return run
-
-
-def defining(names, code=b"\x55\x5d\xc3"):
-    """A library in which each name is a function with that code."""
-    strings, symbols = b"\0", b""
-    for place, name in enumerate(names):
-        symbols += function_symbol(len(strings), CODE_ADDRESS + place * len(code))
-        strings += name.encode() + b"\0"
-    return tiny_elf(code * len(names), symbols=symbols, names=strings)
 
 
 def test_each_bad_file_costs_one_note(program, own_mpi, tmp_path):

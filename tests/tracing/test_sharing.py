@@ -1,12 +1,16 @@
 """One link for many processes, and links of their own again when a bystander comes."""
 
+import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.harness import attached, changed_bytes, until
+from tests.harness import attached, changed_bytes, trace, until
+from tests.tracing.scrapes import LISTEN, calls, scrape
 
 pytestmark = pytest.mark.kernel
+HOT = "omp_get_thread_num"
 
 
 def scopes(tracing):
@@ -52,3 +56,38 @@ def test_regrouping_neither_drops_nor_doubles_a_call(start):
         rows = tracing.stop().rows(pid=job.pid)
     assert (rows["omp_get_thread_num"]["calls"], rows["omp_get_thread_num"]["exact"]) == (turns, True)
     assert (rows["omp_set_lock"]["calls"], rows["omp_set_lock"]["untimed_calls"]) == (2, 0)
+
+
+@pytest.mark.parametrize("kind", ["session", "multi"])
+def test_on_a_shared_link_a_function_is_sampled_only_where_it_is_hot(start, kind):
+    with ExitStack() as stack:
+        hot, *calm = (stack.enter_context(start()) for _ in range(6))
+        pids = ",".join(str(job.pid) for job in (hot, *calm))
+        tracing = stack.enter_context(attached("-p", pids, "--links", kind, *LISTEN))
+        assert scopes(tracing) == {0}
+        hot.do("spin")
+        asked = 0
+
+        def keep_asking():
+            nonlocal asked
+            asked += 1
+            return [job.do("ask", 1) for job in calm]
+
+        until(lambda: keep_asking() and scopes(tracing) == {0, *(job.pid for job in calm)})
+        # The hot job's count grows in sampling windows, through which the others go on calling.
+        counts = set()
+        until(lambda: keep_asking() and not counts.add(calls(scrape(tracing), HOT) - 5 * asked) and len(counts) > 3)
+        hot.do("calm")
+        until(lambda: keep_asking() and scopes(tracing) == {0})
+        run = tracing.stop()
+    rows = [run.rows(pid=job.pid)[HOT] for job in calm]
+    assert [(row["calls"], row["exact"]) for row in rows] == [(asked, True)] * 5
+    assert run.rows(pid=hot.pid)[HOT]["sampled"]
+
+
+def test_a_hot_program_in_a_script_does_not_affect_the_next(program, own_libgomp):
+    script = f"{program} 'ask 30000000'; " * 5 + f"{program} 'ask 60'"
+    run = trace("sh", "-c", script, options=(), env=own_libgomp, stdin=subprocess.DEVNULL)
+    *hot, quiet = (process["functions"] for process in sorted(run.processes, key=lambda each: each["start_time"]))
+    assert [any(row["sampled"] for row in rows) for rows in hot] == [True] * 5
+    assert [(row["calls"], row["exact"]) for row in quiet if row["name"] == HOT] == [(60, True)]

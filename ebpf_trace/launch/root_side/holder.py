@@ -40,6 +40,9 @@ class Probes(Protocol):
     def is_traced(self, pid: int) -> bool:
         """Whether the process maps a library that is probed."""
 
+    def exited(self, pid: int) -> None:
+        """The process has exited, and its parent has not been told yet. Let go of its files."""
+
     def signalled(self, pid: int) -> int:
         """How many signals the loader probe has sent to the process so far."""
 
@@ -116,6 +119,9 @@ class Holder:
     def _handle(self, change: Change) -> None:
         thread = change.thread
         if change.ended:
+            if thread in self._processes and not self._stopping:
+                with suppress(TraceError):
+                    self._probes.exited(thread)
             ptrace.collect(thread)
             self._forget(thread)
             return

@@ -34,7 +34,7 @@ _SLOW_FORKS = (
 _MOST_BODIES = 256
 """In one file."""
 _RELOAD_NS = 2_000_000_000
-"""An unloaded library keeps its probes for this long, so that no call is missed if it is loaded again at once."""
+"""An unloaded library keeps its probes for this long, if a lease guards it. It may be loaded again at once."""
 
 
 class Attacher:
@@ -85,13 +85,18 @@ class Attacher:
             return False
         before, process.inspection, process.identity = process.inspection, inspection, inspection.identity
         self._changed.add(process)
+        process.loads_unseen = late
+        for file in [file for file in process.files if file.outdated]:
+            self.unprobe(file)
+        self._settle_doubts(process)
         probed_before = set(process.files)
         if inspection.timing != before.timing:
             self._leave_mistimed(process, before, late)
         for file in process.files:
             process.files[file] = None if file in inspection.facts else process.files[file] or time.monotonic_ns()
+        self._leave_unloaded(process)
         for file, plan in inspection.plans.items():
-            if file not in process.files:
+            if file not in process.files and not file.outdated:
                 self._probe_file(process, file, plan)
                 if late and file not in probed_before:
                     process.late |= inspection.facts[file].libs
@@ -132,6 +137,45 @@ class Attacher:
         process.files = {file: when for file, when in process.files.items() if file not in mistimed}
         if left and (late or len(procfs.threads(process.pid)) > 1):
             process.inexact = process.inexact.union(*(group.libs for group in left))
+
+    def unprobe(self, file: MappedFile) -> list[SelectedProcess]:
+        """Takes every probe off a file that is about to be written. Returns the processes that may still map it."""
+        self.links.close_where(lambda group: group.file is file)
+        mappers = []
+        for selected, process in self._processes.items():
+            if file in process.files:
+                del process.files[file]
+                mappings = [code.mapping for code in process.inspection.space if code.file is file]
+                process.in_doubt |= dict.fromkeys(mappings, (file, process.inspection.facts[file].libs))
+                self._changed.add(process)
+                mappers.append(selected)
+        return mappers
+
+    def _settle_doubts(self, process: ProbedProcess) -> None:
+        for mapping, (file, libs) in list(process.in_doubt.items()):
+            code = process.inspection.space.at(mapping.start)
+            if code and code.file is file:
+                continue  # This inspection began before the writer came.
+            del process.in_doubt[mapping]
+            if code and code.mapping == mapping and libs:
+                process.inexact |= libs
+                note = f"{file.path} was opened for writing while it was in use. Its calls were missed for a moment."
+                self._notes.add(note, process.identity)
+
+    def may_have_unloaded(self, selected: SelectedProcess) -> bool:
+        """For a held process at a stop: whether it has dropped a probed file that no lease guards."""
+        process = self._processes.get(selected)
+        unguarded = {file for file in process.files if not file.guarded} if process else ()
+        code = (each for each in selected.inspection.space if each.file in unguarded) if unguarded else ()
+        return not all(selected.handle.still_maps(each.mapping) for each in code)
+
+    def _leave_unloaded(self, process: ProbedProcess) -> None:
+        long_ago_ns = time.monotonic_ns() - _RELOAD_NS
+        unloaded = ((file, when_ns) for file, when_ns in process.files.items() if when_ns)
+        if gone := {file for file, when_ns in unloaded if when_ns < long_ago_ns or not file.guarded}:
+            self.links.leave(process, gone, now=not all(file.guarded for file in gone))
+            self.links.close_where(lambda group: group.file in gone and not group.processes)
+            process.files = {file: when_ns for file, when_ns in process.files.items() if file not in gone}
 
     def _point_set(self, process: ProbedProcess, file: MappedFile) -> PointSet:
         concerns = process.inspection.facts[file].concerns
@@ -181,6 +225,8 @@ class Attacher:
         """Times each OpenMP region's body on every thread that runs it. A body has no row of its own."""
         api = Api(process.inspection.body_lib or "", BODY_NAME, runs_user_code=True)
         for address, (file, offset, placement) in process.inspection.bodies.items():
+            if file.outdated:
+                continue
             point_set = self._point_set(process, file)
             if offset not in point_set.bodies and len(point_set.bodies) < _MOST_BODIES:
                 try:
@@ -261,7 +307,9 @@ class Attacher:
             return None
         self._changed.discard(process)
         self.identities.pop(process.pid, None)
-        self.links.leave(process, process.files)
+        # A link follows its process through an exec, and the new program may be a rewritten file.
+        unguarded = selected.execed and not all(file.guarded for file in process.files)
+        self.links.leave(process, process.files, now=unguarded)
         self._other_tracers.give_up(process.pid)
         self.slots.retire(process)
         self.jobs.leave(process.job)
@@ -286,11 +334,8 @@ class Attacher:
 
     def tidy(self) -> None:
         """Call it about once a second."""
-        long_ago_ns = time.monotonic_ns() - _RELOAD_NS
         for process in self._processes.values():
-            if gone := [file for file, when_ns in process.files.items() if when_ns and when_ns < long_ago_ns]:
-                self.links.leave(process, gone)
-                process.files = {file: when_ns for file, when_ns in process.files.items() if file not in gone}
+            self._leave_unloaded(process)
         self.links.tidy()
 
     def close(self) -> None:

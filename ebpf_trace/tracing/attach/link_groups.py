@@ -73,7 +73,22 @@ class LinkGroups:
             group.leave(process, now)
             if process.job.sampled or not group.shared:
                 self._changed.add(group)
+            if not (group.processes or group.file.guarded):
+                self._close(group)  # Its file could be rewritten under a link that lingered.
         return left
+
+    def close_where(self, wanted: Callable[[LinkGroup], bool]) -> list[LinkGroup]:
+        """Takes these groups' probes off before it returns, and lets go of their files."""
+        groups = list(filter(wanted, self._groups.values()))
+        for group in groups:
+            self._close(group)
+        return groups
+
+    def _close(self, group: LinkGroup) -> None:
+        group.close()
+        self._table.release(group.point_set)
+        self._changed.discard(group)
+        del self._groups[group.file, group.point_set]
 
     def _kin(self, kin: int) -> list[LinkGroup]:
         return [group for group in self._groups.values() if group.file.id.kin == kin]
@@ -157,13 +172,10 @@ class LinkGroups:
 
     def tidy(self) -> None:
         """Closes what is no longer needed, and notices bystanders that have gone."""
-        for key, group in list(self._groups.items()):
+        for group in list(self._groups.values()):
             group.end_drains()
             if not group.processes and time.monotonic() - group.emptied > _LINGER_S:
-                group.close()
-                self._table.release(group.point_set)
-                self._changed.discard(group)
-                del self._groups[key]
+                self._close(group)
             elif group.bystanders:
                 group.bystanders = set(filter(_is_running, group.bystanders))
                 if not group.bystanders:

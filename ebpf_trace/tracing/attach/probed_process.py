@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ebpf_trace.linux.maps import Mapping
 from ebpf_trace.process.files import MappedFile
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.profile.model import Process
@@ -33,6 +34,9 @@ class ProbedProcess:
     bodies: dict[int, int] = field(default_factory=dict)
     late: frozenset[str] = frozenset()
     inexact: frozenset[str] = frozenset()
+    in_doubt: dict[Mapping, tuple[MappedFile, set[str]]] = field(default_factory=dict)
+    """Mappings whose probes came off for a writer, with their libraries. If it still has one, it has missed calls."""
+    loads_unseen: bool = False
     partial: frozenset[tuple[str, str]] = frozenset()
 
     @property
@@ -50,6 +54,7 @@ class ProbedProcess:
             dict(self.bodies),
             self.job.gaps,
             self.late,
-            self.inexact,
+            self.inexact.union(*(libs for _, libs in self.in_doubt.values())),
             self.partial,
+            self.loads_unseen,
         )

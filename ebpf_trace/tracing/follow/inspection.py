@@ -23,6 +23,7 @@ from ebpf_trace.process.files import MappedFile, OpenFiles
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.process.identity import describe, with_rank
 from ebpf_trace.profile.model import Process
+from ebpf_trace.tracing.follow.writers import Writers
 from ebpf_trace.tracing.parse.answers import FileFacts, Placement, Plan
 from ebpf_trace.tracing.parse.parsers import Parsers, User
 from ebpf_trace.tracing.settings import Settings
@@ -70,6 +71,10 @@ class Inspection:
     notes: tuple[str, ...] = ()
     """Only those that this inspection has added."""
 
+    @property
+    def mounts(self) -> set[int]:
+        return {file.mount for file in self.facts}
+
 
 def library_kb(pid: int) -> int | None:
     """No event tells of an unmapping. But it changes this number, which is far cheaper to read than the mappings."""
@@ -86,6 +91,8 @@ class Inspector:
         self.parsers = Parsers(settings)
         self.slow_links = False
         """Whether only the essential functions are traced. Set it before the first inspection."""
+        self.writers: Writers | None = None
+        """Set by a tracer, before the first inspection."""
         self._files = OpenFiles()
         self._facts: weakref.WeakKeyDictionary[MappedFile, FileFacts] = weakref.WeakKeyDictionary()
         self._lock = threading.Lock()
@@ -133,7 +140,8 @@ class Inspector:
         if relist:
             size_kb = library_kb(handle.pid)
             # A mapping that is announced again may be of a file that has been rewritten, so it is opened again.
-            known = {code.mapping: code for code in last.space if code.mapping not in changes.mapped}
+            current = (code for code in last.space if not (code.file and code.file.outdated))
+            known = {code.mapping: code for code in current if code.mapping not in changes.mapped}
             listed = handle.mappings(executable_only=True)
             unknown = (mapping for mapping in listed if mapping not in known)
             space = AddressSpace([*filter(None, map(known.get, listed)), *open_code(unknown, open_file, note)])
@@ -168,6 +176,10 @@ class Inspector:
                             raise Unreadable(f"PID {pid} maps more files than its share. The rest cannot be traced.")
                         weakref.finalize(file, self._descriptors.give_back, tenant)
                     self._facts[file] = facts
+                    if self.writers and (facts.functions or facts.has_symtab):
+                        self.writers.guard(file)
+            if not file.is_unchanged():  # It was written while it was read.
+                file.outdated = True
         return facts
 
     def _identify(self, handle: ProcessHandle, found: Inspection) -> Process:
@@ -213,6 +225,9 @@ class Inspector:
         }
         body_lib = last.body_lib if plans.keys() == last.plans.keys() else _region_opener(found.facts, plans)
         bodies = self._bodies(found, user, bodies_run, last.bodies if same_timing else {}) if body_lib else {}
+        if self.writers:  # A stripped program is probed too, once a region has named one of its bodies.
+            for file in {body.file for body in bodies.values() if not body.file.guarded}:
+                self.writers.guard(file)
         return replace(found, plans=plans, bodies=bodies, body_lib=body_lib)
 
     def _bodies(

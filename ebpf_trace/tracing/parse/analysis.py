@@ -131,6 +131,7 @@ class FileAnalysis:
             switches_stacks=bool(reason and stack_switcher(elf, is_runtime)),
             loader_offset=elf.offset(hook.address) if hook else None,
             is_executable=elf.is_executable,
+            has_symtab=elf.has_symtab,
             problems=tuple(problems),
             requests=tuple(map(catalog.requests.index, requests)),
             names=tuple({api.name for api in found.values()}) if requests else (),

@@ -35,6 +35,7 @@ class FileFacts:
     loader_offset: int | None = None
     """In the dynamic loader, the offset of the function that it calls when the loaded libraries change."""
     is_executable: bool = False
+    has_symtab: bool = False
     problems: tuple[str, ...] = ()
     """Notes on what cannot be traced in it."""
     requests: tuple[int, ...] = ()

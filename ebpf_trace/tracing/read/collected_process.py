@@ -4,12 +4,11 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from ebpf_trace.process.address_space import AddressSpace, Code
+from ebpf_trace.process.address_space import AddressSpace
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Location
-from ebpf_trace.tracing.parse.answers import FileFacts
+from ebpf_trace.tracing.read.sites import ProcessSites
 from ebpf_trace.tracing.traced_process import TracedProcess
 
 _LONGEST_REFRESH_NS = 30_000_000_000
@@ -29,14 +28,6 @@ class Passes:
         self.unpaired.update(other.unpaired)
 
 
-class Site(NamedTuple):
-    """What an address in the process turned out to be."""
-
-    location: Location
-    libs: frozenset[str]
-    """The catalog's libraries that its file is a part of. Empty for the program's own code."""
-
-
 @dataclass(eq=False, slots=True)
 class CollectedProcess:
     traced: TracedProcess
@@ -45,10 +36,7 @@ class CollectedProcess:
     threads: int
     """The most that it was seen with."""
     refreshed_ns: int
-    unloaded: list[tuple[Code, FileFacts | None]] = field(default_factory=list)
-    """Code that it has unmapped. The files stay open until the call sites in them have been looked up."""
-    sites: dict[tuple[int, bool], Site] = field(default_factory=dict)
-    """By address, and whether that is an instruction's own rather than a return address."""
+    sites: ProcessSites
     abandoned: Counter[int] = field(default_factory=Counter)
     """By function, the calls in which a thread ended while the process went on."""
     left_open: Passes = field(default_factory=Passes)
@@ -58,29 +46,21 @@ class CollectedProcess:
     @classmethod
     def of(cls, traced: TracedProcess) -> "CollectedProcess":
         identity = traced.identity
-        return cls(traced, identity.comm, identity.affinity, identity.threads or 0, time.monotonic_ns())
+        return cls(
+            traced, identity.comm, identity.affinity, identity.threads or 0, time.monotonic_ns(), ProcessSites(traced)
+        )
 
     @property
     def space(self) -> AddressSpace:
         return self.traced.inspection.space
 
     def update(self, traced: TracedProcess) -> None:
-        before, self.traced = self.traced.inspection, traced
-        if before.space is not self.space:
-            kept = set(self.space)
-            gone = (code for code in before.space if code not in kept)
-            self.unloaded += ((code, before.facts[code.file] if code.file else None) for code in gone)
-
-    def code_at(self, address: int) -> tuple[Code | None, FileFacts | None]:
-        """The latest mapping to have held an address."""
-        if code := self.space.at(address):
-            return code, self.traced.inspection.facts.get(code.file) if code.file else None
-        holders = (each for each in reversed(self.unloaded) if each[0].mapping.start <= address < each[0].mapping.end)
-        return next(holders, (None, None))
+        self.sites.follow(traced)
+        self.traced = traced
 
     def location(self, address: int, exact: bool = False) -> Location:
         """Of an address that has been looked up."""
-        return self.sites[address, exact].location
+        return self.sites.known[address, exact].location
 
     def refresh(self, now_ns: int) -> None:
         """Reads what a process can change without an event. That happens mostly at its start, so the pauses grow."""

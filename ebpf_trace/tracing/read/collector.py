@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -16,10 +16,11 @@ from ebpf_trace.tracing import notes
 from ebpf_trace.tracing.parse.parsers import Parsers
 from ebpf_trace.tracing.read import regions, timeline
 from ebpf_trace.tracing.read.archive import Archive
-from ebpf_trace.tracing.read.collected_process import CollectedProcess, Site
+from ebpf_trace.tracing.read.collected_process import CollectedProcess
 from ebpf_trace.tracing.read.entries import EntryBuilder
 from ebpf_trace.tracing.read.in_flight import CallsInFlight, uncounted_calls
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
+from ebpf_trace.tracing.read.sites import RawDetail, Site, address_key
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
@@ -90,8 +91,7 @@ class Collector:
             self._hurry.clear()
             if self._stopping:
                 return
-            with self._lock:
-                self._tidy()
+            self.tidy()
 
     def processes(self, now_ns: int | None = None, brief: bool = False) -> list[Process]:
         """Every process so far, as of now or of the moment when the probes were stopped."""
@@ -105,6 +105,20 @@ class Collector:
         """Call it before recording stops."""
         with self._lock:
             self._in_flight.note_callers()
+
+    def settle_unloaded(self) -> None:
+        """Reads the call sites in code that has been unmapped, before other code at its addresses can run."""
+        with self._lock:
+            self._catch_up()
+            if changed := [each for each in self._processes.values() if each.sites.unloaded]:
+                self._settle(changed, self._details_of(changed))
+
+    def look_up_all(self) -> None:
+        """Looks up every call site so far. Call it before a file is rewritten."""
+        with self._lock:
+            self._catch_up()
+            self._in_flight.note_callers()
+            self._read(list(self._processes.values()), time.monotonic_ns())
 
     def forget(self, unwanted: Callable[[Process], bool]) -> None:
         with self._lock:
@@ -137,12 +151,15 @@ class Collector:
                     finished = timeline.calls_of(process, records, self._functions, self._entries)
                 timeline.deliver(process, finished, self._sink)
 
+    def tidy(self) -> None:
+        self.settle_unloaded()
+        with self._lock:
+            self._tidy()
+
     def _tidy(self) -> None:
-        self._catch_up()
         now_ns = time.monotonic_ns()
-        changed = [each for each in self._processes.values() if each.traced.ended_ns is not None or each.unloaded]
-        if changed:
-            self._free([each for each in self._read(changed, now_ns) if each.process.traced.ended_ns is not None])
+        if ended := [each for each in self._processes.values() if each.traced.ended_ns is not None]:
+            self._free(self._read(ended, now_ns))
         for process in self._processes.values():
             with self._isolated(process):
                 process.refresh(now_ns)
@@ -153,14 +170,17 @@ class Collector:
 
     def _read(self, processes: Sequence[CollectedProcess], now_ns: int) -> list[KernelRecords]:
         # Details first: each has its row by then.
-        details = list(self._maps.details())
+        details = self._details_of(processes)
+        self._settle([process for process in processes if process.sites.unloaded], details)
         rows, threads = self._maps.rows_by_serial(), self._maps.threads_by_serial()
-        by_slot = {}
+        found = []
         for process in processes:
             traced = process.traced
             until_ns, own = traced.ended_ns or now_ns, threads.get(traced.slot.serial, [])
             records = KernelRecords(process, until_ns, rows.get(traced.slot.serial, []), own, traced.gaps(now_ns))
-            by_slot[traced.slot.number] = records
+            records.keys = [key for key, _ in details[traced.slot.number]]
+            records.details = process.sites.by_kind(details[traced.slot.number])
+            found.append(records)
             with self._isolated(process):
                 if traced.execed:
                     for index in own:
@@ -169,27 +189,37 @@ class Collector:
                     records.in_flight = list(self._in_flight.calls(traced, own, until_ns, records.gaps))
                 records.passes = regions.open_passes(self._maps, traced, own, until_ns)
                 records.passes.add(process.left_open)
-        for (slot, function, kind, key), numbers in details:
-            if slot in by_slot:
-                by_slot[slot].details[kind].append((function, key, numbers))
-        self._look_up((records.process, records.addresses()) for records in by_slot.values())
-        for process in processes:
-            process.unloaded.clear()
-        return list(by_slot.values())
+        self._look_up((records.process, records.addresses()) for records in found)
+        return found
+
+    def _details_of(self, processes: Iterable[CollectedProcess]) -> dict[int, list[RawDetail]]:
+        """By slot."""
+        by_slot: dict[int, list[RawDetail]] = {process.traced.slot.number: [] for process in processes}
+        for key, numbers in self._maps.details():
+            if key[0] in by_slot:
+                by_slot[key[0]].append((key, numbers))
+        return by_slot
+
+    def _settle(self, processes: Sequence[CollectedProcess], details: Mapping[int, list[RawDetail]]) -> None:
+        """Looks up the sites in unmapped code, keeps their numbers apart from later code's, and closes its files."""
+        found = {each: each.sites.in_unloaded(details[each.traced.slot.number]) for each in processes}
+        self._look_up((process, map(address_key, raw)) for process, raw in found.items())
+        for process, raw in found.items():
+            process.sites.settle(raw)
 
     def _look_up(self, wanted: Iterable[tuple[CollectedProcess, Iterable[tuple[int, bool]]]]) -> None:
-        """Adds the addresses that are new to each process's `sites`."""
+        """Adds the addresses that are new to each process's sites."""
         askers, addresses = [], []
         for process, keys in wanted:
-            for key in set(keys).difference(process.sites):
-                code, facts = process.code_at(key[0])
+            for key in set(keys).difference(process.sites.known):
+                code, facts = process.sites.code_at(key[0])
                 libs: Iterable[str] = ()
                 if code and code.file and facts and not facts.is_executable:
                     libs = facts.libs or self._catalog.with_plugin(code.file.name)
                 askers.append((process, key, frozenset(libs)))
                 addresses.append(Address(process.traced.handle, *process.traced.user, code, *key))
         for (process, key, libs), location in zip(askers, self._symbolizer.locate(addresses), strict=True):
-            process.sites[key] = Site(location, libs)
+            process.sites.known[key] = Site(location, libs)
 
     def _entries_of(self, readings: Iterable[KernelRecords], brief: bool = False) -> Iterator[Process]:
         for records in readings:
@@ -209,9 +239,8 @@ class Collector:
         self._archive.add(self._entries_of(ended))
         for records in ended:
             slot = records.process.traced.slot
-            for kind, details in records.details.items():
-                for function, key, _ in details:
-                    self._maps.free_detail((slot.number, function, kind, key), slot.accounts)
+            for key in records.keys:
+                self._maps.free_detail(key, slot.accounts)
             for index in records.rows:
                 self._maps.free_row(slot.number, index, slot.accounts)
             for index in records.threads:

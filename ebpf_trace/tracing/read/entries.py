@@ -106,7 +106,10 @@ class EntryBuilder:
             bodies_sampled |= bool(records.gaps_of(self._functions[function].api.lib, function))
         for function, address, (calls, total_ns, _, _) in records.details[DetailKind.PARALLEL]:
             if calls:
-                lib, threads = self._functions[function].api.lib, runs.get(process.traced.bodies.get(address, -1), [])
+                lib, threads = (
+                    self._functions[function].api.lib,
+                    runs.get(process.sites.body_points.get(address, -1), []),
+                )
                 every_run_seen = max((numbers[0] for numbers in threads), default=0) >= calls
                 missed = process.traced.may_have_missed(lib) or bodies_sampled or records.gaps_of(lib, function)
                 times = tuple(numbers[1] for numbers in threads)

@@ -8,9 +8,7 @@ from ebpf_trace.kernel.constants import KERNEL_IS_NAMED, DetailKind
 from ebpf_trace.tracing.budget.policy import Gaps
 from ebpf_trace.tracing.read.collected_process import CollectedProcess, Passes
 from ebpf_trace.tracing.read.in_flight import CallInFlight
-
-Details = dict[int, list[tuple[int, int, tuple[int, ...]]]]
-"""By kind: (function, ID, (calls, total_ns, bytes, unsized))."""
+from ebpf_trace.tracing.read.sites import Details
 
 
 @dataclass(slots=True)
@@ -27,6 +25,8 @@ class KernelRecords:
     """The calls that an exec ended, by function."""
     passes: Passes = field(default_factory=Passes)
     details: Details = field(default_factory=lambda: defaultdict(list))
+    keys: Sequence[tuple[int, ...]] = ()
+    """Of its entries in the details table."""
 
     def addresses(self) -> Iterator[tuple[int, bool]]:
         """Each with whether it is an instruction's own, rather than a return address."""

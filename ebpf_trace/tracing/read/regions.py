@@ -106,8 +106,8 @@ def _text(raw: bytes) -> str:
 def _constant(process: CollectedProcess, address: int) -> str | None:
     """Reads a name from the file that holds it. A probe cannot read a page that the process has never touched."""
     for mapping, file in process.space:
-        with suppress(BadElf):
-            elf = ElfFile(file.fd) if file else None  # This reads only the segments' headers.
+        with suppress(BadElf, OSError):
+            elf = ElfFile(file.fd) if file and file.is_unchanged() else None  # It reads only the headers.
             for code in elf.code_segments[:1] if elf else ():
                 within = address - (mapping.start - mapping.offset + code.offset - code.address)
                 if elf and elf.is_loaded(within):

@@ -50,7 +50,8 @@ class RowBuilder:
         doubtful = {
             function
             for function, address, _ in details[DetailKind.CALLER]
-            if (libs := process.sites[address, False].libs) and self._is_librarys_own(functions[function].api, libs)
+            if (libs := process.sites.known[address, False].libs)
+            and self._is_librarys_own(functions[function].api, libs)
         }
         values: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for function, bucket, (calls, *_) in details[DetailKind.VALUE]:
