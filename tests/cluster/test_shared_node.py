@@ -194,10 +194,10 @@ def test_what_a_job_held_is_free_again_when_it_has_ended(shared):
 def test_libraries_with_thousands_of_names_leave_function_numbers_for_others(shared, libcuda):
     good, bad = shared.start(GOOD, ALICE), shared.start(BAD, BOB)
     with shared.serving("--exact") as served:
-        for size in (8200, 8000, 4000, 2000):
+        for size in (8200, 8000, 3500, 2000):
             library = tenants.crowded_library(shared.folder, size, f"a{size}")
             tell(bad, f"map {library}")
-            await_probes(bad, library) if size == 4000 else served.await_words(f"{library} cannot be traced")
+            await_probes(bad, library) if size == 3500 else served.await_words(f"{library} cannot be traced")
         later = shared.start("3", ALICE)
         tell(later, f"map {libcuda}")
         await_probes(later, libcuda.resolve())

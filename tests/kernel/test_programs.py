@@ -6,8 +6,8 @@ import pytest
 
 from ebpf_trace import PROBES
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel.c_types import layout_checks
 from ebpf_trace.kernel.bpf import AttachType
+from ebpf_trace.kernel.c_types import layout_checks
 from ebpf_trace.kernel.compiler import all_readers, compile_probes
 from ebpf_trace.kernel.constants import LATENCY_BUCKETS, SIZE_BUCKETS
 from ebpf_trace.kernel.maps import Limits, Maps

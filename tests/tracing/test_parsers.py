@@ -13,10 +13,11 @@ from ebpf_trace.cli.options import settings_from
 from ebpf_trace.tracing.parse.analysis import FileAnalysis
 from ebpf_trace.tracing.parse.child import load_all_code
 
-settings = settings_from(libs=["mpi,omp,libc"], probe_globs=["libstdc++:std::thread::*"])
+settings = settings_from(libs=["mpi,omp,libc"], probes=["libstdc++:std::thread::*"], include=[], exclude=[], links=None)
 files = {path: os.open(path, os.O_RDONLY) for path in sys.argv[1:]}
 load_all_code()
-sys.addaudithook(lambda event, about: event in ("open", "import", "ctypes.dlopen", "os.scandir") and print(event, about[0]))
+loading = ("open", "import", "ctypes.dlopen", "os.scandir")
+sys.addaudithook(lambda event, about: event in loading and print(event, about[0]))
 for path, fd in files.items():
     analysis = FileAnalysis(fd, path, settings)
     if facts := analysis.facts().functions:
@@ -32,4 +33,5 @@ def test_an_analysis_loads_nothing(build):
     libraries = [system_library(name) for name in ("libmpi.so.40", "libgomp.so.1", "libc.so.6", "libstdc++.so.6")]
     program = build("harm/alternate_stack.c", "-fopenmp")
     printed = subprocess.check_output([sys.executable, "-c", ANALYSE, *libraries, program], text=True)
-    assert printed.split("\n") == ["True"] * 4 + ["False", ""]
+    # capstone looks for an optional accelerator, and does without it.
+    assert printed.replace("import capstone.ccapstone\n", "").split() == ["True"] * 4 + ["False"]
