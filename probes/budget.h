@@ -1,9 +1,9 @@
-/* Each thread's account of what the probes cost it. User space decides what to do about it. */
+/* Charges each thread for its probes, and records the sampling windows. User space decides what to sample. */
 #pragma once
 
 #include "tables.h"
 
-/* Sets thread->gate for a hit on this probe point. A function is sampled in one job, whatever the others do. */
+/* Sets thread->gate for a hit on this probe point. Each job has its own set of sampled functions. */
 INLINE void find_gate(struct thread *thread, struct point *point)
 {
 	thread->gate = GATE_OPEN;
@@ -14,15 +14,48 @@ INLINE void find_gate(struct thread *thread, struct point *point)
 
 	if (!sampled)
 		return;
-	if (CONTROL->window_open) {
+	if (clock_ns() - CONTROL->window_start_ns < CONTROL->window_ns) {
 		thread->gate = GATE_WINDOW;
 		ADD(sampled->cost_ns[0], point->cost_ns);
+		if (thread->window_cost >> 32 != CONTROL->window)
+			thread->window_cost = CONTROL->window << 32;
+		thread->window_cost += point->cost_ns;
+		/* Without an atomic: the busiest thread writes again at its next call. */
+		if (sampled->peak_cost < thread->window_cost)
+			sampled->peak_cost = thread->window_cost;
 	} else {
 		thread->gate = GATE_SHUT;
 		ADD(sampled->cost_ns[1], point->cost_ns);
 	}
 }
 
+/*
+ * Adds a call to the sample as it begins, so that one whose return is never seen counts too. A window's first call
+ * closes the totals of the window before. Two threads may both do that, which only overstates the variance.
+ */
+INLINE void count_in_window(struct thread *thread, struct frame *frame)
+{
+	struct row *row = row_of(frame);
+
+	frame->flags |= FRAME_IN_WINDOW;
+	if (!row)
+		return;
+	if (row->window != thread->window_cost >> 32) {
+		row->window = thread->window_cost >> 32;
+		u64 amount = (u32)(row->window_calls - row->calls_before);
+
+		row->calls_before += amount;
+		ADD(row->calls_squared, amount * amount);
+		amount = (u32)(row->window_ns - row->ns_before);
+		row->ns_before += amount;
+		amount >>= WINDOW_UNIT_BITS;
+		ADD(row->units_squared, amount * amount);
+		row->windows++;
+	}
+	ADD(row->window_calls, 1);
+}
+
+/* Adds a hit to the thread's debt, and alerts user space if the debt is too large. */
 INLINE void charge(struct thread *thread, struct point *point)
 {
 	u64 now = thread->now_ns;
@@ -40,7 +73,7 @@ INLINE void charge(struct thread *thread, struct point *point)
 	thread->until_sample = HITS_PER_SAMPLE / 2 + (now * 0x9e3779b97f4a7c15 >> 32) % (HITS_PER_SAMPLE - 1);
 	thread->recent[thread->samples++ % RECENT_POINTS] = now / 1000 << 16 | (u16)thread->cookie;
 
-	/* Only a debt that grows is news. */
+	/* Alert again only if the debt has grown since the last alert. */
 	u64 debt_ns = thread->paid_until_ns - now;
 	if (debt_ns < thread->alerted_debt_ns) {
 		thread->alerted_debt_ns = debt_ns;

@@ -142,9 +142,12 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 			if ((process = element(MAP(PROCESSES), thread->slot)))
 				ADD(process->missed, 1);
 		}
+		frame->flags = (thread->paused >> 63) * FRAME_PAUSED;
 		if (thread->gate == GATE_WINDOW)
-			frame->flags = FRAME_IN_WINDOW;
-		frame->flags |= (thread->paused >> 63) * FRAME_PAUSED;
+			count_in_window(thread, frame);
+		OPAQUE(thread);
+		OPAQUE(point);
+		OPAQUE(frame);
 		frame->region = thread->region && thread->marked_ns > thread->markers_cut_ns ? thread->region : 0;
 		if (point->flags & POINT_POLL)
 			note_poll(thread, frame);

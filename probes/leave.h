@@ -44,10 +44,8 @@ INLINE void count_row(struct thread *thread, struct frame *frame, struct row *ro
 	ADD(row->total_ns, thread->word);
 	if (frame->child_ns)
 		ADD(row->child_ns, frame->child_ns);
-	if (frame->flags & FRAME_IN_WINDOW) {
-		ADD(row->window_calls, 1);
+	if (frame->flags & FRAME_IN_WINDOW)
 		ADD(row->window_ns, thread->word);
-	}
 	if (frame->flags & FRAME_SIZED) {
 		ADD(row->bytes, frame->bytes);
 		ADD(row->sizes[bucket_of(frame->bytes, 0, SIZE_BUCKETS)], 1);

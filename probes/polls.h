@@ -1,4 +1,4 @@
-/* A thread that polls is waiting, between its calls as much as in them. */
+/* Tracks runs of back-to-back polls. The gaps between them count as waiting, like the calls themselves. */
 #pragma once
 
 #include "tables.h"

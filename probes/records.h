@@ -13,6 +13,7 @@
 #define OVERLAPPING_REGIONS 4
 #define RECENT_POINTS 256
 #define HITS_PER_SAMPLE 32 /* on average */
+#define WINDOW_UNIT_BITS 8
 #define OVERFLOW_SLOTS 8 /* the first slots have no rows: they take the processes that find no slot, by kind of timing */
 #define CALL_COMPARE_AND_SWAP 0x7ca5 /* a helper number that no kernel uses */
 
@@ -79,6 +80,7 @@ enum gate {
 /* What the probes on a sampled function have cost its job. */
 struct sampled {
 	u64 cost_ns[2]; /* in windows, and between them */
+	u64 peak_cost;  /* the highest `window_cost` of a thread that called it */
 };
 
 /* The tables whose entries the probes allocate. */
@@ -250,6 +252,7 @@ struct thread {
 	u64 cost_ns;       /* what the probes have cost it */
 	u64 paid_until_ns; /* when the budget will have covered that */
 	u64 alerted_debt_ns;
+	u64 window_cost;   /* the number of its last sampling window << 32 | what sampled functions cost it there */
 	u64 poll_start_ns; /* 0 outside a run of polls */
 	u64 poll_end_ns;
 	u64 poll_caller;
@@ -319,6 +322,12 @@ struct row {
 	u64 unsized;
 	u64 window_calls; /* the part of the calls, and of total_ns + spin_ns, that sampling windows saw */
 	u64 window_ns;
+	u32 window;       /* the number of the last window that saw a call */
+	u32 windows;      /* how many saw one */
+	u32 calls_before; /* the low bits of window_calls and window_ns before that last window */
+	u32 ns_before;
+	u64 calls_squared; /* each window's amount, squared and summed. The last window is not in these yet */
+	u64 units_squared; /* of time, in units of 1 << WINDOW_UNIT_BITS ns */
 	u64 sizes[SIZE_BUCKETS];
 	u64 latency[LATENCY_BUCKETS]; /* their sum is the number of timed calls */
 };
@@ -366,7 +375,9 @@ struct control {
 	u64 burst_ns; /* how far ahead a thread may spend */
 	u64 step_ns;  /* how much further before the next alert */
 	u64 slower_than_ns;
-	u64 window_open; /* a sampling window, for every job that has sampled functions */
+	u64 window; /* the number of the latest sampling window, which is for every job that has sampled functions */
+	u64 window_start_ns;
+	u64 window_ns;
 	u64 job_multiple;  /* with fair shares, a job holds at most this many times what is free in a table; else 0 */
 	u64 user_multiple;
 	u64 capacity[TABLES];

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from ebpf_trace.analysis.breakdown import COMPUTE, START, Category, breakdown, is_communication
-from ebpf_trace.analysis.efficiency import START_AND_END
+from ebpf_trace.analysis.efficiency import START_AND_END, waiting
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import FunctionRow, Process, Profile
@@ -19,6 +19,7 @@ _STEADY_CALLS = 5
 _AGREEMENT = 0.1
 
 WHOLE, COMMUNICATION, OTHER_CALLS = "all", "communication", "other calls"
+_NO_BOUNDS = (False, False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +37,11 @@ class Run:
     hosts: Mapping[str, float | None]
     """The share of each host's time that is communication."""
     libraries: Mapping[str, frozenset[str]]
+    waits_are_bound: bool = False
+    """The time in communication is only a lower bound."""
+
+    def is_bound(self, key: tuple[str, str]) -> bool:
+        return key in self.functions and sums.time_is_bound(self.functions[key])
 
     def share(self, time_ns: float) -> float | None:
         return time_ns / self.window_ns if self.window_ns else None
@@ -56,6 +62,8 @@ class Change:
     """The factor that scales `after_ns` to the same work, or the same window, as `before_ns`."""
     before: FunctionRow | None = None
     after: FunctionRow | None = None
+    bounds: tuple[bool, bool] = (False, False)
+    """Whether `before_ns`, and `after_ns`, are only lower bounds."""
 
     @property
     def added_ns(self) -> float:
@@ -88,6 +96,7 @@ class Comparison:
         """
         whole_ns = self.before.window_ns or sum(self.before.parts_ns.values())
         gated = [change for change in self.parts if change.name in (WHOLE, COMMUNICATION)] + list(self.functions)
+        gated = [change for change in gated if not change.bounds[0]]  # Growth from a lower bound proves nothing.
         floor_ns = min(NOISE_SHARE, limit) * whole_ns
         # One nanosecond absorbs the rounding of the scale.
         return [change for change in gated if change.added_ns > max(floor_ns, limit * change.before_ns) + 1]
@@ -98,12 +107,24 @@ def compare(before: Run, after: Run) -> Comparison:
     windows = before.window_ns / after.window_ns if before.window_ns and after.window_ns else None
     scale = 1 / work if work else windows or 1.0
     names = (COMPUTE[1], COMMUNICATION, OTHER_CALLS) if windows else (COMMUNICATION, OTHER_CALLS)
-    parts = [Change(name, before.parts_ns.get(name, 0), after.parts_ns.get(name, 0), scale) for name in names]
+    bounds = {COMMUNICATION: (before.waits_are_bound, after.waits_are_bound)}
+    parts = [
+        Change(
+            name, before.parts_ns.get(name, 0), after.parts_ns.get(name, 0), scale, bounds=bounds.get(name, _NO_BOUNDS)
+        )
+        for name in names
+    ]
     if before.window_ns and after.window_ns and work:
         parts.append(Change(WHOLE, before.window_ns, after.window_ns, scale))
     functions = [
         Change(
-            key[1], before.time_ns(key), after.time_ns(key), scale, before.functions.get(key), after.functions.get(key)
+            key[1],
+            before.time_ns(key),
+            after.time_ns(key),
+            scale,
+            before.functions.get(key),
+            after.functions.get(key),
+            (before.is_bound(key), after.is_bound(key)),
         )
         for key in {**before.functions, **after.functions}
         if all(run.functions[key].total_ns is not None for run in (before, after) if key in run.functions)
@@ -143,7 +164,12 @@ def run_of(profile: Profile) -> Run:
             if host
         },
         _libraries(processes),
+        any(map(_waits_are_bound, processes)),
     )
+
+
+def _waits_are_bound(process: Process) -> bool:
+    return any(row.sampled for row in process.functions) and (wait := waiting(process)) is not None and wait.is_bound
 
 
 def _libraries(processes: Iterable[Process]) -> dict[str, frozenset[str]]:
@@ -162,7 +188,9 @@ def _work(before: Run, after: Run) -> float | None:
     ratios = [
         after.calls(key) / before.calls(key)
         for key, row in before.functions.items()
-        if row.category != "poll" and min(before.calls(key), after.calls(key)) >= _STEADY_CALLS
+        if row.category != "poll"
+        and min(before.calls(key), after.calls(key)) >= _STEADY_CALLS
+        and not any(sums.calls_are_bound(run.functions[key]) for run in (before, after))
     ]
     if not ratios:
         same = {key: before.calls(key) for key in before.functions} == {

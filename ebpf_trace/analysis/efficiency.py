@@ -7,7 +7,7 @@ from statistics import fmean
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Efficiency, InFlight, Process
-from ebpf_trace.profile.sums import best_ns
+from ebpf_trace.profile.sums import best_ns, time_is_bound, unknown_ns
 
 START_AND_END = frozenset(
     {
@@ -16,6 +16,7 @@ START_AND_END = frozenset(
     }
 )
 """Ranks start and end at different moments, and these calls absorb the difference. Their time is left out."""
+_NEGLIGIBLE = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +32,13 @@ class Waiting:
     sampled: bool
     doubt_ns: float = 0
     """The sampling error of `waiting_ns`, as two standard errors."""
+    unknown_ns: float = 0
+    """How much longer it may have waited, in sampled functions that have no estimate."""
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether `waiting_ns` is only a lower bound."""
+        return min(self.unknown_ns, self.useful_ns) > _NEGLIGIBLE * self.window_ns
 
     @property
     def useful_ns(self) -> int:
@@ -46,7 +54,8 @@ def waiting(process: Process) -> Waiting | None:
     if process.stated_waiting_ns is not None and process.observed_ns:
         time_ns = min(process.stated_waiting_ns, process.observed_ns)
         by_kind = {"communication": time_ns}
-        return Waiting(process, process.observed_ns, time_ns, by_kind, process.stated_waiting_sampled)
+        sampled, unknown = process.stated_waiting_sampled, process.observed_ns * process.stated_waiting_is_bound
+        return Waiting(process, process.observed_ns, time_ns, by_kind, sampled or unknown > 0, unknown_ns=unknown)
     if process.state and not process.functions:
         return None  # A look by `stuck` is a moment, not a measure of time.
     by_function: dict[str, int] = {}
@@ -67,7 +76,8 @@ def waiting(process: Process) -> Waiting | None:
     if window_ns <= 0:
         return None
     waiting_ns = min(sum(by_function.values()), window_ns)
-    return Waiting(process, window_ns, waiting_ns, by_function, sampled_ns > 0, _doubt_ns(process))
+    unknown = sum(unknown_ns(row) for row in process.functions if row.lib in with_role(Role.RANKS))
+    return Waiting(process, window_ns, waiting_ns, by_function, sampled_ns + unknown > 0, _doubt_ns(process), unknown)
 
 
 def _doubt_ns(process: Process) -> float:
@@ -79,7 +89,11 @@ def _doubt_ns(process: Process) -> float:
     doubts = (
         max(process.observed_ns - row.observed_ns, 0) / sqrt(row.windows or 1)
         for row in process.functions
-        if row.lib in with_role(Role.RANKS) and row.sampled and row.windows is not None and row.category != "other"
+        if row.lib in with_role(Role.RANKS)
+        and row.sampled
+        and row.windows is not None
+        and row.category != "other"
+        and not time_is_bound(row)
     )
     return max(doubts, default=0)
 
@@ -122,4 +136,5 @@ def efficiency(job: Job, waits: list[Waiting]) -> Efficiency | None:
         communication_efficiency=most,
         parallel_efficiency=mean,
         sampled=any(wait.sampled for wait in waits),
+        upper_bound=any(wait.is_bound for wait in waits),
     )

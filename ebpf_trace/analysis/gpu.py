@@ -11,7 +11,7 @@ from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.histogram import SIZE, count
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Process
-from ebpf_trace.profile.sums import best_calls, best_ns
+from ebpf_trace.profile.sums import best_calls, best_ns, unknown_ns
 
 STARVED_SHARE = 0.8
 STARVED_NS = 1_000_000_000
@@ -108,6 +108,7 @@ def _starved(users: Sequence[_GpuProcess]) -> Iterator[Finding]:
         window_ns = wait.useful_ns if wait else process.observed_ns
         window_ns -= sum(best_ns(row) for row in user.rows if row.name in gpu_runtime(row.lib).start_up)
         inside_ns = sum(best_ns(row) for row in user.rows if row.name not in gpu_runtime(row.lib).start_up)
+        inside_ns += sum(map(unknown_ns, user.rows)) + (round(wait.unknown_ns) if wait else 0)
         running = (call for call in process.in_flight if call.lib in with_role(Role.GPU_RUNTIME))
         inside_ns += max((call.age_ns or 0 for call in running), default=0)
         if window_ns - inside_ns >= max(STARVED_NS, STARVED_SHARE * window_ns):

@@ -10,7 +10,7 @@ from ebpf_trace.analysis.efficiency import waiting
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Location, ParallelRegion, Process
-from ebpf_trace.profile.sums import best_ns, counts
+from ebpf_trace.profile.sums import best_ns, counts, time_is_bound
 
 IMBALANCE = 0.25
 SERIAL_SHARE = 0.5
@@ -51,6 +51,10 @@ class Usage:
 
     def of(self, category: str) -> list[FunctionRow]:
         return [row for row in self.rows if row.category == category]
+
+    def is_bound(self, category: str) -> bool:
+        """Whether the time in this category's calls is only a lower bound."""
+        return any(map(time_is_bound, self.of(category)))
 
     def waiting_share(self, category: str) -> float | None:
         """The share of the threads' time in parallel regions that they spend in `barrier` or `lock` calls."""
@@ -128,6 +132,7 @@ def _waits(usages: Sequence[Usage], category: str, noun: str) -> Iterator[Findin
         if (share := use.waiting_share(category) or 0) >= WAIT_SHARE
         and share * use.parallel_ns >= use.loss_limit_ns
         and use.team != 1
+        and not use.is_bound("parallel")
     ]
     if cases:
         processes = [use.process for _, use in cases]
@@ -135,8 +140,9 @@ def _waits(usages: Sequence[Usage], category: str, noun: str) -> Iterator[Findin
         times_ns = counts({row.name: best_ns(row)} for row in rows)
         function = max(times_ns, key=times_ns.__getitem__)
         share = fmean(share for share, _ in cases)
+        amount = "at least " * any(map(time_is_bound, rows)) + f"{share:.0%}"
         text = (
-            f"the OpenMP threads of {words.who(processes)} wait at {noun} for {share:.0%} of their time in parallel "
+            f"the OpenMP threads of {words.who(processes)} wait at {noun} for {amount} of their time in parallel "
             f"regions, most of all in {function}{words.site(processes, function)}"
         )
         yield words.finding(f"omp_{noun}", text, processes, any(row.sampled for row in rows), waiting_share=share)
@@ -165,6 +171,7 @@ def _mostly_serial(use: Usage) -> bool:
         and use.window_ns - use.parallel_ns - unseen_ns >= SERIAL_NS
         and use.team != 1
         and not incidental
+        and not use.is_bound("parallel")
     )
 
 

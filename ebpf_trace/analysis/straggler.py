@@ -1,6 +1,7 @@
 """Finds stragglers: the ranks that the others wait for."""
 
 from collections.abc import Sequence
+from math import sqrt
 from statistics import fmean, median_high, median_low
 
 from ebpf_trace.analysis import words
@@ -27,7 +28,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
             typical_waiting_ns - wait.waiting_ns,
             wait.useful_ns - typical_useful_ns,
             (typical_share - wait.share) * window_ns,
-        )
+        ) - _unseen_wait_ns(wait)
 
     limit_ns = max(LATE_NS, LATE_SHARE * window_ns) + max(wait.doubt_ns for wait in waits)
     late = [wait for wait in waits if lateness_ns(wait) >= limit_ns]
@@ -44,6 +45,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
     text = (
         f"{words.who(late_processes)}{_host(late, others)} {'arrives' if len(late) == 1 else 'arrive'} last: "
         + (f"the other {len(others):,} ranks wait" if len(others) > 1 else "the other rank waits")
+        + " at least" * any(wait.is_bound for wait in others)
         + f" {share:.0%} of {'their' if len(others) > 1 else 'its'} time in {function}"
         + words.site([wait.process for wait in others], function)
     )
@@ -74,6 +76,17 @@ def _longest_ns(wait: Waiting, function: str) -> int:
     finished = [row.max_ns or 0 for row in wait.process.functions if row.name == function]
     running = [call.age_ns or 0 for call in wait.process.in_flight if call.name == function]
     return max(finished + running, default=0)
+
+
+def _unseen_wait_ns(wait: Waiting) -> float:
+    """The waiting that may be hidden in a rank's functions that have no estimate.
+
+    A poll cannot hide a long wait from the sampling windows, so only chance is to be allowed for, and the other ranks'
+    lower bounds do that already. A poll therefore counts with the geometric middle of its range, not the top.
+    """
+    polls = [row for row in wait.process.functions if row.category == "poll" and sums.unknown_ns(row)]
+    excess_ns = sum((row.most_ns or 0) - sqrt(sums.least_ns(row) * (row.most_ns or 0)) for row in polls)
+    return max(wait.unknown_ns - excess_ns, 0)
 
 
 def _host(late: Sequence[Waiting], others: Sequence[Waiting]) -> str:

@@ -41,7 +41,7 @@ def command(before: Path, after: Path, fail_above: float | None) -> None:
     if fail_above is not None and (worse := comparison.regressions(fail_above / 100)):
         named = [
             f"{'the whole run' if change.name == WHOLE else change.name} {growth(change)}"
-            + (" (estimated)" if change.sampled else "")
+            + (" (estimated)" if change.sampled and not change.bounds[1] else "")
             for change in worse[:4]
         ]
         more = f", and {len(worse) - 4:,} more" if len(worse) > 4 else ""

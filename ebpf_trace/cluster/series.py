@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil, inf, sqrt
 
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.cluster import PORT
 from ebpf_trace.cluster.query import Prometheus, Sample
 from ebpf_trace.profile import histogram
@@ -84,6 +85,7 @@ class JobSeries:
 
     def functions(self) -> Iterator[FunctionRow]:
         inexact = self.sums("inexact", *_FUNCTION, "reason")
+        bounds = self._lower_bounds()
         seconds, errors, payload, untimed, unsized, spin, missed_calls, missed_seconds = (
             self.sums(metric, *_FUNCTION)
             for metric in (
@@ -97,7 +99,9 @@ class JobSeries:
             untimed_calls = round(untimed.get(key, 0))
             calls = histogram.count(latency) + untimed_calls
             sampled = (*key, "sampled") in inexact
-            best_seconds = sum(part.get(key, 0) for part in (seconds, spin, missed_seconds))
+            best_calls = calls + round(missed_calls.get(key, 0))
+            best_ns = _ns(sum(part.get(key, 0) for part in (seconds, spin, missed_seconds)))
+            calls_bound, time_bound = ((key, figure) in bounds for figure in ("calls", "time"))
             yield FunctionRow(
                 lib=key[0],
                 name=key[1],
@@ -112,9 +116,16 @@ class JobSeries:
                 sized_bytes=_whole(payload.get(key)),
                 unsized_calls=round(unsized.get(key, 0)),
                 sampled=sampled,
-                estimated_calls=calls + round(missed_calls.get(key, 0)) if sampled else None,
-                estimated_ns=_ns(best_seconds) if sampled else None,
+                estimated_calls=best_calls if sampled and not calls_bound else None,
+                estimated_ns=best_ns if sampled and not time_bound else None,
+                least_calls=best_calls if calls_bound else None,
+                least_ns=best_ns if time_bound else None,
             )
+
+    def _lower_bounds(self) -> set[tuple[tuple[str, ...], str]]:
+        """Each function, with "calls" or "time", for which some node has only a lower bound."""
+        marked = self.sums("inexact", *_FUNCTION, "lower_bound")
+        return {(key[:-1], figure) for key in marked for figure in key[-1].split(",")}
 
     def longest_calls(self) -> Iterator[FunctionRow]:
         """One row for each function, holding only `max_ns`: a lower bound on the function's longest finished call."""
@@ -144,6 +155,10 @@ class JobSeries:
         names = ("instance", "rank")
         waited = self.sums("rank_wait_seconds_total", *names)
         missed = self.sums("rank_estimated_missed_wait_seconds_total", *names)
+        bound = any(
+            figure == "time" and lib in with_role(Role.RANKS) and category != "other"
+            for (lib, _, category), figure in self._lower_bounds()
+        )
         ages = self.server.query(self._metric("oldest_call_age_seconds"), self.at)
         running = {_key(age.labels, names): age for age in ages}
         for key, observed in self.sums("rank_observed_seconds_total", *names).items():
@@ -157,6 +172,7 @@ class JobSeries:
                 in_flight=_in_flight(running.get(key)),
                 stated_waiting_ns=_ns(waited[key] + missed.get(key, 0)) if key in waited else None,
                 stated_waiting_sampled=bool(missed.get(key)),
+                stated_waiting_is_bound=bound,
             )
 
     def recent_waiting(self, window: str) -> dict[tuple[str, int | None], float]:

@@ -19,6 +19,7 @@ from ebpf_trace.kernel.constants import (
 @struct("sampled")
 class SampledCost(Structure):
     cost_ns: Annotated[list[U64], 2]
+    peak_cost: U64
 
 
 @struct("account")
@@ -123,6 +124,7 @@ class ThreadRecord(Structure):
     cost_ns: U64
     paid_until_ns: U64
     alerted_debt_ns: U64
+    window_cost: U64
     poll_start_ns: U64
     poll_end_ns: U64
     poll_caller: U64
@@ -188,6 +190,12 @@ class Row(Structure):
     unsized: U64
     window_calls: U64
     window_ns: U64
+    window: U32
+    windows: U32
+    calls_before: U32
+    ns_before: U32
+    calls_squared: U64
+    units_squared: U64
     sizes: Annotated[list[U64], SIZE_BUCKETS]
     latency: Annotated[list[U64], LATENCY_BUCKETS]
 
@@ -232,7 +240,9 @@ class Control(Structure):
     burst_ns: U64
     step_ns: U64
     slower_than_ns: U64
-    window_open: U64
+    window: U64
+    window_start_ns: U64
+    window_ns: U64
     job_multiple: U64
     user_multiple: U64
     capacity: Annotated[list[U64], TABLES]

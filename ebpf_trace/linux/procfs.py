@@ -74,6 +74,14 @@ def mount_of(fd: int) -> int:
     return int(read(f"/proc/self/fdinfo/{fd}").partition(b"mnt_id:")[2].split(None, 1)[0])
 
 
+def queued_ns(thread: int) -> int | None:
+    """How long a thread has been ready to run and waiting for a CPU. None if that cannot be read."""
+    try:
+        return int(read(f"/proc/{thread}/schedstat").split()[1])
+    except OSError:
+        return None
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

@@ -24,7 +24,7 @@ from ebpf_trace.profile.histogram import LATENCY
 
 @dataclass(frozen=True, slots=True)
 class FunctionRow:
-    """One function's finished calls in one process. Everything but `estimated_*` was counted."""
+    """One function's finished calls in one process. All but `estimated_*`, `least_*` and `most_ns` was counted."""
 
     lib: Annotated[str, sums.KEY]
     name: Annotated[str, sums.KEY]
@@ -57,7 +57,10 @@ class FunctionRow:
     sampled: Annotated[bool, sums.ANY] = False
     """The budget took this function's probes off for part of the run."""
     estimated_calls: Annotated[Count | None, sums.ESTIMATED_CALLS] = None
-    """For a sampled row, the calls over the whole run. `estimated_ns` is the same for total_ns + spin_ns."""
+    """For a sampled row, the calls over the whole run, or None if the samples cannot give them to within 20%.
+
+    `estimated_ns` is the same for total_ns + spin_ns.
+    """
     estimated_ns: Annotated[Count | None, sums.ESTIMATED_TIME] = None
     stated_p50_ns: Annotated[Count | None, sums.DROPPED, FromKey("p50_ns", source="latency"), NotInCsv()] = None
     """This field and the next hold the percentiles of a file that has no histogram."""
@@ -66,6 +69,10 @@ class FunctionRow:
     """For a sampled row, how many sampling windows the estimates rest on."""
     group: Annotated[str | None, sums.FIRST] = None
     """The name under which a user's probe file sums this function with others."""
+    least_calls: Annotated[Count | None, sums.LEAST_CALLS, NotInCsv()] = None
+    """For a sampled row, this field and the next two are the bounds that the samples put on the whole run."""
+    least_ns: Annotated[Count | None, sums.LEAST_TIME, NotInCsv()] = None
+    most_ns: Annotated[Count | None, sums.MOST_TIME, NotInCsv()] = None
 
     @property
     def bytes(self) -> int | None:
@@ -257,6 +264,7 @@ class Process:
     stated_waiting_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
     """The rank's total time in MPI and SHMEM. It replaces `functions` for a rank that is read from Prometheus."""
     stated_waiting_sampled: Annotated[bool, sums.ANY] = False
+    stated_waiting_is_bound: Annotated[bool, sums.ANY] = False
     paused_ns: Annotated[Count, sums.SUM] = 0
     """How long the program paused recording. That time is not in `observed_ns`."""
     unpaired_markers: Annotated[Count, sums.SUM] = 0
@@ -285,6 +293,8 @@ class Efficiency:
     communication_efficiency: Real
     parallel_efficiency: Real
     sampled: bool = False
+    upper_bound: bool = False
+    """Some waits are only lower bounds. The two efficiencies are then upper bounds, and load balance is unreliable."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -78,15 +78,36 @@ def counts(mappings: Iterable[Mapping[str, int]]) -> dict[str, int]:
 
 
 def best_ns(row: FunctionRow) -> int:
-    """A row's time over the whole run, with the gaps between polls: estimated if it was sampled, else counted."""
-    if row.sampled and row.estimated_ns is not None:
-        return row.estimated_ns
-    return (row.total_ns or 0) + row.spin_ns
+    """A row's time over the whole run, with the gaps between polls: counted, estimated, or else a lower bound."""
+    return row.estimated_ns if row.sampled and row.estimated_ns is not None else least_ns(row)
 
 
 def best_calls(row: FunctionRow) -> int:
-    """A row's calls over the whole run: estimated if it was sampled, else counted."""
-    return row.estimated_calls if row.sampled and row.estimated_calls is not None else row.calls
+    """A row's calls over the whole run: counted, estimated, or else a lower bound."""
+    return row.estimated_calls if row.sampled and row.estimated_calls is not None else least_calls(row)
+
+
+def least_ns(row: FunctionRow) -> int:
+    return row.least_ns if row.sampled and row.least_ns is not None else (row.total_ns or 0) + row.spin_ns
+
+
+def least_calls(row: FunctionRow) -> int:
+    return row.least_calls if row.sampled and row.least_calls is not None else row.calls
+
+
+def time_is_bound(row: FunctionRow) -> bool:
+    """Whether `best_ns` is only a lower bound, because the row's samples support no estimate."""
+    return row.sampled and row.estimated_ns is None
+
+
+def calls_are_bound(row: FunctionRow) -> bool:
+    """The same for `best_calls`."""
+    return row.sampled and row.estimated_calls is None
+
+
+def unknown_ns(row: FunctionRow) -> int:
+    """How much more time than `best_ns` a row with no estimate may have taken. 0 if the row does not say."""
+    return max(row.most_ns - best_ns(row), 0) if time_is_bound(row) and row.most_ns is not None else 0
 
 
 def undertimed(rows: Iterable[FunctionRow]) -> set[tuple[str, str]]:
@@ -137,14 +158,23 @@ LATENCIES = Rule(
     lambda values, rows: histogram.add(values) if all(row.latency or not row.total_ns for row in rows) else ()
 )
 """If one row has a time but no histogram, the percentiles of the sum would be wrong, so it gets no histogram."""
-ESTIMATED_CALLS = Rule(lambda _, rows: sum(map(best_calls, rows)) if any(row.sampled for row in rows) else None)
-ESTIMATED_TIME = Rule(
-    lambda _, rows: (
-        sum(map(best_ns, rows))
-        if any(row.sampled for row in rows) and any(row.total_ns is not None for row in rows)
-        else None
-    )
-)
+
+
+def _of_sampled(value: Callable[[FunctionRow], int], unknown: Callable[[FunctionRow], bool] = lambda _: False) -> Rule:
+    """The sum of `value` if any row is sampled. It has no value if a sampled row's is `unknown`."""
+
+    def total(_: Sequence[Any], rows: Sequence[FunctionRow]) -> int | None:
+        sampled = [row for row in rows if row.sampled]
+        return sum(map(value, rows)) if sampled and not any(map(unknown, sampled)) else None
+
+    return Rule(total)
+
+
+ESTIMATED_CALLS = _of_sampled(best_calls, calls_are_bound)
+ESTIMATED_TIME = _of_sampled(best_ns, time_is_bound)
+LEAST_CALLS = _of_sampled(least_calls)
+LEAST_TIME = _of_sampled(least_ns)
+MOST_TIME = _of_sampled(lambda row: max(row.most_ns or 0, least_ns(row)), lambda row: row.most_ns is None)
 
 
 def calls_without(column: str) -> Rule:

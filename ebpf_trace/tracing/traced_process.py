@@ -17,7 +17,9 @@ class NumberedFunction(NamedTuple):
 
     api: Api
     cost_ns: int = 0
-    """What its probes add to a call."""
+    """What its dearest probe point adds to a call."""
+    has_rows: bool = True
+    """False if it is probed only for its reader, or is an OpenMP region's body."""
 
 
 class Slot(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ebpf_trace.analysis.compare import COMMUNICATION, WHOLE, Change, Comparison, Run
 from ebpf_trace.profile.model import FunctionRow
-from ebpf_trace.profile.sums import best_calls
+from ebpf_trace.profile.sums import best_calls, calls_are_bound
 from ebpf_trace.text import printable
 from ebpf_trace.views import marks, units
 
@@ -25,9 +25,11 @@ def to_text(comparison: Comparison) -> str:
 
 
 def growth(change: Change) -> str:
+    if change.bounds[0] or (change.bounds[1] and change.added_ns <= 0):
+        return units.UNKNOWN
     if change.growth is None:
         return "new" if change.after_ns else units.UNKNOWN
-    return f"{round(change.growth, 3) + 0.0:+,.1%}"
+    return f"{marks.AT_LEAST * change.bounds[1]}{round(change.growth, 3) + 0.0:+,.1%}"
 
 
 def _headline(comparison: Comparison) -> str:
@@ -41,7 +43,8 @@ def _headline(comparison: Comparison) -> str:
     if communication.before_ns or communication.after_ns:
         before, after = _times(comparison, communication)
         sentences.append(f"Communication was {before} and is {after}{' of the time' if _scaled(comparison) else ''}.")
-    if comparison.functions and abs((first := comparison.functions[0]).added_ns) > 1:
+    first = next((change for change in comparison.functions if not any(change.bounds)), None)
+    if first and abs(first.added_ns) > 1:
         sentences.append(f"{first.name} changed most ({growth(first)}{', estimated' if first.sampled else ''}).")
     return " ".join(sentences) or "Nothing changed."
 
@@ -67,11 +70,12 @@ def _describe(title: str, run: Run) -> str:
 
 
 def _times(comparison: Comparison, change: Change) -> tuple[str, str]:
-    if not _scaled(comparison):
-        return units.duration(change.before_ns), units.duration(change.after_ns)
-    return units.percent(comparison.before.share(change.before_ns)), units.percent(
-        comparison.after.share(change.after_ns)
-    )
+    def time(run: Run, time_ns: float, bound: bool) -> str:
+        text = units.percent(run.share(time_ns)) if _scaled(comparison) else units.duration(time_ns)
+        return marks.estimate(text, bound, bound)
+
+    before, after = change.bounds
+    return time(comparison.before, change.before_ns, before), time(comparison.after, change.after_ns, after)
 
 
 def _parts(comparison: Comparison) -> list[str]:
@@ -86,7 +90,8 @@ def _parts(comparison: Comparison) -> list[str]:
 def _functions(comparison: Comparison) -> list[str]:
     def rate(run: Run, row: FunctionRow | None) -> str:
         calls = best_calls(row) / run.processes if row else 0
-        return units.rate(calls * 1e9 / run.window_ns if run.window_ns and _scaled(comparison) else calls)
+        text = units.rate(calls * 1e9 / run.window_ns if run.window_ns and _scaled(comparison) else calls)
+        return marks.AT_LEAST + text if row and calls_are_bound(row) else text
 
     def median(row: FunctionRow | None) -> str:
         return units.duration(row.p50_ns if row else None)

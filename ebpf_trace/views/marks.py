@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ebpf_trace.profile.model import Efficiency, FunctionRow, Process, Profile
+from ebpf_trace.profile.sums import best_calls, best_ns, calls_are_bound, time_is_bound
 from ebpf_trace.text import printable
 from ebpf_trace.views import units
 from ebpf_trace.views.grid import Cell
@@ -12,13 +13,15 @@ from ebpf_trace.views.times import is_active
 SAMPLED = "~"
 INEXACT = "+"
 UNTIMED = "*"
+AT_LEAST = ">"
+AT_MOST = "<"
 
 MEANINGS = {
-    SAMPLED: "sampled: only some calls were counted, and a figure after ~ is an estimate",
+    SAMPLED: "sampled: only some calls were counted. ~5 is an estimate, >5 is at least 5",
     INEXACT: "calls may have been missed, so there were at least this many",
     UNTIMED: "some calls were counted but not timed",
 }
-SHORT_MEANINGS = {SAMPLED: "sampled or estimated", INEXACT: "may have missed calls", UNTIMED: "untimed calls"}
+SHORT_MEANINGS = {SAMPLED: "sampled (>: at least)", INEXACT: "may have missed calls", UNTIMED: "untimed calls"}
 
 STYLE = "yellow"
 
@@ -41,8 +44,40 @@ def cell(mark: str) -> Cell:
     return Cell(mark, STYLE)
 
 
-def estimate(text: str, sampled: bool) -> str:
-    return SAMPLED + text if sampled and text != units.UNKNOWN else text
+def estimate(text: str, sampled: bool, bound: bool = False) -> str:
+    """Marks a figure that rests on samples: as an estimate, or as a lower bound if they support none."""
+    return text if not sampled or text == units.UNKNOWN else (AT_LEAST if bound else SAMPLED) + text
+
+
+def of_time(text: str, row: FunctionRow) -> str:
+    """Marks a figure that follows from the row's time."""
+    return estimate(text, row.sampled, time_is_bound(row))
+
+
+def of_calls(text: str, row: FunctionRow) -> str:
+    return estimate(text, row.sampled, calls_are_bound(row))
+
+
+def whole_run(row: FunctionRow) -> tuple[str, str]:
+    """A sampled row's calls and time over the whole run, marked. Both are empty for any other row."""
+    if not row.sampled:
+        return "", ""
+    time_ns = None if row.total_ns is None else best_ns(row)
+    return of_calls(units.compact(best_calls(row)), row), of_time(units.duration(time_ns), row)
+
+
+def pop_figures(pop: Efficiency) -> tuple[str, str, str]:
+    """Parallel efficiency, load balance and communication efficiency, marked.
+
+    If the waits are lower bounds, the first and the last are upper bounds. Load balance could then err either way.
+    """
+    parallel, balance, communication = (
+        units.percent(fraction, 0)
+        for fraction in (pop.parallel_efficiency, pop.load_balance, pop.communication_efficiency)
+    )
+    if pop.upper_bound:
+        return AT_MOST + parallel, units.UNKNOWN, AT_MOST + communication
+    return estimate(parallel, pop.sampled), estimate(balance, pop.sampled), estimate(communication, pop.sampled)
 
 
 def seen(profile: Profile) -> str:
@@ -96,10 +131,9 @@ def error_codes(row: FunctionRow) -> str:
 
 
 def efficiency(pop: Efficiency) -> str:
-    parallel, balance, communication = (
-        estimate(units.percent(fraction, 0), pop.sampled)
-        for fraction in (pop.parallel_efficiency, pop.load_balance, pop.communication_efficiency)
-    )
+    parallel, balance, communication = pop_figures(pop)
     whose = f" of {printable(pop.job)}" if pop.job else ""
     part = f" (over {pop.ranks:,} of {pop.world_size:,} ranks)" if (pop.world_size or 0) > pop.ranks else ""
+    if pop.upper_bound:
+        return f"Parallel efficiency{whose} at most {units.percent(pop.parallel_efficiency, 0)}: too few samples{part}"
     return f"Parallel efficiency{whose} {parallel} = load balance {balance} x communication {communication}{part}"

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import TextIO
 
@@ -12,6 +12,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Profile
+from ebpf_trace.profile.sums import time_is_bound
 from ebpf_trace.text import printable
 from ebpf_trace.views import marks, requested, tables, units
 from ebpf_trace.views.grid import Cell, Column, Line, Row, Table, joined, lay_out, name, plain
@@ -117,18 +118,19 @@ def _openmp(profile: Profile) -> Iterator[str]:
         if not usages:
             continue
         sampled = any(row.sampled for use in usages for row in use.rows)
-        figures: dict[str, list[float | None]] = {
-            "serial fraction": [use.serial_fraction for use in usages],
-            "at barriers": [use.waiting_share("barrier") for use in usages if use.of("barrier")],
-            "at locks": [use.waiting_share("lock") for use in usages if use.of("lock")],
-        }
-        known = {title: [share for share in shares if share is not None] for title, shares in figures.items()}
-        parts = (
-            f"{title} {marks.estimate(units.percent(fmean(shares), 0), sampled)}"
-            for title, shares in known.items()
-            if shares
-        )
+        parts = [f"serial fraction {_serial_fraction(usages, sampled)}"]
+        for title, category in (("at barriers", "barrier"), ("at locks", "lock")):
+            # A share of a time that is itself only a lower bound could err either way.
+            users = [use for use in usages if use.of(category) and not use.is_bound("parallel")]
+            if shares := [share for use in users if (share := use.waiting_share(category)) is not None]:
+                bound = any(use.is_bound(category) for use in users)
+                parts.append(f"{title} {marks.estimate(units.percent(fmean(shares), 0), sampled, bound)}")
         yield f"OpenMP{f' in {printable(job.name)}' if job.name else ''}: {', '.join(parts)}"
+
+
+def _serial_fraction(usages: Sequence[openmp.Usage], sampled: bool) -> str:
+    text = units.percent(fmean(use.serial_fraction for use in usages), 0)
+    return f"at most {text}" if any(use.is_bound("parallel") for use in usages) else marks.estimate(text, sampled)
 
 
 def _functions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
@@ -160,12 +162,11 @@ def _function_cells(used: Usage, whole_ns: int) -> tuple[Cell, ...]:
         marks.cell(marks.of(row)),
         name(row.lib, "dim"),
         tables.count(row.calls),
-        tables.share(used.busy_ns, whole_ns, row.sampled),
+        tables.share(used.busy_ns, whole_ns, row.sampled, time_is_bound(row)),
         *map(tables.duration, (row.total_ns, row.self_ns, row.p50_ns, row.p99_ns, row.max_ns)),
         tables.count(row.errors, "bold red"),
         tables.size(row.bytes),
-        Cell(marks.estimate(units.compact(row.estimated_calls), True) * row.sampled, marks.STYLE),
-        Cell(marks.estimate(units.duration(row.estimated_ns), True) * row.sampled, marks.STYLE),
+        *(Cell(text, marks.STYLE) for text in marks.whole_run(row)),
     )
 
 

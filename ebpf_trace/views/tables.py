@@ -49,9 +49,9 @@ def size(nbytes: int | None) -> Cell:
     return number(nbytes, units.size(nbytes))
 
 
-def share(part: int | None, whole: int, sampled: bool = False) -> Cell:
+def share(part: int | None, whole: int, sampled: bool = False, bound: bool = False) -> Cell:
     fraction = part / whole if part is not None and whole > 0 else None
-    return number(fraction, marks.estimate(units.percent(fraction), sampled))
+    return number(fraction, marks.estimate(units.percent(fraction), sampled, bound))
 
 
 def in_flight(profile: Profile) -> Table:

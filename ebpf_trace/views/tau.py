@@ -9,7 +9,7 @@ from ebpf_trace.analysis.breakdown import own_ns
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Process, Profile
-from ebpf_trace.profile.sums import best_calls, best_ns
+from ebpf_trace.profile.sums import best_calls, best_ns, calls_are_bound, time_is_bound
 from ebpf_trace.text import printable
 
 ROOT = ".TAU application"
@@ -59,7 +59,8 @@ def _text(process: Process, facts: Mapping[str, object]) -> str:
 
     in_calls_ns, calls = 0.0, 0
     for row in process.functions:
-        name = _name(row.name) + (" [estimated]" if row.sampled else "")
+        bound = calls_are_bound(row) or (time_is_bound(row) and row.total_ns is not None)
+        name = _name(row.name) + (" [at least]" if bound else " [estimated]" if row.sampled else "")
         group = (
             _name(row.lib).upper()
             + ("" if row.exact else " | INEXACT")

@@ -17,7 +17,7 @@ class Usage:
 
     row: FunctionRow
     busy_ns: int | None
-    """The time in finished calls, in gaps between polls and in calls in flight. An estimate if the row is sampled."""
+    """The time in finished calls, in gaps between polls and in calls in flight. See `best_ns` for a sampled row."""
     in_flight: int
 
 

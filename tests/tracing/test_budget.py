@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ebpf_trace.tracing.budget.policy import Budget, Sample
+from ebpf_trace.tracing.budget.policy import Budget
 from tests.harness import attached, until
 from tests.tracing.scrapes import LISTEN, calls, scrape, total
 
@@ -30,7 +30,8 @@ def test_a_hot_function_is_sampled_and_the_others_stay_exact(job, links):
     rows = run.rows(pid=job.pid)
     hot, calm = rows[HOT], rows["GOMP_critical_start"]
     assert (hot["exact"], hot["sampled"]) == (False, True)
-    assert hot["calls"] < hot["estimated_calls"] and hot["calls"] < turns / 2
+    assert hot["calls"] <= hot["least_calls"] < turns and hot["calls"] < turns / 2
+    assert hot["estimated_calls"] is None  # The probes take nearly all of such a loop's time, which hides its pace.
     assert (calm["calls"], calm["exact"], calm["estimated_calls"]) == (-(-turns // 5_000_000), True, None)
     assert run.process(pid=job.pid)["overhead"] > 0
     assert "sampled" in run.stdout
@@ -85,15 +86,3 @@ def test_what_stays_fits_the_budget():
         loads = {function: 10 ** chance.uniform(-5, 0) for function in range(chance.randint(1, 30))}
         dropped = budget.shed(loads, {function: chance.randint(0, 2) for function in loads})
         assert sum(load for function, load in loads.items() if function not in dropped) <= budget.steady + 1e-12
-
-
-def test_an_estimate_allows_for_the_probes_own_time():
-    # Calls of 1 us, back to back, take 2 us while probed.
-    sample = Sample(calls=1000, busy_ns=1_500_000, window_ns=2_000_000, unprobed_ns=10**9)
-    assert sample.unseen(cost_ns=1000, threads=1, polls=False) == (10**6, 10**9)
-
-
-def test_an_estimate_allows_for_the_probes_on_other_sampled_functions():
-    # Two such functions take turns.
-    sample = Sample(calls=500, busy_ns=750_000, window_ns=2_000_000, unprobed_ns=10**9)
-    assert sample.unseen(cost_ns=1000, threads=1, polls=False, others=sample.load(1000)) == (10**6 / 2, 10**9 / 2)

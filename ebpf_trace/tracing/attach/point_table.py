@@ -135,6 +135,7 @@ class PointTable:
         index = self._free_points.pop() if self._free_points else len(self.points) + calibration.POINTS
         self._point_shares.take(tenant)
         record.function = number = self._number(api, tenant)
+        self.functions[number] = self.functions[number]._replace(has_rows=not flags & PointFlag.SILENT)
         record.sampled = self._sampling_jobs[number] > 0
         self._maps.points[index] = record
         self._points_of[number][1].add(index)
@@ -189,8 +190,9 @@ class PointTable:
         """Sets what the budget charges for a hit on points that each have this many links."""
         for index in indices:
             point = self.points[index]
-            self._maps.points[index].cost_ns = cost_ns = self._costs.of_call(point.stepped, links)
-            self.functions[point.function] = NumberedFunction(self.functions[point.function].api, cost_ns)
+            self._maps.points[index].cost_ns = self._costs.of_call(point.stepped, links)
+            cost_ns = max(self._maps.points[each].cost_ns for each in self._points_of[point.function][1])
+            self.functions[point.function] = self.functions[point.function]._replace(cost_ns=cost_ns)
 
     def count_sampling(self, functions: Collection[int], jobs: int) -> None:
         """One more job samples these functions, or one fewer. While any does, each hit looks its own job up."""

@@ -1,21 +1,24 @@
-"""Carrying out the budget, job by job: taking probes off, sampling them in short windows, and putting them back."""
+"""Keeps each job within its budget: takes probes off, samples their functions in short windows, and puts them back."""
 
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, MARKERS_OFF
 from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.linux import procfs
 from ebpf_trace.tracing.attach.point_table import PointTable
 from ebpf_trace.tracing.budget.job_budget import History, JobBudget, JobBudgets
-from ebpf_trace.tracing.budget.policy import BURST_NS, STEP_NS, WINDOW_NS, Budget
+from ebpf_trace.tracing.budget.policy import BURST_NS, STEP_NS, WINDOW_NS, Budget, Gaps, most_slowdown
 
 _FEWEST_SAMPLES = 16
 _CALM_WINDOWS = 4
 _MOST_CALM_WINDOWS = 256
+_LEAD_NS = 200_000
+"""A window opens this long after we ask for it, so that we have left the CPU to the job by then."""
 
 
 class Links(Protocol):
@@ -28,7 +31,7 @@ class Links(Protocol):
 
 @dataclass(slots=True)
 class _Watch:
-    """How a job's sampled functions have behaved."""
+    """What the governor remembers of one job between windows."""
 
     changed_us: int = 0
     """When functions were last taken off."""
@@ -38,10 +41,27 @@ class _Watch:
     """The kernel's totals when they were last read. It has none for a function that its table had no room for."""
     load_per_cost_ns: float = 0.0
     """Turns probe time, summed over the job's threads, into the time of one thread. It is from the last window."""
+    thread: int = 0
+    """The ID of the thread that last overspent."""
+    queued_ns: int | None = None
+    """How long that thread had waited for a CPU, when this was last read."""
+    tracer_cpu_ns: int = 0
+    """The tracer's own CPU time at that moment."""
+
+    def read_queueing(self) -> tuple[int, float]:
+        """How long the thread has waited for a CPU since the last call, and how much of one window that can have hit.
+
+        By waking to open a window, the tracer can cost the thread its turn on a busy CPU. So even a little waiting may
+        all fall in the windows, except for the waiting behind the tracer itself, which sleeps through them.
+        """
+        before_ns, self.queued_ns = self.queued_ns, procfs.queued_ns(self.thread)
+        cpu_before_ns, self.tracer_cpu_ns = self.tracer_cpu_ns, time.process_time_ns()
+        queued_ns = 0 if before_ns is None or self.queued_ns is None else max(self.queued_ns - before_ns, 0)
+        return queued_ns, min(max(queued_ns - (self.tracer_cpu_ns - cpu_before_ns), 0) / WINDOW_NS, 1)
 
 
 class Governor:
-    """Each job's functions are sampled on their own account. All jobs' windows open together, as they share links."""
+    """Decides for each job apart which functions to sample. All jobs' windows open together, as they share links."""
 
     def __init__(
         self,
@@ -63,17 +83,20 @@ class Governor:
         """When the next window opens."""
         control = maps.control
         control.burst_ns, control.step_ns = round(BURST_NS / budget.steady), round(STEP_NS / budget.steady)
-        control.stretch = round(16 / budget.steady)
+        control.stretch, control.window_ns = round(16 / budget.steady), WINDOW_NS
 
     def over_budget(self, thread_index: int) -> None:
-        """Judges a thread by its hits since its job's last change, which may already have cured it."""
+        """Takes probes off a job whose thread has overspent.
+
+        Only hits since the job's last change count, because that change may have been enough.
+        """
         thread = self._maps.threads[thread_index]
         job = self._jobs.by_number.get(thread.job)
         if job is None:
             return
         watch = self._watches.setdefault(job, _Watch())
         samples = [sample for sample in thread.recent[:] if sample >> 16 > watch.changed_us]
-        dropped = self._choose(job, samples) if len(samples) >= _FEWEST_SAMPLES else set()
+        dropped = self._choose(job, samples) if len(samples) >= _FEWEST_SAMPLES else {}
         if not dropped:
             return
         for function in dropped:
@@ -83,26 +106,37 @@ class Governor:
             if self._maps.start_sampling(job.number, function):
                 watch.cost_seen_ns[function] = (0, 0)
         self._table.count_sampling(dropped, 1)
-        self._switch(job, dropped, False, time.monotonic_ns())
-        job.sampled |= dropped
+        now_ns = time.monotonic_ns()
+        changed = {each: job.histories.get(each, History()).taken_off(now_ns, rate) for each, rate in dropped.items()}
+        job.histories = {**job.histories, **changed}
+        job.sampled = job.sampled.union(dropped)
+        watch.thread, watch.queued_ns = thread.tid, None
+        watch.read_queueing()
         self._follow_markers(job)
         self._links.follow_budget([job])
         watch.changed_us = time.monotonic_ns() // 1000
         self.due_ns = self.due_ns or time.monotonic_ns() + self._budget.pause_ns(0)
 
-    def _choose(self, job: JobBudget, samples: list[int]) -> set[int]:
-        """A sample is a time in microseconds << 16 | a probe point's index."""
+    def _choose(self, job: JobBudget, samples: list[int]) -> dict[int, float]:
+        """The functions to sample, each with the most calls a nanosecond that the thread may now make of it.
+
+        Each of `samples` is a time in microseconds << 16 | a probe point's index.
+        """
         span_ns = max((max(samples) >> 16) - (min(samples) >> 16), 1) * 1000
         loads: Counter[int] = Counter()
+        hits: Counter[int] = Counter()
         worth = {}
         for index, count in Counter(sample & 0xFFFF for sample in samples).items():
             point = self._table.points.get(index)
             if point and point.function not in job.sampled:
                 loads[point.function] += count * HITS_PER_SAMPLE * self._maps.points[index].cost_ns
-                # A reader that misses one of these calls would go on with what is no longer true.
+                hits[point.function] += count * HITS_PER_SAMPLE
+                # Readers keep state from the support functions' calls, so those are never sampled.
                 if not point.api.support:
                     worth[point.function] = point.api.worth
-        return self._budget.shed({function: cost / span_ns for function, cost in loads.items()}, worth)
+        dropped = self._budget.shed({function: cost / span_ns for function, cost in loads.items()}, worth)
+        slowdown = most_slowdown(loads.total() / span_ns)
+        return {function: hits[function] / span_ns * slowdown for function in dropped}
 
     def forget(self, job: JobBudget) -> None:
         """Call it when the job's last process has ended."""
@@ -117,19 +151,19 @@ class Governor:
         if not watches:
             self.due_ns = None
             return
-        # A link that was slow to close has gone on trapping since the last window, and that is paid for first.
+        # A link that was slow to close went on trapping after the last window. Wait until that is paid for.
         stray_ns = max(self._stray_ns(job, watch) for job, watch in watches.items())
         if stray_ns > WINDOW_NS / 4:
             self.due_ns = time.monotonic_ns() + self._budget.pause_ns(stray_ns)
             return
 
         self._links.open_window()
-        self._maps.control.window_open = True
-        opened_ns = time.monotonic_ns()
-        time.sleep(WINDOW_NS / 1e9)
-        self._maps.control.window_open = False
-        closed_ns = time.monotonic_ns()
-        spent_ns = max(self._judge_window(job, watch, opened_ns, closed_ns) for job, watch in watches.items())
+        # The kernel opens and closes the window by its own clock, so all are equally long however late we wake.
+        control = self._maps.control
+        control.window = control.window % 0xFFFFFFFF + 1
+        control.window_start_ns = opened_ns = time.monotonic_ns() + _LEAD_NS
+        time.sleep((_LEAD_NS + WINDOW_NS) / 1e9)
+        spent_ns = max(self._judge_window(job, watch, opened_ns) for job, watch in watches.items())
         calm = {job: self._calm_functions(job, watch) for job, watch in watches.items()}
         self._restore({job: functions for job, functions in calm.items() if functions})
         self._links.close_window(drain=any(calm.values()))
@@ -138,48 +172,65 @@ class Governor:
         pause_ns = round(self._budget.pause_ns(spent_ns) * random.uniform(0.75, 1.25))
         self.due_ns = time.monotonic_ns() + pause_ns if any(job.sampled for job in watches) else None
 
-    def _new_costs(self, job: JobBudget, watch: _Watch) -> tuple[dict[int, int], int]:
-        """Probe time since the last call: in windows, by function, and outside them."""
-        inside_ns, outside_ns = {}, 0
+    def _new_costs(self, job: JobBudget, watch: _Watch) -> tuple[dict[int, int], int, int]:
+        """Returns the probe time since the last call: in windows by function, and outside them.
+
+        The third value is the most that the last window cost any one thread.
+        """
+        inside_ns, outside_ns, peak_ns = {}, 0, 0
         for function, before in watch.cost_seen_ns.items():
-            inside, outside = self._maps.sampled_cost(job.number, function).cost_ns
-            watch.cost_seen_ns[function] = inside, outside
+            record = self._maps.sampled_cost(job.number, function)
+            inside, outside = watch.cost_seen_ns[function] = record.cost_ns[0], record.cost_ns[1]
             inside_ns[function] = inside - before[0]
             outside_ns += outside - before[1]
-        return inside_ns, outside_ns
+            if record.peak_cost >> 32 == self._maps.control.window:
+                peak_ns = max(peak_ns, record.peak_cost & 0xFFFFFFFF)
+        return inside_ns, outside_ns, peak_ns
 
     def _stray_ns(self, job: JobBudget, watch: _Watch) -> float:
         stray_ns = self._new_costs(job, watch)[1] * watch.load_per_cost_ns
         watch.load_per_cost_ns = 0.0
         return stray_ns
 
-    def _judge_window(self, job: JobBudget, watch: _Watch, opened_ns: int, closed_ns: int) -> float:
+    def _judge_window(self, job: JobBudget, watch: _Watch, opened_ns: int) -> float:
         """Records a window, and returns what it may have cost one thread of the job."""
-        window_ns = closed_ns - opened_ns
-        inside_ns, outside_ns = self._new_costs(job, watch)
+        inside_ns, outside_ns, peak_ns = self._new_costs(job, watch)
+        functions = self._table.functions
+        other_ns = sum(cost_ns for each, cost_ns in inside_ns.items() if functions[each].api.category != "poll")
+        # Threads and ranks wait for each other, so the most affected thread may set the pace for all.
+        slowdown, without_polls = (most_slowdown(cost_ns / WINDOW_NS) for cost_ns in (peak_ns, min(peak_ns, other_ns)))
+        queued_ns, spoiled = watch.read_queueing()
         histories = dict(job.histories)
         for function, cost_ns in inside_ns.items():
-            history = histories[function].switched(True, opened_ns).switched(False, closed_ns)
-            histories[function] = history._replace(window_ns=history.window_ns + window_ns, windows=history.windows + 1)
-            calm = self._budget.is_calm(cost_ns / window_ns / job.processes)
+            window = Gaps(
+                windows=1,
+                queued_ns=queued_ns,
+                spoiled_windows=spoiled,
+                cost_ns=cost_ns,
+                slowed_cost_ns=cost_ns * slowdown,
+                slowed_cost_without_polls_ns=cost_ns * without_polls,
+            )
+            histories[function] = histories[function].with_window(opened_ns, window)
+            calm = self._budget.is_calm(cost_ns / WINDOW_NS / job.processes)
             watch.calm_windows[function] = watch.calm_windows[function] + 1 if calm else 0
         job.histories = histories
         total_ns = sum(inside_ns.values())
         # The hits may all have been one thread's, up to the window's length.
-        watch.load_per_cost_ns = min(window_ns / total_ns, 1.0) if total_ns else 0.0
+        watch.load_per_cost_ns = min(WINDOW_NS / total_ns, 1.0) if total_ns else 0.0
         return (total_ns + outside_ns) * watch.load_per_cost_ns
 
     def _calm_functions(self, job: JobBudget, watch: _Watch) -> set[int]:
         return {each for each in job.sampled if watch.calm_windows[each] >= watch.calm_windows_needed[each]}
 
     def _restore(self, calm: dict[JobBudget, set[int]]) -> None:
-        """The lasting links come first, so that no call is missed once a function counts as probed again."""
+        """Probes functions all the time again. Their links come first, so that no call is missed afterwards."""
         for job, functions in calm.items():
             job.sampled -= functions
         self._links.follow_budget(calm)
         for job, functions in calm.items():
             self._stop_sampling(job, functions)
-            self._switch(job, functions, True, time.monotonic_ns())
+            now_ns = time.monotonic_ns()
+            job.histories = {**job.histories, **{each: job.histories[each].put_back(now_ns) for each in functions}}
             self._follow_markers(job)
             for function in functions:
                 del self._watches[job].cost_seen_ns[function]
@@ -188,10 +239,6 @@ class Governor:
         self._table.count_sampling(functions, -1)
         for function in functions:
             self._maps.stop_sampling(job.number, function)
-
-    def _switch(self, job: JobBudget, functions: Iterable[int], probed: bool, now_ns: int) -> None:
-        changed = {each: job.histories.get(each, History()).switched(probed, now_ns) for each in functions}
-        job.histories = {**job.histories, **changed}
 
     def _follow_markers(self, job: JobBudget) -> None:
         """Markers cannot be sampled, because a begin needs its end. If one costs too much, the job's regions stop."""

@@ -1,37 +1,45 @@
-"""One job's standing with the budget: which of its functions are sampled, and since when."""
+"""Each job's budget: which of its functions are sampled, and how long each has been unprobed."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ebpf_trace.tracing.budget.policy import Gaps
+from ebpf_trace.tracing.budget.policy import WINDOW_NS, Gaps
 
 
 class History(NamedTuple):
-    """One function that has been sampled in a job."""
+    """The sampling of one function in one job."""
 
-    window_ns: int = 0
-    windows: int = 0
+    before: Gaps = Gaps()
+    """The totals up to `unprobed_since_ns`."""
     unprobed_since_ns: int | None = None
     """None while its probes are on."""
-    unprobed_before_ns: int = 0
+    burst_per_ns: float = 0
+    """Until the first window after its probes came off: the highest rate at which a thread may be calling it."""
 
     def gaps(self, now_ns: int) -> Gaps:
-        lately_ns = 0 if self.unprobed_since_ns is None else max(now_ns - self.unprobed_since_ns, 0)
-        return Gaps(self.unprobed_before_ns + lately_ns, self.window_ns, self.windows)
+        if self.unprobed_since_ns is None:
+            return self.before
+        lately_ns = max(now_ns - self.unprobed_since_ns, 0)
+        return self.before.plus(Gaps(unprobed_ns=lately_ns, burst_calls=self.burst_per_ns * lately_ns))
 
-    def switched(self, probed: bool, now_ns: int) -> "History":
-        before_ns = self.gaps(now_ns).unprobed_ns
-        return self._replace(unprobed_since_ns=None if probed else now_ns, unprobed_before_ns=before_ns)
+    def taken_off(self, now_ns: int, burst_per_ns: float) -> "History":
+        return History(self.gaps(now_ns), now_ns, burst_per_ns)
+
+    def with_window(self, opened_ns: int, window: Gaps) -> "History":
+        return History(self.gaps(opened_ns).plus(window), opened_ns + WINDOW_NS)
+
+    def put_back(self, now_ns: int) -> "History":
+        return History(self.gaps(now_ns))
 
 
 @dataclass(eq=False, slots=True)
 class JobBudget:
-    """The control thread writes it. It replaces `histories` whole, so any thread may call `gaps`."""
+    """Only the control thread changes this. It replaces `histories` whole, so any thread may call `gaps`."""
 
     key: Hashable
     number: int
-    """How the probes know the job."""
+    """The job's number in the kernel's records."""
     processes: int = 0
     slots: set[int] = field(default_factory=set)
     sampled: frozenset[int] = frozenset()
@@ -40,7 +48,7 @@ class JobBudget:
     markers_off: bool = False
 
     def gaps(self, now_ns: int) -> dict[int, Gaps]:
-        """For each function that has ever been sampled in the job."""
+        """The gaps of each function that has ever been sampled in the job."""
         return {function: history.gaps(now_ns) for function, history in self.histories.items()}
 
 

@@ -2,11 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import add, sub
+from typing import NamedTuple
 
 BURST_NS = 60_000_000
 """Probe time that a thread may use beyond its budget, so that small runs stay exact."""
 STEP_NS = 1_000_000
+"""How much a thread's overspending must grow before the kernel reports it again."""
 WINDOW_NS = 2_000_000
+COST_MARGIN = 1.4
+"""In a real program, a probe may cost this many times what calibration measured."""
+_MOST_SLOWDOWN = 500
+"""What the probes do to a loop that calls an empty function."""
 _SHORTEST_PAUSE_NS = 250_000_000
 
 
@@ -40,49 +47,46 @@ class Budget:
         return dropped
 
     def is_calm(self, load: float) -> bool:
+        """Whether a sampled function is cheap enough to be probed all the time again."""
         return load < self.steady / 4
 
     def pause_ns(self, spent_ns: float) -> int:
-        """How long after a sampling window the next may come, when the last cost a thread this much."""
+        """How long to wait for the next sampling window, if the last one cost a thread `spent_ns`."""
         return max(round(spent_ns / self.sampling), _SHORTEST_PAUSE_NS)
 
 
-@dataclass(frozen=True, slots=True)
-class Gaps:
-    """How long a function has gone unprobed, and the sampling windows in between."""
+def most_slowdown(load: float) -> float:
+    """How many times faster a thread with this load may run once the probes are off."""
+    return 1 / max(1 - load * COST_MARGIN, 1 / _MOST_SLOWDOWN)
+
+
+class Gaps(NamedTuple):
+    """How long a function has gone unprobed in a job, and how its sampling windows went. Every field only grows."""
 
     unprobed_ns: int = 0
-    window_ns: int = 0
     windows: int = 0
+    queued_ns: float = 0
+    """The part of `unprobed_ns` for which the thread that overspent was waiting for a CPU."""
+    spoiled_windows: float = 0
+    """How many windows that thread can have spent waiting for a CPU."""
+    burst_calls: float = 0
+    """The most calls that a thread can have made between losing the probes and the next window, at its last pace."""
+    cost_ns: float = 0
+    """What the function's probes cost in the windows. The next two are that, with each window's times its slowdown."""
+    slowed_cost_ns: float = 0
+    slowed_cost_without_polls_ns: float = 0
+
+    def plus(self, more: "Gaps") -> "Gaps":
+        return Gaps._make(map(add, self, more))
 
     def since(self, before: "Gaps") -> "Gaps":
-        return Gaps(
-            self.unprobed_ns - before.unprobed_ns, self.window_ns - before.window_ns, self.windows - before.windows
-        )
+        return Gaps._make(map(sub, self, before))
 
+    @property
+    def slowdown(self) -> float:
+        """The most that the windows' probes slowed the job's worst thread, as a mean over the function's calls."""
+        return max(self.slowed_cost_ns / self.cost_ns, 1) if self.cost_ns else 1
 
-@dataclass(frozen=True, slots=True)
-class Sample:
-    """What the sampling windows saw of a function in one process."""
-
-    calls: int
-    busy_ns: int
-    window_ns: int
-    unprobed_ns: int
-
-    def load(self, cost_ns: int) -> float:
-        return self.calls * cost_ns / self.window_ns if self.window_ns else 0.0
-
-    def unseen(self, cost_ns: int, threads: int, polls: bool, others: float = 0.0) -> tuple[int, int]:
-        """The calls and the time between the windows, allowing for how much the probes slowed the windows down.
-
-        `others` is the load of the other functions that the same windows sampled.
-        """
-        probed = min((self.load(cost_ns) + others) / max(threads, 1), 0.98)
-        scale = self.unprobed_ns / self.window_ns
-        calls = self.calls * scale / (1 - probed)
-        if polls:  # A polling thread waits for as long, however slowly it polls.
-            return round(calls), round(self.busy_ns * scale)
-        # About half of a probe's cost falls inside the time that it measures.
-        busy_ns = max(self.busy_ns - self.calls * cost_ns / 2, 0) * scale / (1 - probed)
-        return round(calls), round(min(busy_ns, self.unprobed_ns * max(threads, 1)))
+    @property
+    def slowdown_without_polls(self) -> float:
+        return max(self.slowed_cost_without_polls_ns / self.cost_ns, 1) if self.cost_ns else 1

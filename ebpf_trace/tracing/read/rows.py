@@ -1,26 +1,28 @@
-"""From a process's rows in the kernel to its functions in the profile, with estimates for those that were sampled."""
+"""Turns a process's rows in the kernel into the profile's function rows, with estimates for the sampled ones."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
-from math import ceil
 
 from ebpf_trace.abi.cuda import DIRECTIONS
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role
 from ebpf_trace.kernel.c_types import field_bytes
-from ebpf_trace.kernel.constants import SIZE_BUCKETS, DetailKind
+from ebpf_trace.kernel.constants import SIZE_BUCKETS, WINDOW_UNIT_BITS, DetailKind
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import Row
 from ebpf_trace.profile.histogram import LATENCY, Buckets
 from ebpf_trace.profile.model import FunctionRow
-from ebpf_trace.tracing.budget.policy import Sample
+from ebpf_trace.tracing.budget.estimates import Sample, Tally, busy_threads
+from ebpf_trace.tracing.budget.policy import Gaps
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
 from ebpf_trace.tracing.traced_process import NumberedFunction
 
 ALL_ONES = 2**64 - 1
+_SPINNING = 0.05
+"""Polls run back to back if the short gaps between them add up to this share of their probes' cost."""
 _SIZES, _LATENCY = field_bytes(Row, "sizes"), field_bytes(Row, "latency")
 
 
@@ -35,6 +37,7 @@ class RowBuilder:
         self._maps = maps
         self._functions = functions
         self._threading_libs = catalog.with_role(Role.THREADS)
+        self._rank_libs = catalog.with_role(Role.RANKS)
 
     def rows(self, records: KernelRecords, missed: bool, paused_ns: int, brief: bool) -> Iterator[FunctionRow]:
         """`missed` says that some of the process's calls found no record. A `brief` row has no sizes."""
@@ -59,16 +62,17 @@ class RowBuilder:
         inexact_libs = traced.inexact | traced.late
 
         copies = [self._maps.rows.copy(index) for index in records.rows]
-        gaps = {
-            record.function: found
-            for record in (copies if records.gaps else ())
-            if (found := records.gaps_of(functions[record.function].api.lib, record.function))
+        sampled = {
+            function: gaps
+            for function in records.gaps
+            if (gaps := records.gaps_of(functions[function].api.lib, function))
         }
-        samples = {
-            record.function: Sample(record.window_calls, record.window_ns, found.window_ns, found.unprobed_ns)
-            for record in copies
-            if (found := gaps.get(record.function))
-        }
+        # A process may have made all of its calls of a function between the sampling windows.
+        copies += (
+            Row(function=function)
+            for function in sorted(sampled.keys() - {record.function for record in copies})
+            if functions[function].api.lib in traced.libraries and functions[function].has_rows
+        )
         for record in copies:
             function = record.function
             api = functions[function].api
@@ -77,7 +81,7 @@ class RowBuilder:
             timed, latency = _histogram(raw[_LATENCY], LATENCY.index(min_ns), LATENCY.index(max_ns) + 1)
             abandoned = process.abandoned.get(function, 0) + records.cut_short.get(function, 0)
             untimed = record.untimed + abandoned
-            if not (timed or untimed or record.missed):
+            if not (timed or untimed or record.missed or function in sampled):
                 continue
             if record.first_error_calls:
                 name = error_name(self._catalog, api, record.first_error & 0xFFFFFFFF)
@@ -107,30 +111,44 @@ class RowBuilder:
                 observed_ns=max(records.until_ns - start.time_ns - paused_ns, 0) if start else 0,
                 group=api.group,
             )
-            if function in gaps:
-                row = self._with_estimates(row, function, samples, gaps[function].windows, records)
+            if function in sampled:
+                row = self._with_estimates(row, record, sampled[function], records)
             yield row
 
-    def _with_estimates(
-        self, row: FunctionRow, function: int, samples: Mapping[int, Sample], windows: int, records: KernelRecords
-    ) -> FunctionRow:
-        sample, functions = samples[function], self._functions
-        observed_ns = max(row.observed_ns - sample.unprobed_ns, 0)
-        row = replace(row, exact=False, sampled=True, observed_ns=observed_ns, windows=windows)
-        if not sample.window_ns:
-            return row
-        threads = ceil(sample.busy_ns / sample.window_ns)
-        if row.lib in self._threading_libs and row.category != "parallel":
-            threads = max(threads, min(len(records.threads), len(records.process.affinity)))
-        # Slower polls do not hold the other calls back.
-        others = sum(
-            each.load(functions[other].cost_ns)
-            for other, each in samples.items()
-            if other != function and functions[other].api.category != "poll"
+    def _with_estimates(self, row: FunctionRow, record: Row, gaps: Gaps, records: KernelRecords) -> FunctionRow:
+        """Marks a sampled row, and adds what its samples say of the whole run."""
+        # The time that the program paused recording for is in the gaps, and not in the observed time.
+        gaps = gaps._replace(unprobed_ns=max(min(gaps.unprobed_ns, row.observed_ns), 1))
+        last_calls = (record.window_calls - record.calls_before) & 0xFFFFFFFF
+        last_ns = (record.window_ns - record.ns_before) & 0xFFFFFFFF
+        busy_ns = Tally(record.window_ns, (record.units_squared << 2 * WINDOW_UNIT_BITS) + last_ns**2)
+        threads = max(len(records.threads), records.process.threads, 1)
+        # Most of a rank's threads never call MPI, and one thread starts a parallel region for its whole team.
+        if row.category == "parallel" or row.lib in self._rank_libs:
+            threads = min(busy_threads(busy_ns), threads)
+        api, cost_ns, _ = self._functions[record.function]
+        calls_seen = Tally(record.window_calls, record.calls_squared + last_calls**2)
+        sample = Sample(gaps, calls_seen, busy_ns, record.windows, row.untimed_calls, cost_ns, threads)
+
+        calls = unseen.plus(row.calls) if (unseen := sample.unseen_calls()) else None
+        time = None
+        if row.total_ns is not None or not row.calls:
+            counted_ns = (row.total_ns or 0) + row.spin_ns
+            spins = row.spin_ns > row.calls * cost_ns * _SPINNING
+            limit_ns = max(threads * row.observed_ns, counted_ns)
+            time = sample.unseen_ns(blocks=api.worth > 0, spins=spins).plus(counted_ns).at_most(limit_ns)
+        return replace(
+            row,
+            exact=False,
+            sampled=True,
+            observed_ns=max(row.observed_ns - gaps.unprobed_ns, 0),
+            windows=gaps.windows,
+            estimated_calls=calls.estimate if calls else None,
+            estimated_ns=time.estimate if time else None,
+            least_calls=round(calls.least) if calls else row.calls,
+            least_ns=round(time.least) if time else None,
+            most_ns=round(time.most) if time else None,
         )
-        calls, busy_ns = sample.unseen(functions[function].cost_ns, threads, row.category == "poll", others)
-        estimated_ns = None if row.total_ns is None else row.total_ns + row.spin_ns + busy_ns
-        return replace(row, estimated_calls=row.calls + calls, estimated_ns=estimated_ns)
 
     def _is_librarys_own(self, api: Api, callers: frozenset[str]) -> bool:
         """Whether a call from a file of these libraries was the library's own, and not the program's.
@@ -145,7 +163,10 @@ class RowBuilder:
 
 
 def _histogram(raw: bytes, first: int = 0, end: int = SIZE_BUCKETS) -> tuple[int, Buckets]:
-    """The sum of an array of 64-bit counts, and those that are not 0. They are most likely from `first` to `end`."""
+    """Returns the sum of an array of 64-bit counts, and its buckets that are not 0.
+
+    It unpacks only the buckets from `first` to `end` if all others are 0.
+    """
     if not (raw.startswith(bytes(8 * first)) and raw.endswith(bytes(len(raw) - 8 * end))):
         first, end = 0, len(raw) // 8
     counts = memoryview(raw).cast("Q")[first:end].tolist()

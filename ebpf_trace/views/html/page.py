@@ -74,15 +74,12 @@ def _warnings(profile: Profile) -> list[str]:
 
 
 def _efficiency(metrics: Efficiency) -> Markup:
-    figures = {
-        "parallel efficiency": metrics.parallel_efficiency,
-        "load balance": metrics.load_balance,
-        "communication efficiency": metrics.communication_efficiency,
-    }
-    cards = (tag("div", tag("b", units.percent(value, 0)), name) for name, value in figures.items())
+    names = ("parallel efficiency", "load balance", "communication efficiency")
+    cards = (tag("div", tag("b", text), name) for name, text in zip(names, marks.pop_figures(metrics), strict=True))
     basis = f"From {units.plural(metrics.ranks, 'rank')}" + (f" of {metrics.job}" if metrics.job else "")
     partial = metrics.job or metrics.sampled or metrics.ranks != metrics.world_size
-    caveat = note(basis + (", estimated from sampled calls." if metrics.sampled else ".")) if partial else None
+    source = ", as upper bounds: the samples are too few" if metrics.upper_bound else ", estimated from sampled calls"
+    caveat = note(f"{basis}{source * metrics.sampled}.") if partial else None
     return join([tag("div", *cards, class_="cards"), caveat])
 
 

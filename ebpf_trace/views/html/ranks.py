@@ -45,7 +45,7 @@ def time_by_rank(processes: Sequence[Process]) -> Markup | None:
         [
             legend((colour, _title(category)) for category, colour in colours.items()),
             draw(processes, shares, colours),
-            note("The time of sampled functions is estimated.") if sampled else None,
+            note("The time of sampled functions is estimated, or is a lower bound.") if sampled else None,
         ]
     )
 

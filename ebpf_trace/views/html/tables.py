@@ -31,14 +31,13 @@ def functions(usages: Sequence[Usage], observed_ns: int) -> Markup | None:
     def cells(used: Usage) -> list[str]:
         row = used.row
         share = used.busy_ns / observed_ns if observed_ns and used.busy_ns is not None else None
-        estimates = [units.compact(row.estimated_calls), units.duration(row.estimated_ns)] if row.sampled else ["", ""]
         return [
             _marked(row.name, marks.of(row)),
             f"{row.lib} {row.category}",
             units.count(row.calls),
             units.duration(row.total_ns),
-            *(estimates if sampled else []),
-            marks.estimate(units.percent(share), row.sampled),
+            *(marks.whole_run(row) if sampled else []),
+            marks.of_time(units.percent(share), row),
             *map(units.duration, (row.p50_ns, row.p99_ns, row.max_ns)),
             units.size(row.bytes),
             units.count(row.errors),

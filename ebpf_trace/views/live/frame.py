@@ -8,7 +8,7 @@ from ebpf_trace.analysis.efficiency import Waiting, waiting
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Process, Profile
-from ebpf_trace.profile.sums import best_calls
+from ebpf_trace.profile.sums import best_calls, best_ns, calls_are_bound, least_calls, least_ns, time_is_bound
 from ebpf_trace.views import marks
 from ebpf_trace.views.times import Key, Usage, identity, is_active, usage
 
@@ -32,6 +32,8 @@ class Rank:
     mostly: str | None
     """The function that it has waited in longest."""
     sampled: bool
+    bound: bool = False
+    """The shares are only lower bounds."""
 
 
 class Frame:
@@ -76,9 +78,16 @@ def _pace(now: Usage, before: Usage | None, seconds: float, window_ns: int) -> P
         # A revised estimate can fall.
         return None if value is None or per <= 0 else max(value - (earlier or 0), 0) / per
 
+    calls_before, busy_before_ns = (best_calls(before.row), before.busy_ns or 0) if before else (0, 0)
+    if before:
+        # The step from a lower bound to an estimate is not something that the program did between the snapshots.
+        if calls_are_bound(before.row) != calls_are_bound(now.row):
+            calls_before = best_calls(now.row) - (least_calls(now.row) - least_calls(before.row))
+        if time_is_bound(before.row) != time_is_bound(now.row):
+            busy_before_ns += best_ns(now.row) - least_ns(now.row) - (best_ns(before.row) - least_ns(before.row))
     return Pace(
-        growth(best_calls(now.row), best_calls(before.row) if before else 0, seconds),
-        growth(now.busy_ns, before.busy_ns if before else 0, window_ns),
+        growth(best_calls(now.row), calls_before, seconds),
+        growth(now.busy_ns, busy_before_ns, window_ns),
         growth(None if now.row.sampled else now.row.bytes, before.row.bytes if before else 0, seconds),
     )
 
@@ -90,4 +99,4 @@ def _rank(process: Process, job: str | None, now: Waiting | None, before: Waitin
     waited_ns = now.waiting_ns - (before.waiting_ns if before else 0)
     share = min(max(waited_ns / window_ns, 0), 1) if window_ns > 0 else None
     mostly = max(now.by_function, key=now.by_function.__getitem__, default=None)
-    return Rank(process, job, share, now.share, mostly, now.sampled)
+    return Rank(process, job, share, now.share, mostly, now.sampled, now.is_bound)

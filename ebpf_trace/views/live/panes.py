@@ -141,13 +141,13 @@ def _strip(frame: Frame, width: int, height: int) -> list[Line]:
     known = sorted((rank.share, number) for number, rank in ranks if rank.share is not None)
     if len(known) < 2 or height < 3:
         return []
-    sampled = any(rank.sampled for _, rank in ranks)
+    sampled, bound = any(rank.sampled for _, rank in ranks), any(rank.bound for _, rank in ranks)
     strip, per_cell = charts.heat_strip([(number, rank.share) for number, rank in ranks], width, height - 2)
     scale: Line = [(" 0% ", "dim"), *charts.heat_scale(), (" 100%", "dim")]
     title = "waiting by rank" + (f", least of each {per_cell}" if per_cell > 1 else "")
 
     def figure(what: str, share: float, who: str = "") -> Line:
-        return [(f"{what} ", "dim"), (marks.estimate(units.percent(share, 0), sampled), "bold"), (who, "")]
+        return [(f"{what} ", "dim"), (marks.estimate(units.percent(share, 0), sampled, bound), "bold"), (who, "")]
 
     figures = [
         figure("least", known[0][0], f" rank {known[0][1]}"),
@@ -188,8 +188,7 @@ def _facts(row: FunctionRow, width: int) -> list[Line]:
     if row.spin_ns:
         facts["between polls"] = units.duration(row.spin_ns)
     if row.sampled:
-        facts["estimated calls"] = marks.estimate(units.compact(row.estimated_calls), True)
-        facts["estimated time"] = marks.estimate(units.duration(row.estimated_ns), True)
+        facts["estimated calls"], facts["estimated time"] = marks.whole_run(row)
     lines: list[Line] = [[]]
     for title, text in facts.items():
         fact = [(f"{title} ", "dim"), (text, "")]

@@ -85,10 +85,9 @@ def _facts(frame: Frame, width: int) -> list[Line]:
     facts.append([("lost ", "dim"), (units.count(lost if profile.lost else None), "bold red" * bool(lost))])
     optional: list[Line] = []
     if len(profile.efficiency) == 1:
-        pop = profile.efficiency[0]
-        figures = {"efficiency": pop.parallel_efficiency, "load balance": pop.load_balance}
-        for title, fraction in (figures | {"communication": pop.communication_efficiency}).items():
-            optional.append([(f"{title} ", "dim"), (marks.estimate(units.percent(fraction, 0), pop.sampled), "")])
+        figures = marks.pop_figures(profile.efficiency[0])
+        for title, text in zip(("efficiency", "load balance", "communication"), figures, strict=True):
+            optional.append([(f"{title} ", "dim"), (text, "")])
     lines: list[Line] = [[(" ", ""), *facts[0]]]
     for number, fact in enumerate([*facts[1:], *optional], 1):
         if width_of([*lines[-1], _SEPARATOR, *fact]) <= width:

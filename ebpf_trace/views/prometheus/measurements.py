@@ -132,13 +132,15 @@ def _function(row: FunctionRow, edges: Sequence[int]) -> Measurement:
         metrics.UNTIMED: row.untimed_calls or None,
         metrics.UNSIZED: row.unsized_calls or None,
         metrics.SPIN: row.spin_ns or None,
-        metrics.MISSED_CALLS: None if row.estimated_calls is None else max(row.estimated_calls - row.calls, 0),
-        metrics.MISSED_TIME: None if row.estimated_ns is None else max(row.estimated_ns - seen_ns, 0),
+        metrics.MISSED_CALLS: max(sums.best_calls(row) - row.calls, 0) if row.sampled else None,
+        metrics.MISSED_TIME: max(sums.best_ns(row) - seen_ns, 0) if row.sampled and row.total_ns is not None else None,
     }
     counters.update({(metric, 0): value for metric, value in known.items() if value is not None})
     gauges: Values = {} if row.exact and not row.sampled else {(metrics.INEXACT, 0): 1}
     labels = Kind.FUNCTION.labels(row.lib, row.name, row.category)
-    reason = (("reason", "sampled" if row.sampled else "missed"),)
+    reason: Labels = (("reason", "sampled" if row.sampled else "missed"),)
+    if bounds := ["calls"] * sums.calls_are_bound(row) + ["time"] * sums.time_is_bound(row):
+        reason += (("lower_bound", ",".join(bounds)),)
     return Measurement(Kind.FUNCTION, labels, (row.lib, row.name), counters, gauges, reason)
 
 

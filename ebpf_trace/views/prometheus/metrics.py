@@ -36,8 +36,12 @@ ERRORS = _metric("errors", "counter", "Calls that reported a failure.")
 UNTIMED = _metric("untimed_calls", "counter", "Calls whose return was not seen. They are not in the histogram.")
 UNSIZED = _metric("unsized_calls", "counter", "Calls whose payload was of unknown size.")
 SPIN = _metric("spin_seconds", "counter", "Time between back-to-back polls.")
-MISSED_CALLS = _metric("estimated_missed_calls", "counter", "Estimate of the calls made while probes were off.")
-MISSED_TIME = _metric("estimated_missed_seconds", "counter", "Estimate of the time in calls while probes were off.")
+MISSED_CALLS = _metric(
+    "estimated_missed_calls", "counter", "Calls made while probes were off: estimate or lower bound."
+)
+MISSED_TIME = _metric(
+    "estimated_missed_seconds", "counter", "Time in calls while probes were off: estimate or lower bound."
+)
 INEXACT = _metric("inexact", "gauge", "1 for a function that was sampled, or whose calls may have been missed.")
 
 RANK_OBSERVED = _metric("rank_observed_seconds", "counter", "How long the rank was traced, less MPI start and end.")
