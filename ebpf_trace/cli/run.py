@@ -73,9 +73,12 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
 
 def started(request: Request, spec: str) -> int:
     """The tracer's side of `ebpf-trace -- COMMAND`. `spec` is the value of --started-by."""
-    from ebpf_trace.launch.root_side.commands import StartedCommands as Started
+    from ebpf_trace.launch.root_side.commands import StartedCommands
 
-    with Started(spec) as commands, _Run(request, commands.selection, commands.job, commands.output_pattern) as run:
+    with (
+        StartedCommands(spec) as commands,
+        _Run(request, commands.selection, commands.job, commands.output_pattern) as run,
+    ):
         run.announce()
         commands.follow(run.tracer)
         run.watch(quiet=False)

@@ -37,7 +37,7 @@ def _read_config(path: str) -> dict[str, Any]:
 
 
 def _take_defaults(context: click.Context, own: click.Parameter, path: str | None) -> None:
-    """The file's keys are the options' names."""
+    """Makes the config file's values the options' defaults. Its keys are the options' names."""
     known = {option.opts[-1][2:]: option for option in context.command.params if option is not own}
     defaults = {}
     for key, value in (_read_config(path) if path is not None else {}).items():

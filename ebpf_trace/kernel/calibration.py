@@ -23,19 +23,19 @@ _CODE = {
 _SPACING = 64
 _CALLS, _ROUNDS = 100, 5
 _RECORDING_FACTOR = 1.25
-"""The calibration's calls have no row, reader or call point to fill in."""
+"""The calibration's calls have no row, reader or call site to fill in, so a real call costs more."""
 _OTHER_LINK_FACTOR = 0.07
 """Each other process's link on the same instruction is looked at on every hit."""
 
 
 @dataclass(frozen=True, slots=True)
 class Costs:
-    """The defaults are a slow machine's, for one that does not let us measure."""
+    """What a traced call costs. The defaults are a slow machine's, and are used where calibration is not allowed."""
 
     emulated_ns: int = 2000
     """An entry and a return, on an instruction that the kernel emulates."""
     step_ns: int = 9000
-    """The extra for an instruction that it single-steps."""
+    """What is added for each instruction that the kernel has to single-step."""
 
     def of_call(self, stepped_instructions: int, links: int) -> int:
         crowding = 1 + _OTHER_LINK_FACTOR * max(links - 1, 0)

@@ -38,7 +38,7 @@ class Probe:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Link:
-    """The kernel links that were made together, and go together."""
+    """The kernel's links for one batch of probes. They are made together and closed together."""
 
     generation: int
     points: frozenset[int]
@@ -160,7 +160,10 @@ class Linker:
         os.close(fd)
 
     def shut_down(self, links: Iterable[Link]) -> None:
-        """Closes these, and waits for all closes. Perf links take too long: a child that exits takes them along."""
+        """Closes these links, and waits until all links are closed.
+
+        Perf links would take too long. They are handed to a child, and the kernel closes them when it exits.
+        """
         if self.kind is not LinkKind.PERF:
             self.close(links)
             self._closers.shutdown()

@@ -15,7 +15,7 @@ from ebpf_trace.kernel.maps import Maps
 
 
 class Programs:
-    """A program and the readers that it tail-calls serve one attach type, so each type gets copies of its own."""
+    """A program is loaded for one attach type, and can tail-call only its like. So each type gets its own copies."""
 
     def __init__(self, code: Mapping[str, bytes], maps: Maps) -> None:
         self._code = dict(code)

@@ -31,7 +31,9 @@ class Address(NamedTuple):
 class Symbolizer:
     """It remembers its answers by a file's content, so it keeps no file open."""
 
-    def __init__(self) -> None:
+    def __init__(self, limit_s: float = 5.0) -> None:
+        """Reading one file's debug information may take `limit_s`."""
+        self._limit_s = limit_s
         self._known: Lru[tuple[ContentId, str, int, bool, int], Location] = Lru(_CACHED_LOCATIONS)
 
     def locate(self, addresses: Sequence[Address]) -> list[Location]:
@@ -50,7 +52,8 @@ class Symbolizer:
             (file, uid, exact), askers = key, unknown[key]
             asker = addresses[next(iter(askers.values()))[0]]
             try:
-                places = locate(file.fd, file.path, list(askers), uid, asker.gid, _root(asker.handle), exact=exact)
+                rights = uid, asker.gid, _root(asker.handle)
+                places = locate(file.fd, file.path, list(askers), *rights, exact=exact, limit_s=self._limit_s)
                 if not file.is_unchanged():  # These lines are another build's.
                     return
             except OSError:  # The module and the offset are right all the same.

@@ -17,6 +17,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.process.files import MappedFile, OpenFiles
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.modules import Modules
+from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import InFlight, Location, Process, Profile
 from ebpf_trace.stuck.mpi_arguments import peer_and_tag
 from ebpf_trace.stuck.observe import observe
@@ -90,22 +91,13 @@ def _site_address(verdict: Verdict) -> int | None:
 
 
 def _locate(addresses: Iterable[_Address]) -> dict[_Address, Location]:
-    """Finds each address's source line. A file is read once, however many ranks map it."""
-    by_file: dict[tuple[MappedFile, str], dict[_Address, int]] = defaultdict(dict)
-    for image, address in addresses:
-        if address and (code := image.address_space.at(address - 1)) and code.file:
-            by_file[code.file, code.mapping.path][image, address] = code.offset_of(address)
-
-    def in_file(key: tuple[MappedFile, str]) -> dict[_Address, Location]:
-        (file, path), offset_of = key, by_file[key]
-        offsets = sorted(set(offset_of.values()))
-        image, _ = next(iter(offset_of))
-        rights = image.handle.uid, image.handle.gid, image.root
-        found = dict(zip(offsets, locate(file.fd, path, offsets, *rights, limit_s=_NAMING_S), strict=True))
-        return {address: found[offset] for address, offset in offset_of.items()}
-
-    with ThreadPoolExecutor(8) as pool:
-        return {address: site for found in pool.map(in_file, by_file) for address, site in found.items()}
+    """Finds each return address's source line."""
+    wanted = {
+        (image, address): Address(image.handle, image.handle.uid, image.handle.gid, code, address, exact=False)
+        for image, address in addresses
+        if address and (code := image.address_space.at(address - 1)) and code.file
+    }
+    return dict(zip(wanted, Symbolizer(_NAMING_S).locate(list(wanted.values())), strict=True))
 
 
 def _process(

@@ -191,7 +191,7 @@ def test_what_a_job_held_is_free_again_when_it_has_ended(shared):
 
 
 @pytest.mark.slow
-def test_libraries_with_thousands_of_names_leave_function_numbers_for_others(shared, libcuda):
+def test_libraries_with_thousands_of_names_leave_function_numbers_for_others(shared):
     good, bad = shared.start(GOOD, ALICE), shared.start(BAD, BOB)
     with shared.serving("--exact") as served:
         for size in (8200, 8000, 3500, 2000):
@@ -199,8 +199,10 @@ def test_libraries_with_thousands_of_names_leave_function_numbers_for_others(sha
             tell(bad, f"map {library}")
             await_probes(bad, library) if size == 3500 else served.await_words(f"{library} cannot be traced")
         later = shared.start("3", ALICE)
-        tell(later, f"map {libcuda}")
-        await_probes(later, libcuda.resolve())
+        library = tenants.crowded_library(shared.folder, 900, "later")
+        tell(later, f"map {library}")
+        await_probes(later, library)
+        later.communicate()
         tell(good, "barriers 5")
         bad.communicate()
 

@@ -166,20 +166,20 @@ class Inspector:
 
     def _facts_of(self, file: MappedFile, pid: int, user: User) -> FileFacts:
         """The first process to need a file pays for its descriptor, for as long as the file stays open."""
-        if (facts := self._facts.get(file)) is None:
-            facts = self.parsers.facts(file, user)
-            tenant = Tenant(user.uid, pid)
-            with self._lock:
-                if file not in self._facts:
-                    if self._settings.shared_node:
-                        if not self._descriptors.take(tenant):
-                            raise Unreadable(f"PID {pid} maps more files than its share. The rest cannot be traced.")
-                        weakref.finalize(file, self._descriptors.give_back, tenant)
-                    self._facts[file] = facts
-                    if self.writers and (facts.functions or facts.has_symtab):
-                        self.writers.guard(file)
-            if not file.is_unchanged():  # It was written while it was read.
-                file.outdated = True
+        if (facts := self._facts.get(file)) and not facts.unread:
+            return facts
+        facts = self.parsers.facts(file, user)
+        with self._lock:
+            if self._settings.shared_node and file not in self._facts:
+                tenant = Tenant(user.uid, pid)
+                if not self._descriptors.take(tenant):
+                    raise Unreadable(f"PID {pid} maps more files than its share. The rest cannot be traced.")
+                weakref.finalize(file, self._descriptors.give_back, tenant)
+            self._facts[file] = facts
+        if self.writers and (facts.functions or facts.has_symtab):
+            self.writers.guard(file)
+        if not file.is_unchanged():  # It was written while it was read.
+            file.outdated = True
         return facts
 
     def _identify(self, handle: ProcessHandle, found: Inspection) -> Process:

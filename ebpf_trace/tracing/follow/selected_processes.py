@@ -266,6 +266,7 @@ class SelectedProcesses:
         if self.by_pid.get(process.pid) is not process or isinstance(result, Gone):
             return
         if isinstance(result, Exception):
+            process.doubt_mappings()
             self._news.failed.append((process.pid, process, result))
         else:
             process.inspection = result

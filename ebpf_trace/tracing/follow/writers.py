@@ -31,7 +31,7 @@ class Writers:
         """Sets `file.guarded`, if a lease can be had. It lasts until the file is closed."""
         assert self._thread.native_id
         with self._lock:
-            if not file.outdated and leases.take(file.fd, file.uid, self._thread.native_id):
+            if not (file.guarded or file.outdated) and leases.take(file.fd, file.uid, self._thread.native_id):
                 file.guarded = True
                 self._files.add(file)
 

@@ -36,6 +36,8 @@ class FileFacts:
     """In the dynamic loader, the offset of the function that it calls when the loaded libraries change."""
     is_executable: bool = False
     has_symtab: bool = False
+    unread: bool = False
+    """Its parser failed. That may not be the file's fault, so the next process to map it asks again."""
     problems: tuple[str, ...] = ()
     """Notes on what cannot be traced in it."""
     requests: tuple[int, ...] = ()

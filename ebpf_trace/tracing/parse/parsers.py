@@ -57,7 +57,7 @@ class Parsers:
         except Unanswered as error:
             # Nothing is known of the file, so it may hold anything that a return probe would harm.
             problem = f"{file.path} cannot be traced, because {error.cause}."
-            return FileFacts(risk=f"{file.name} could not be read", problems=(problem,))
+            return FileFacts(risk=f"{file.name} could not be read", unread=True, problems=(problem,))
 
     def plan(self, file: MappedFile, user: User, timing: int, slow_links: bool) -> Plan:
         try:
