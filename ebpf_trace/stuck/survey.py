@@ -4,17 +4,15 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
 from ebpf_trace.analysis.findings import with_findings
-from ebpf_trace.binaries.dwarf.lines import locate
 from ebpf_trace.catalog.load import Catalog, built_in
 from ebpf_trace.catalog.roles import PARALLEL
 from ebpf_trace.errors import TraceError
-from ebpf_trace.process.files import MappedFile, OpenFiles
+from ebpf_trace.process.files import OpenFiles
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.modules import Modules
 from ebpf_trace.process.symbolize import Address, Symbolizer

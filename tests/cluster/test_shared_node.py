@@ -204,7 +204,7 @@ def test_libraries_with_thousands_of_names_leave_function_numbers_for_others(sha
         await_probes(later, library)
         later.communicate()
         tell(good, "barriers 5")
-        bad.communicate()
+        bad.communicate("barriers 1\n")
 
         # Three more that each need half of the numbers fit only if those of ended jobs are freed.
         for tag in "bcd":
