@@ -3,6 +3,7 @@
 `python -m tests.wheels NAME...` installs them beforehand, so that no download counts against a test's time limit.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,18 @@ def installed(name):
             with suppress(OSError):  # Another run was quicker.
                 target.rename(folder)
     return folder.resolve()
+
+
+def mpi_environment(prefix):
+    """What an MPI from PyPI needs to run on one node."""
+    return {
+        "PATH": f"{prefix}/bin:{os.defpath}",
+        "OMPI_MCA_btl": "self,sm",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        "I_MPI_ROOT": str(prefix),
+        "I_MPI_FABRICS": "shm",
+        "I_MPI_HYDRA_IFACE": "lo",
+    }
 
 
 if __name__ == "__main__":

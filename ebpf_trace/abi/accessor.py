@@ -6,7 +6,7 @@ sides of a branch are followed unless constants decide it, and the answer is the
 """
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from ebpf_trace.binaries.elf.file import ElfFile
 _MAX_STEPS = 4_000
 _MAX_VISITS = 6  # of one instruction, by different paths
 _MAX_CALL_DEPTH = 2
+_MAX_OBJECT_CALL_DEPTH = 4
 _MAX_LOADS = 4  # in a chain of pointers
 
 
@@ -37,10 +38,26 @@ class Value(NamedTuple):
     offset: int = 0
 
 
+class Reads(NamedTuple):
+    address: Value
+
+
+class Compares(NamedTuple):
+    left: Value | None
+    right: Value | None
+
+
+class Calls(NamedTuple):
+    first_argument: Value | None
+
+
+Step = Reads | Compares | Calls
+
 FILE = "file"
 """The symbol for where the file is loaded."""
 HANDLE = Value("handle")
 _OUT = Value("out")
+_HANDLE_POINTER = Value(None, 1 << 46)
 
 _REGISTERS = {
     name: names[0]
@@ -92,23 +109,46 @@ class _DeadEnd(Exception):
 
 
 class Walker:
-    def __init__(self, elf: ElfFile) -> None:
+    def __init__(self, elf: ElfFile, by_pointer: bool = False) -> None:
+        """`by_pointer` says that the functions take a pointer to a handle, and not the handle itself."""
         self._elf = elf
+        self._by_pointer = by_pointer
         self._decoder = Cs(CS_ARCH_X86, CS_MODE_64)
         self._decoder.detail = True
         self._decoded: dict[int, Any] = {}
 
     def answer(self, function: str, handle: Value) -> Load | Equals | None:
         """What `function(handle, &out)` stores in out. None where its paths leave that in doubt."""
+        answers = set()
+        for event in self._walk(function, handle, _gets_place):
+            if event is None:
+                return None
+            if isinstance(event, Load | Equals):
+                answers.add(event)
+        return _nearest(answers)
+
+    def steps(self, function: str, handle: Value) -> Iterator[Step]:
+        """What `function(handle, &out)` does on any of its paths, earliest first.
+
+        This is for a getter whose answer is no plain field. Calls that are given an object are followed too.
+        """
+        return (event for event in self._walk(function, handle, _gets_object) if isinstance(event, Step))
+
+    def _walk(
+        self, function: str, handle: Value, follows: Callable[[_Path], bool]
+    ) -> Iterator[Load | Equals | Step | None]:
+        """Yields the answers and steps of all paths, and finally None if it had to give up."""
         if self._elf.machine != "x86_64" or function not in self._elf.c_functions:
-            return None
-        self._answers: set[Load | Equals] = set()
-        registers: dict[str, Value | None] = {"rdi": handle, "rsi": _OUT, "rsp": Value("stack")}
+            return
+        self._follows, self._handle = follows, handle
+        self._events: list[Load | Equals | Step] = []
+        first = _HANDLE_POINTER if self._by_pointer else handle
+        registers: dict[str, Value | None] = {"rdi": first, "rsi": _OUT, "rsp": Value("stack")}
         self._paths = deque([_Path(self._elf.c_functions[function].address, registers)])
         visits: Counter[int] = Counter()
         for _ in range(_MAX_STEPS):
             if not self._paths:
-                return _nearest(self._answers)
+                return
             path = self._paths.popleft()
             visits[path.address] += 1
             try:
@@ -116,8 +156,10 @@ class Walker:
                     self._step(path, self._instruction(path.address))
                     self._paths.append(path)
             except _DeadEnd:
-                continue
-        return None
+                pass
+            yield from self._events
+            self._events.clear()
+        yield None
 
     def _instruction(self, address: int) -> Any:
         if address not in self._decoded:
@@ -154,9 +196,8 @@ class Walker:
         if target is None or target.symbol not in (None, FILE):
             raise _DeadEnd
         if name == "call":
-            # Only a function that is given a place for the answer can have it. The others lock, log or report errors.
-            place = path.registers.get("rsi")
-            if not place or place.symbol not in (_OUT.symbol, "stack") or len(path.returns) == _MAX_CALL_DEPTH:
+            self._events.append(Calls(path.registers.get("rdi")))
+            if not self._follows(path):
                 raise _DeadEnd
             path.returns += (path.address,)
             path.registers["rsp"] = _add(path.registers["rsp"], Value(None, -8))
@@ -197,6 +238,8 @@ class Walker:
                 result = Value(None) if name == "xor" else left
             else:
                 result = _operate({"cmp": "sub", "test": "and"}.get(name, name), left, right, size)
+            if name == "cmp":
+                self._events.append(Compares(left, right))
             subtracts = name in ("cmp", "sub")
             path.flags = _Comparison(left, right, size) if subtracts else _Comparison(result, Value(None), size)
             if name not in ("cmp", "test"):
@@ -242,10 +285,13 @@ class Walker:
             return None
         if address.symbol == "stack":
             return _truncate(path.stack.get(address), operand.size)
+        if address == _HANDLE_POINTER:
+            return self._handle
         if address.symbol is None:
             if abs(address.offset) < 1 << 16:  # through the null pointer that a bad handle gives
                 raise _DeadEnd
             address = Value(FILE, address.offset)  # a program that is not position independent
+        self._events.append(Reads(address))
         return Value(Load(address))
 
     def _write(self, path: _Path, operand: Any, value: Value | None) -> None:
@@ -255,10 +301,21 @@ class Walker:
         elif operand.type != X86_OP_IMM and (address := self._address(path, operand)):
             if address == _OUT:
                 if value and isinstance(value.symbol, Load | Equals) and not value.offset:
-                    self._answers.add(value.symbol)
+                    self._events.append(value.symbol)
                 raise _DeadEnd
             if address.symbol == "stack":
                 path.stack[address] = value
+
+
+def _gets_place(path: _Path) -> bool:
+    """Only a function that is given a place for the answer can have it. The others lock, log or report errors."""
+    place = path.registers.get("rsi")
+    return place is not None and place.symbol in (_OUT.symbol, "stack") and len(path.returns) < _MAX_CALL_DEPTH
+
+
+def _gets_object(path: _Path) -> bool:
+    first = path.registers.get("rdi")
+    return first is not None and isinstance(first.symbol, Load) and len(path.returns) < _MAX_OBJECT_CALL_DEPTH
 
 
 def _nearest(answers: set[Load | Equals]) -> Load | Equals | None:

@@ -13,6 +13,8 @@ from ebpf_trace.kernel.records import ProcessRecord
 class Layout:
     mpi: mpi.MpiLayout | None
     shmem_without_teams: bool
+    is_unknown_mpi: bool = False
+    """The file implements MPI, with handles that the reader does not understand."""
 
     def install(
         self, process: ProcessRecord, load_bias: int, rank: int | None = None, world_size: int | None = None
@@ -38,4 +40,5 @@ def discover(elf: ElfFile) -> Layout | None:
     """None if the file has nothing to tell. Only the file is read, as a process may not even be relocated yet."""
     found = mpi.discover(elf)
     without_teams = "shmem_ctx_create" in elf.c_functions and "shmem_team_create_ctx" not in elf.c_functions
-    return Layout(found, without_teams) if found or without_teams else None
+    unknown = not found and mpi.implements_mpi(elf)
+    return Layout(found, without_teams, unknown) if found or without_teams or unknown else None

@@ -1,8 +1,11 @@
 """The layout of an MPI library's handles: the fields of struct mpi_abi in probes/readers/abi.h."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 
-from ebpf_trace.abi.accessor import FILE, HANDLE, Equals, Load, Value, Walker
+from ebpf_trace.abi.accessor import FILE, HANDLE, Calls, Compares, Equals, Load, Reads, Value, Walker
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.kernel.constants import MpiFamily
 
@@ -10,31 +13,35 @@ _MAX_OBJECT_BYTES = 1 << 15
 _OPEN_MPI_SIZES = {"ompi_mpi_char": 1, "ompi_mpi_short": 2, "ompi_mpi_int": 4, "ompi_mpi_double": 8}
 _OPEN_MPI_PREDEFINED = 0x200
 _BUILTIN, _DIRECT, _INDIRECT = (pool << 30 for pool in (1, 2, 3))
-_COMM, _DATATYPE = 1 << 26, 3 << 26
+_COMM, _DATATYPE, _WINDOW = 1 << 26, 3 << 26, 8 << 26
+_STANDARD_DATATYPE_NULL, _STANDARD_INT, _STANDARD_LONG = 0x200, 0x209, 0x20A
+_FIRST_READS = 12
 
 
 @dataclass(frozen=True, slots=True)
 class MpiLayout:
-    """By field name, with a dot for a field of a pool. What is left out stays 0, which means unknown."""
+    """The keys are field names, such as `rank_at` or `comms.stride`. A field that is left out is 0, for unknown."""
 
     family: int
     values: dict[str, int]
     addresses: dict[str, int] = field(default_factory=dict)
-    """In the file, wherever a process loads it."""
+    """Addresses in the file. A process's load bias must be added to them."""
+
+
+def implements_mpi(elf: ElfFile) -> bool:
+    return any(name in elf.c_functions for name in ("PMPI_Init", "PMPI_Finalize", "PMPI_Comm_rank"))
 
 
 def discover(elf: ElfFile) -> MpiLayout | None:
     """None unless the file implements MPI's C functions, with handles of a family that the reader knows."""
-    if not any(name in elf.c_functions for name in ("PMPI_Init", "PMPI_Finalize", "PMPI_Comm_rank")):
+    if not implements_mpi(elf):
         return None
-    # The standard ABI of MPI 5 has handles and constants of its own, in a library that is otherwise the same.
+    is_mpich = any(name in elf.c_functions for name in ("MPIR_Err_create_code", "MPIR_Dup_fn"))
     if "mpi_abi" in (elf.soname or ""):
-        return None
+        return _mpich_with_standard_abi(elf) if is_mpich else None
     if "ompi_mpi_comm_world" in elf.objects:
         return _open_mpi(elf)
-    if any(name in elf.c_functions for name in ("MPIR_Err_create_code", "MPIR_Dup_fn")):
-        return _mpich(elf)
-    return None
+    return _mpich(Walker(elf), {"proc_null": -1, "root": -3, "in_place": 2**64 - 1}) if is_mpich else None
 
 
 def _open_mpi(elf: ElfFile) -> MpiLayout:
@@ -59,6 +66,15 @@ def _open_mpi(elf: ElfFile) -> MpiLayout:
                 # Every object starts with a header, which only a debugging build makes longer than 16 bytes.
                 if group_size_at == type_size_at - 8 == 16:
                     layout.values.update(group_members_at=32, member_name_at=40)
+    match walker.answer("ompi_win_group", HANDLE):
+        case Load(Value(HANDLE.symbol, at)) if 0 < at < _MAX_OBJECT_BYTES:
+            layout.values["window_ranks_at"] = at
+    # The reader knows the topologies' records only with a header of 16 bytes, which the number of dimensions follows.
+    match walker.answer("mca_topo_base_cartdim_get", HANDLE):
+        case Load(Value(Load(Value(Load(Value(HANDLE.symbol, module_at)), record_at)), 16)) if all(
+            0 < at < _MAX_OBJECT_BYTES for at in (module_at, record_at)
+        ):
+            layout.values.update(topology_at=module_at, topology_record_at=record_at)
     return layout
 
 
@@ -77,21 +93,62 @@ def _open_mpi_type_size_at(elf: ElfFile) -> int:
     return 0
 
 
-def _mpich(elf: ElfFile) -> MpiLayout:
-    layout = MpiLayout(MpiFamily.MPICH, {"proc_null": -1, "root": -3, "in_place": 2**64 - 1})
+def _mpich_with_standard_abi(elf: ElfFile) -> MpiLayout | None:
+    """MPI 5's ABI has constants of its own. A handle that is not predefined points to one of MPICH's usual handles."""
+    layout = _mpich(Walker(elf, by_pointer=True), {"proc_null": -3, "root": -4, "in_place": 1, "standard_abi": 1})
+    if "rank_at" not in layout.values:
+        return None
+    # A table of ints translates the predefined datatypes, so two consecutive ones are read 4 bytes apart.
     walker = Walker(elf)
-    type_size_at = _mpich_pool(walker, "PMPI_Type_size", _DATATYPE, "types", layout)
+
+    def reads(datatype: int) -> set[int]:
+        steps = walker.steps("PMPI_Type_size", Value(None, datatype))
+        addresses = islice((step.address for step in steps if isinstance(step, Reads)), _FIRST_READS)
+        return {address.offset for address in addresses if address.symbol == FILE}
+
+    first, second = reads(_STANDARD_INT), reads(_STANDARD_LONG)
+    match list(first - second), list(second - first):
+        case [entry], [following] if following == entry + 4:
+            layout.addresses["predefined_types"] = entry - 4 * (_STANDARD_INT - _STANDARD_DATATYPE_NULL)
+    return layout
+
+
+def _mpich(walker: Walker, constants: dict[str, int]) -> MpiLayout:
+    layout = MpiLayout(MpiFamily.MPICH, constants)
+    type_size_at = _mpich_pool(partial(walker.answer, "PMPI_Type_size"), _DATATYPE, "types", layout)
     if type_size_at in (8, 16):
         layout.values["type_size_at"] = type_size_at
 
-    rank_at = _mpich_pool(walker, "PMPI_Comm_rank", _COMM, "comms", layout)
+    rank_at = _mpich_pool(partial(walker.answer, "PMPI_Comm_rank"), _COMM, "comms", layout)
     first = Value(None, _INDIRECT | _COMM)
     size, remote, inter = (walker.answer(f"PMPI_Comm_{name}", first) for name in ("size", "remote_size", "test_inter"))
     if isinstance(inter, Equals):
         fields = {"rank_at": rank_at, "size_at": _at(size), "remote_at": _at(remote), "kind_at": _at(inter.load)}
         if all(fields.values()):
             layout.values.update(fields, inter_kind=inter.constant)
+            layout.values["window_ranks_at"] = _mpich_pool(partial(_window_comm, walker), _WINDOW, "windows", layout)
+            _mpich_topology(walker, layout)
     return layout
+
+
+def _window_comm(walker: Walker, window: Value) -> Load | None:
+    """MPI_Win_get_group hands the window's communicator to the function that makes the group."""
+    for step in walker.steps("PMPI_Win_get_group", window):
+        match step:
+            case Calls(Value(Load() as comm, 0)):
+                return comm
+    return None
+
+
+def _mpich_topology(walker: Walker, layout: MpiLayout) -> None:
+    """A topology is an attribute of its communicator. MPI_Topo_test compares each attribute's key with a variable."""
+    for step in walker.steps("PMPI_Topo_test", Value(None, _DIRECT | _COMM)):
+        match step:
+            case Compares(
+                Value(Load(Value(Load(Value(Load(Value(Load(), at)), 8)), 0)), 0), Value(Load(Value(symbol, key)), 0)
+            ) if symbol == FILE and 0 < at < _MAX_OBJECT_BYTES:
+                layout.values["topology_at"], layout.addresses["topology_key"] = at, key
+                return
 
 
 def _at(answer: Load | Equals | None) -> int:
@@ -102,12 +159,13 @@ def _at(answer: Load | Equals | None) -> int:
     return 0
 
 
-def _mpich_pool(walker: Walker, getter: str, kind: int, pool: str, layout: MpiLayout) -> int:
+def _mpich_pool(getter: Callable[[Value], Load | Equals | None], kind: int, pool: str, layout: MpiLayout) -> int:
     """Adds the pool that a getter looks in to the layout. Returns the offset of the field that it gets, or 0."""
-    in_block, first, second = (
-        walker.answer(getter, Value(None, handle | kind)) for handle in (_INDIRECT, _DIRECT, _DIRECT + 1)
-    )
+    in_block, first, second = (getter(Value(None, handle | kind)) for handle in (_INDIRECT, _DIRECT, _DIRECT + 1))
     at = _at(in_block)
+    match first:  # The further blocks may be out of reach. The first few objects can still be read.
+        case Load(Value(Load(Value(symbol, _)), offset)) if not in_block and symbol == FILE and offset > 0:
+            at = offset
     if not at or not isinstance(first, Load) or not isinstance(second, Load):
         return 0
     stride = second.address.offset - first.address.offset
@@ -119,7 +177,7 @@ def _mpich_pool(walker: Walker, getter: str, kind: int, pool: str, layout: MpiLa
             layout.addresses[f"{pool}.blocks"] = blocks
 
     # A built-in datatype has its size in its handle.
-    builtin = walker.answer(getter, Value(None, _BUILTIN | kind)) if kind == _COMM else None
+    builtin = getter(Value(None, _BUILTIN | kind)) if kind == _COMM else None
     for array, answer in (("direct", first), ("builtin", builtin)):
         match answer:
             case Load(Value(symbol, address)) if symbol == FILE:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
 from ebpf_trace.analysis.openmp import openmp
+from ebpf_trace.analysis.ranks import singletons
 from ebpf_trace.analysis.straggler import straggler
 from ebpf_trace.analysis.stuck import stuck
 from ebpf_trace.catalog.roles import Role, with_role
@@ -14,7 +15,7 @@ from ebpf_trace.profile.model import Finding, Profile
 
 def with_findings(profile: Profile) -> Profile:
     """Computes the profile's findings and POP metrics again. Each job is judged on its own."""
-    findings: list[Finding] = []
+    findings = list(singletons(profile.processes))
     metrics = []
     for job in jobs_of(profile):
         waits = waiting_ranks(job)

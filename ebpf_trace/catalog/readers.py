@@ -10,7 +10,7 @@ MAX_WORD = 31
 MAX_TYPES = 16
 _IN_REGISTERS = 6
 
-_SHAPES = ("count", "single", "own", "sum", "local_sum", "typed_sum", "neighbours")
+_SHAPES = ("count", "single", "own", "sum", "local_sum", "typed_sum", "neighbours", "typed_neighbours")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,12 +45,12 @@ READERS = {
     "mpi": Reader(
         arguments=(
             *("count", "type", "parts", "receive_count", "receive_type", "comm", "root", "target"),
-            *("destination", "tag", "source", "source_tag", "requests"),
+            *("destination", "tag", "source", "source_tag", "requests", "window"),
         ),
-        flags=("large",),
+        flags=("large", "inbound"),
         numbers={"persistent": 2},
         choices={
-            "action": ("transfer", "free", "start"),
+            "action": ("transfer", "free", "start", "world"),
             "receives": ("never", "in_place", "gather", "scatter"),
             "shape": _SHAPES,
             "receive_shape": _SHAPES,
@@ -91,12 +91,13 @@ def reader_config(reader: str, given: Mapping[str, int]) -> ReaderConfig:
             numbers.add(given.get("comm", 0) + given["persistent"])
     settings["last"] = max(numbers, default=0)
     at_return = bool(given.get("persistent") or given.get("yields") or given.get("returns_handle"))
+    at_return |= reader == "mpi" and given.get("action") == READERS["mpi"].choices["action"].index("world")
     return ReaderConfig(reader, settings, frozenset(number - 1 for number in numbers), at_return)
 
 
 def _needs_comm(given: Mapping[str, int]) -> bool:
     return (
-        any(given.get(key) for key in ("destination", "source", "receive_shape"))
+        any(given.get(key) for key in ("destination", "source", "window", "receive_shape"))
         or given.get("shape", 0) >= _SHAPES.index("own")
         or given.get("receives") == READERS["mpi"].choices["receives"].index("scatter")
     )

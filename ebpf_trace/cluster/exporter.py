@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.analysis.ranks import notes_on_ranks
 from ebpf_trace.cluster.shelf import Shelf
 from ebpf_trace.cluster.watch import Node
 from ebpf_trace.errors import TraceError
@@ -131,6 +132,7 @@ class Exporter:
             notes=(
                 _NEVER_HELD,
                 *self.tracer.notes.about(job),
+                *notes_on_ranks(processes),
                 *notes.of_markers(processes),
                 *notes.of_losses(lost, self._settings.limits, shared_node=True),
             ),

@@ -25,6 +25,8 @@ class MpiAbi(Structure):
     inter_kind: U32
     in_place: U64
     world_at: U64
+    topology_key: U64
+    predefined_types: U64
     type_size_at: U16
     rank_at: U16
     size_at: U16
@@ -33,8 +35,13 @@ class MpiAbi(Structure):
     group_size_at: U16
     group_members_at: U16
     member_name_at: U16
+    window_ranks_at: U16
+    topology_at: U16
+    topology_record_at: U16
+    standard_abi: U16
     comms: MpichPool
     types: MpichPool
+    windows: MpichPool
 
 
 @struct("abi")
@@ -43,6 +50,7 @@ class Abi(Structure):
     contexts_use_world_ranks: U64
     shmem_uses: U32
     shmem_ended: U32
+    world: U64
     mpi: MpiAbi
 
 
@@ -113,6 +121,8 @@ class MpiSettings(Structure):
     reads_comm: U8
     root: U8
     target: U8
+    window: U8
+    inbound: U8
     destination: U8
     tag: U8
     source: U8

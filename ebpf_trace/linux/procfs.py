@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ebpf_trace.errors import TraceError
 
+_PF_FORKNOEXEC = 0x00000040
 _PF_KTHREAD = 0x00200000
 _PROC_PID_INIT_INO = 0xEFFFFFFC
 
@@ -25,6 +26,8 @@ class Stat(NamedTuple):
     """False for a kernel thread, and for a thread that is exiting or has exited."""
     in_exec: bool
     """The process is in the middle of exec: the old program is gone, and the new environment is not yet in place."""
+    has_execed: bool
+    """False for a process that has only been forked, and for any thread but the first."""
 
 
 def read(path: str) -> bytes:
@@ -57,6 +60,7 @@ def stat(pid: int, thread: int | None = None) -> Stat | None:
         start_ticks=int(fields[19]),
         has_memory=has_memory,
         in_exec=has_memory and fields[23] == b"0",
+        has_execed=not int(fields[6]) & _PF_FORKNOEXEC,
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.process.owner import owner_of
-from ebpf_trace.process.ranks import rank_of
+from ebpf_trace.process.ranks import Rank, rank_of
 from ebpf_trace.profile.labels import labels_of
 from ebpf_trace.profile.model import Process
 
@@ -34,3 +34,23 @@ def with_rank(process: Process, handle: ProcessHandle, is_worker: Callable[[int]
         return process
     ranked = replace(process, rank=rank.rank, world_size=rank.world_size, launch=rank.launch)
     return replace(ranked, labels=labels_of(ranked))
+
+
+def claimed_rank(process: Process, handle: ProcessHandle) -> Rank | None:
+    """What the variables say of a process that `with_rank` has seen, even if it only inherited them from a rank."""
+    if process.rank is None:
+        return rank_of(handle, lambda _: False)
+    return Rank(process.rank, process.world_size, process.launch)
+
+
+def with_world(process: Process, world: Rank | None, claimed: Rank | None) -> Process:
+    """Gives it the rank that its MPI library holds, and keeps the claimed one if that differs.
+
+    Its labels stay, because they may have been exported. A world of 1 that no launcher started makes no rank.
+    """
+    if world is None or (process.rank is None and world.world_size == 1):
+        return process
+    process = replace(process, rank=world.rank, world_size=world.world_size, launch=claimed.launch if claimed else None)
+    if claimed is None or (claimed.rank == world.rank and claimed.world_size in (None, world.world_size)):
+        return process
+    return replace(process, launcher_rank=claimed.rank, launcher_world_size=claimed.world_size)

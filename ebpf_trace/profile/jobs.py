@@ -23,11 +23,14 @@ class Job:
 
 def jobs_of(profile: Profile) -> tuple[Job, ...]:
     """Every process is in exactly one job, and no job holds a rank twice. Ranks are in order."""
-    groups: dict[Hashable, list[Process]] = defaultdict(list)
+    worlds: dict[Hashable, dict[str | None, list[Process]]] = defaultdict(lambda: defaultdict(list))
     for process in profile.processes:
-        world = None if process.rank is None else (process.launch, process.world_size)
-        groups[process.job, process.uid, process.labels.get("namespace"), world].append(process)
-    launches = [launch for group in groups.values() for launch in _launches(group)]
+        owner = process.job, process.uid, process.labels.get("namespace")
+        if process.rank is None:
+            worlds[owner][None].append(process)
+        else:
+            worlds[owner, process.world_size][process.launch].append(process)
+    launches = [launch for world in worlds.values() for group in _rejoined(world) for launch in _launches(group)]
     ranked = sum(launch[0].rank is not None for launch in launches)
     several = ranked > 1 or len({(launch[0].job, launch[0].uid) for launch in launches if _active(launch)}) > 1
     names = _names(launches) if several else [None] * len(launches)
@@ -35,6 +38,16 @@ def jobs_of(profile: Profile) -> tuple[Job, ...]:
         Job(name, _world_size(launch[0], profile.world_size if ranked == 1 else None), tuple(launch))
         for name, launch in zip(names, launches, strict=True)
     )
+
+
+def _rejoined(by_launch: dict[str | None, list[Process]]) -> Iterable[list[Process]]:
+    """Ranks that overwrote their environment name no launch. They belong to the only one that lacks them, if any."""
+    if nameless := by_launch.get(None):
+        ranks = {process.rank for process in nameless}
+        match [launch for launch, named in by_launch.items() if ranks.isdisjoint(each.rank for each in named)]:
+            case [launch] if len(ranks) == len(nameless) and nameless[0].world_size:
+                by_launch[launch] += by_launch.pop(None)
+    return by_launch.values()
 
 
 def _active(processes: Iterable[Process]) -> bool:

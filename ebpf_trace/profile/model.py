@@ -154,7 +154,7 @@ class CallSite:
 
 @dataclass(frozen=True, slots=True)
 class Peer:
-    """Traffic that this process started: MPI sends, SHMEM puts and atomics, or (`inbound`) SHMEM gets."""
+    """Traffic that this process started: sends, puts, accumulates and atomics, or (`inbound`) gets."""
 
     lib: Annotated[str, sums.KEY]
     rank: Annotated[Count | None, sums.KEY]
@@ -269,6 +269,9 @@ class Process:
     """How long the program paused recording. That time is not in `observed_ns`."""
     unpaired_markers: Annotated[Count, sums.SUM] = 0
     """Regions that were begun and never ended, and ends with no beginning."""
+    launcher_rank: Annotated[Count | None, sums.DROPPED] = None
+    """This field and the next are what the launcher's variables say, only where the MPI library says otherwise."""
+    launcher_world_size: Annotated[Count | None, sums.DROPPED] = None
 
 
 @dataclass(frozen=True, slots=True)

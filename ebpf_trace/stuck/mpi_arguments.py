@@ -19,6 +19,7 @@ _PEER_TAG_COMMUNICATOR = {
     **dict.fromkeys(("MPI_Probe", "MPI_Mprobe"), ("rdi", "rsi", "rdx")),
 }
 _MPICH_WORLD = 0x44000000
+_STANDARD_ABI_WORLD = 0x101
 _OPEN_MPI_WORLD = "ompi_mpi_comm_world"
 _OPEN_MPI_FORTRAN_WORLD = 0
 
@@ -49,7 +50,7 @@ def peer_and_tag(image: ProcessImage, call: Call, return_address: int) -> tuple[
     if _is_fortran(image, call, return_address):
         peer, tag, communicator = (None if at is None else image.number(at, 4) for at in (peer, tag, communicator))
         worlds = {_OPEN_MPI_FORTRAN_WORLD} if worlds else set()
-    return _natural(peer) if communicator in (worlds or {_MPICH_WORLD}) else None, _natural(tag)
+    return _natural(peer) if communicator in (worlds or {_MPICH_WORLD, _STANDARD_ABI_WORLD}) else None, _natural(tag)
 
 
 def _is_fortran(image: ProcessImage, call: Call, return_address: int) -> bool:
@@ -71,8 +72,7 @@ def _open_mpi_worlds(image: ProcessImage) -> set[int]:
     worlds = set()
     for module, bias in image.loaded:
         with suppress(BadElf):
-            may_define = module.elf.is_executable or module.elf.has_dynamic_name(_OPEN_MPI_WORLD)
-            if may_define and (symbol := module.elf.objects.get(_OPEN_MPI_WORLD)):
+            if module.may_define(_OPEN_MPI_WORLD) and (symbol := module.elf.objects.get(_OPEN_MPI_WORLD)):
                 worlds.add(symbol.address + bias)
     return worlds
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.analysis.ranks import notes_on_ranks
 from ebpf_trace.catalog.load import Catalog, built_in
 from ebpf_trace.catalog.roles import PARALLEL
 from ebpf_trace.errors import TraceError
@@ -69,7 +70,7 @@ def survey(selection: Selection, wait_s: float) -> Profile:
         job=_shared(process.job for process in processes),
         world_size=_shared(process.world_size for process in processes),
         processes=tuple(sorted(processes, key=lambda each: (each.rank is None, each.rank, each.pid))),
-        notes=_notes(evidence, verdicts, lost),
+        notes=(*notes_on_ranks(processes), *_notes(evidence, verdicts, lost)),
     )
     return with_findings(profile)
 

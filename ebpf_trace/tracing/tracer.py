@@ -11,6 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.analysis.ranks import notes_on_ranks
 from ebpf_trace.catalog.model import MARKER_READERS
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.calibration import calibrate
@@ -167,6 +168,7 @@ class Tracer:
             notes=(
                 *self.notes,
                 *map(printable, self._inspector.parsers.coverage_notes()),
+                *notes_on_ranks(processes),
                 *notes.of_markers(processes),
                 *notes.of_losses(lost, self._settings.limits, self._settings.shared_node),
             ),

@@ -25,7 +25,9 @@ struct mpi_abi {
 	s32 world_size;
 	u32 inter_kind; /* MPICH: the value at `kind_at` in an intercommunicator */
 	u64 in_place;
-	u64 world_at; /* Open MPI: holds MPI_COMM_WORLD */
+	u64 world_at;         /* Open MPI: holds MPI_COMM_WORLD */
+	u64 topology_key;     /* MPICH: holds the key of the attribute that is a communicator's topology */
+	u64 predefined_types; /* MPICH with the standard ABI: its own handle for each predefined datatype */
 	/* Offsets of fields, or 0 for unknown. In Open MPI, `size_at` and `remote_at` hold groups. */
 	u16 type_size_at;
 	u16 rank_at;
@@ -35,8 +37,13 @@ struct mpi_abi {
 	u16 group_size_at;
 	u16 group_members_at;
 	u16 member_name_at;
+	u16 window_ranks_at;    /* in a window: Open MPI's group, or MPICH's communicator */
+	u16 topology_at;        /* in a communicator: Open MPI's topology module, or MPICH's list of attributes */
+	u16 topology_record_at; /* in Open MPI's topology module */
+	u16 standard_abi;       /* not an offset: the handles are those of MPI 5's standard ABI */
 	struct mpich_pool comms;
 	struct mpich_pool types;
+	struct mpich_pool windows;
 };
 
 /* A process record's `abi`. ebpf_trace/abi/ fills it. */
@@ -45,6 +52,7 @@ struct abi {
 	u64 contexts_use_world_ranks; /* this OpenSHMEM has no teams, which would renumber the PEs */
 	u32 shmem_uses; /* the kernel's, as is the next: calls of shmem_init that no shmem_finalize has matched */
 	u32 shmem_ended;
+	u64 world; /* the kernel's: the size of MPI_COMM_WORLD << 32 | the rank in it, or 0 until it has been read */
 	struct mpi_abi mpi;
 };
 

@@ -20,8 +20,14 @@ INLINE void find_peers(struct thread *thread)
 {
 	WORK->ranks[DESTINATION] = SETTINGS->destination ? int_argument(thread, SETTINGS->destination) : ABI->proc_null;
 	WORK->ranks[SOURCE] = SETTINGS->source ? int_argument(thread, SETTINGS->source) : ABI->proc_null;
-	resolve_comm(thread, nth(FRESH(thread), SETTINGS->comm));
+	if (SETTINGS->window)
+		WORK->ranks[DESTINATION] = int_argument(thread, SETTINGS->target);
+	resolve_comm(thread, nth(FRESH(thread), SETTINGS->window ?: SETTINGS->comm));
 
+	if (SETTINGS->window && int_argument(thread, SETTINGS->target) != ABI->proc_null) {
+		CALL->detail_id = WORK->ranks[DESTINATION] < 0 ? UNKNOWN_PEER : WORK->ranks[DESTINATION];
+		CALL->detail_kind = SETTINGS->inbound ? DETAIL_PEER_IN : DETAIL_PEER_OUT;
+	}
 	u8 tag = 0;
 	if (SETTINGS->destination && int_argument(thread, SETTINGS->destination) != ABI->proc_null) {
 		CALL->peer = WORK->ranks[DESTINATION];
@@ -62,9 +68,11 @@ INLINE bool choose_side(struct thread *thread)
 	WORK->counts = nth(FRESH(thread), receives ? SETTINGS->receive_count : SETTINGS->count);
 	WORK->types = nth(FRESH(thread), receives ? SETTINGS->receive_type : SETTINGS->type);
 	WORK->shape = receives ? SETTINGS->receive_shape : SETTINGS->shape;
-	/* MPI_Gatherv's root on an intercommunicator has no block of its own. */
-	if (WORK->shape == SHAPE_OWN && COMM->inter)
-		WORK->shape = SHAPE_SUM;
+	/* MPI_Scatterv sends nothing away from its root, nor does MPI_Gatherv's root on an intercommunicator. */
+	if (receives && (!SETTINGS->receive_type || (WORK->shape == SHAPE_OWN && COMM->inter))) {
+		WORK->shape = SHAPE_COUNT;
+		WORK->counts = 0;
+	}
 	return true;
 }
 
@@ -82,7 +90,7 @@ INLINE void begin_transfer(struct thread *thread)
 	WORK->elements = WORK->left = 0;
 	if (moves_nothing(thread))
 		return;
-	if (!choose_side(thread) || WORK->shape == SHAPE_NEIGHBOURS || (WORK->shape >= SHAPE_OWN && COMM->rank < 0))
+	if (!choose_side(thread) || (WORK->shape >= SHAPE_OWN && COMM->rank < 0))
 		return give_up(thread);
 
 	WORK->left = 1;
@@ -95,6 +103,14 @@ INLINE void begin_transfer(struct thread *thread)
 	} else if (WORK->shape == SHAPE_OWN) {
 		WORK->counts += COMM->rank * count_bytes(thread);
 		CACHE->phase = PHASE_SUM;
+	} else if (WORK->shape >= SHAPE_NEIGHBOURS) {
+		WORK->left = out_degree(thread);
+		if (WORK->left < 0)
+			return give_up(thread);
+		if (WORK->shape == SHAPE_NEIGHBOURS)
+			CACHE->phase = PHASE_SUM;
+		else
+			WORK->shape = SHAPE_TYPED_SUM;
 	} else {
 		WORK->left = WORK->shape == SHAPE_LOCAL_SUM ? COMM->size : COMM->remote_size;
 		if (WORK->shape != SHAPE_TYPED_SUM)
@@ -179,14 +195,22 @@ INLINE bool begin(struct pt_regs *regs, struct thread *thread)
 	if (!abi || !abi->mpi.family)
 		return false;
 	*ABI = abi->mpi;
-	if (thread->returning) {
-		remember_request(thread, current_frame(thread));
-		return false;
+	if (!abi->world) {
+		u64 world = read_world(thread);
+
+		if (world)
+			abi->world = world;
 	}
 	struct point *point = point_of(thread->cookie);
 	if (!point)
 		return false;
 	*SETTINGS = *(struct mpi_settings *)point->settings;
+	if (SETTINGS->action == ACTION_WORLD)
+		return false;
+	if (thread->returning) {
+		remember_request(thread, current_frame(thread));
+		return false;
+	}
 	WORK->reader = point->reader;
 	WORK->valid_while = abi->comms_freed + 1;
 	if (SETTINGS->action == ACTION_FREE) {

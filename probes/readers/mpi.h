@@ -8,10 +8,14 @@ enum mpi_shape {
 	SHAPE_SUM,        /* an array of counts, one for each peer */
 	SHAPE_LOCAL_SUM,  /* the same, for each rank of the local group */
 	SHAPE_TYPED_SUM,  /* an array of counts and one of types */
-	SHAPE_NEIGHBOURS, /* an array whose length only the topology knows */
+	SHAPE_NEIGHBOURS, /* an array of counts, one for each neighbour that this rank sends to */
+	SHAPE_TYPED_NEIGHBOURS, /* the same, and an array of types */
 };
 
-/* When a collective's send arguments are ignored, so that its receive arguments tell the size. */
+/*
+ * When a collective's send arguments are ignored, so that its receive arguments tell the size.
+ * A function with no `receive_type` then counts 0 bytes.
+ */
 enum mpi_receives {
 	RECEIVES_NEVER,
 	RECEIVES_IN_PLACE,
@@ -21,8 +25,9 @@ enum mpi_receives {
 
 enum mpi_action {
 	ACTION_TRANSFER,
-	ACTION_FREE,  /* frees a communicator */
+	ACTION_FREE,  /* frees a communicator or a window */
 	ACTION_START, /* starts the `count` persistent requests, or the one, at `requests` */
+	ACTION_WORLD, /* MPI_COMM_WORLD is ready at its entry or at its return */
 };
 
 struct mpi_settings {
@@ -40,7 +45,9 @@ struct mpi_settings {
 	u8 comm;
 	u8 reads_comm; /* a peer, a size or our rank in it is needed */
 	u8 root;
-	u8 target; /* a rank in a window */
+	u8 target; /* a rank in the window */
+	u8 window;
+	u8 inbound; /* the data comes from the target */
 	u8 destination;
 	u8 tag;
 	u8 source;

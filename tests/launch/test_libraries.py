@@ -45,14 +45,7 @@ def test_the_mpis_of_pypi(build, wheel, version):
     prefix = wheels.installed(wheel)
     library = prefix / f"lib/libmpi.so.{version}"
     program = build("pass_it_on.c", f"-I{prefix}/include", library, f"-Wl,-rpath,{library.parent}")
-    env = {
-        "PATH": f"{prefix}/bin:{os.defpath}",
-        "OMPI_MCA_btl": "self,sm",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-        "I_MPI_ROOT": str(prefix),
-        "I_MPI_FABRICS": "shm",
-        "I_MPI_HYDRA_IFACE": "lo",
-    }
+    env = wheels.mpi_environment(prefix)
     assert_passed_on(trace(prefix / "bin/mpiexec", "-n", 2, program, options=MPI, env=env), library.resolve())
 
 

@@ -94,6 +94,22 @@ def test_jobs_are_told_apart(second):
     assert len({job.name for job in jobs}) == 2
 
 
+@pytest.mark.parametrize(
+    ("launches", "pids"),
+    [
+        ([("a", 0), (None, 1)], [[1, 2]]),
+        ([("a", 0), (None, 0)], [[1], [2]]),
+        ([("a", 0), ("b", 0), (None, 1)], [[1], [2], [3]]),
+        ([("a", 0), ("b", 1), (None, 1)], [[1, 3], [2]]),
+    ],
+)
+def test_a_rank_with_no_launch_joins_the_only_one_that_lacks_it(launches, pids):
+    ranks = (
+        replace(process(rank, pid=pid), launch=launch, world_size=2) for pid, (launch, rank) in enumerate(launches, 1)
+    )
+    assert sorted([each.pid for each in job.processes] for job in jobs_of(profile(*ranks))) == pids
+
+
 def test_a_launcher_and_differently_named_ranks_make_no_second_job():
     jobs = jobs_of(profile(process(None, comm="mpirun"), process(0, comm="ocean"), process(1, comm="air")))
     assert [(job.name, job.ranks) for job in jobs] == [(None, ()), (None, (0, 1))]

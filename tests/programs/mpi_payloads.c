@@ -119,7 +119,7 @@ static void collectives(void)
 		MOVE(own * 8, MPI_Gatherv, out, own, MPI_DOUBLE, NULL, NULL, NULL, MPI_DATATYPE_NULL, 1, WORLD);
 		MOVE(own * 4, MPI_Gatherv, out, own, MPI_INT, NULL, NULL, NULL, MPI_DATATYPE_NULL, 1, WORLD);
 		MOVE(72, MPI_Scatter, NOTHING, in, 9, MPI_DOUBLE, 1, WORLD);
-		MOVE(own * 4, MPI_Scatterv, NULL, NULL, NULL, MPI_DATATYPE_NULL, in, own, MPI_INT, 1, WORLD);
+		MOVE(0, MPI_Scatterv, NULL, NULL, NULL, MPI_DATATYPE_NULL, in, own, MPI_INT, 1, WORLD);
 	}
 	MOVE(44, MPI_Iallreduce, out, in, 11, MPI_INT, MPI_SUM, WORLD, &request);
 	finish();
@@ -129,11 +129,33 @@ static void collectives(void)
 
 static void neighbours(void)
 {
-	MPI_Comm ring;
+	MPI_Comm ring, copy, star, fan;
+	/* The arrays go on past the last neighbour, so that a sum of too many would show. */
+	const int sent[] = {2, 5, 100}, received[] = {5, 2}, three[] = {3, 3, 100}, ones[] = {1, 1};
+	const MPI_Aint offsets[] = {0, 64};
 
 	CALL(MPI_Cart_create, WORLD, 1, (int[]){3}, (int[]){1}, 0, &ring);
 	MOVE(16, MPI_Neighbor_alltoall, out, 4, MPI_INT, in, 4, MPI_INT, ring);
-	MOVE(UNKNOWN, MPI_Neighbor_alltoallv, out, (int[]){2, 2}, places, MPI_INT, in, (int[]){2, 2}, places, MPI_INT, ring);
+	MOVE(28, MPI_Neighbor_alltoallv, out, sent, places, MPI_INT, in, received, places, MPI_INT, ring);
+	MOVE(2 + 40, MPI_Neighbor_alltoallw, out, sent, offsets, (MPI_Datatype[]){MPI_CHAR, MPI_DOUBLE}, in, received, offsets,
+	     (MPI_Datatype[]){MPI_DOUBLE, MPI_CHAR}, ring);
+
+	/* A copy has the topology too. MPICH keeps that among the attributes, so this one gets another. */
+	int key;
+	CALL(MPI_Comm_dup, ring, &copy);
+	CALL(MPI_Comm_create_keyval, MPI_COMM_NULL_COPY_FN, MPI_COMM_NULL_DELETE_FN, &key, NULL);
+	CALL(MPI_Comm_set_attr, copy, key, in);
+	MOVE(56, MPI_Ineighbor_alltoallv, out, sent, places, MPI_DOUBLE, in, received, places, MPI_DOUBLE, copy, &request);
+	finish();
+
+	/* Rank 1 is the middle of a star. */
+	CALL(MPI_Graph_create, WORLD, 3, (int[]){1, 3, 4}, (int[]){1, 0, 2, 1}, 0, &star);
+	MOVE(rank == 1 ? 24 : 12, MPI_Neighbor_alltoallv, out, three, places, MPI_INT, in, three, places, MPI_INT, star);
+
+	/* Rank 0 sends to the other two, which send to nobody. */
+	CALL(MPI_Dist_graph_create_adjacent, WORLD, rank > 0, (int[]){0}, ones, rank ? 0 : 2, (int[]){1, 2}, ones, MPI_INFO_NULL, 0,
+	     &fan);
+	MOVE(rank ? 0 : 12, MPI_Neighbor_alltoallv, out, three, places, MPI_SHORT, in, three, places, MPI_SHORT, fan);
 }
 
 /* Rank 0 is one group, and the other two are the other. */
@@ -144,7 +166,7 @@ static void intercommunicator(void)
 	CALL(MPI_Comm_split, WORLD, rank > 0, rank, &half);
 	CALL(MPI_Intercomm_create, half, 0, WORLD, !rank, 9, &inter);
 	if (rank == 0) {
-		MOVE(20, MPI_Gatherv, NOTHING, in, counts, places, MPI_INT, MPI_ROOT, inter);
+		MOVE(0, MPI_Gatherv, NOTHING, in, counts, places, MPI_INT, MPI_ROOT, inter);
 		MOVE(24, MPI_Bcast, in, 3, MPI_DOUBLE, 1, inter);
 		TO(2, 4, MPI_Send, out, 1, MPI_INT, 1, 0, inter);
 	} else {
@@ -155,21 +177,36 @@ static void intercommunicator(void)
 	}
 }
 
-static void one_sided(void)
+/* The window's ranks are the world's, rotated by `shift`. Its communicator is gone before the window is used. */
+static void one_sided(int shift)
 {
+	MPI_Comm rotated;
 	MPI_Win window;
 	void *base;
+	int ahead = (next + shift) % 3, behind = (previous + shift) % 3;
 
-	CALL(MPI_Win_allocate, 4096, 8, MPI_INFO_NULL, WORLD, &base, &window);
+	CALL(MPI_Comm_split, WORLD, 0, (rank + shift) % 3, &rotated);
+	CALL(MPI_Win_allocate, 4096, 8, MPI_INFO_NULL, rotated, &base, &window);
+	CALL(MPI_Comm_free, &rotated);
 	CALL(MPI_Win_fence, 0, window);
-	MOVE(80, MPI_Put, out, 10, MPI_DOUBLE, next, 0, 10, MPI_DOUBLE, window);
+	TO(next, 80, MPI_Put, out, 10, MPI_DOUBLE, ahead, 0, 10, MPI_DOUBLE, window);
 	MOVE(0, MPI_Put, out, 10, MPI_DOUBLE, MPI_PROC_NULL, 0, 10, MPI_DOUBLE, window);
-	MOVE(44, MPI_Get, in, 11, MPI_INT, next, 20, 11, MPI_INT, window);
-	MOVE(48, MPI_Accumulate, out, 12, MPI_INT, next, 40, 12, MPI_INT, MPI_SUM, window);
-	MOVE(52, MPI_Get_accumulate, NULL, 0, MPI_INT, in + 100, 13, MPI_INT, next, 60, 13, MPI_INT, MPI_NO_OP, window);
-	MOVE(8, MPI_Fetch_and_op, out, in + 200, MPI_LONG, next, 80, MPI_SUM, window);
-	MOVE(4, MPI_Compare_and_swap, out, out + 1, in + 300, MPI_INT, next, 90, window);
+	FROM(next, 44, MPI_Get, in, 11, MPI_INT, ahead, 20, 11, MPI_INT, window);
+	TO(previous, 48, MPI_Accumulate, out, 12, MPI_INT, behind, 40, 12, MPI_INT, MPI_SUM, window);
+	TO(next, 52, MPI_Get_accumulate, NULL, 0, MPI_INT, in + 100, 13, MPI_INT, ahead, 60, 13, MPI_INT, MPI_NO_OP, window);
+	TO(next, 8, MPI_Fetch_and_op, out, in + 200, MPI_LONG, ahead, 80, MPI_SUM, window);
+	TO(previous, 4, MPI_Compare_and_swap, out, out + 1, in + 300, MPI_INT, behind, 90, window);
 	CALL(MPI_Win_fence, 0, window);
+	CALL(MPI_Win_lock_all, 0, window);
+	TO(next, 16, MPI_Rput, out, 2, MPI_DOUBLE, ahead, 100, 2, MPI_DOUBLE, window, &request);
+	finish();
+	FROM(previous, 24, MPI_Rget, in, 3, MPI_DOUBLE, behind, 110, 3, MPI_DOUBLE, window, &request);
+	finish();
+	TO(next, 20, MPI_Raccumulate, out, 5, MPI_INT, ahead, 120, 5, MPI_INT, MPI_SUM, window, &request);
+	finish();
+	TO(previous, 28, MPI_Rget_accumulate, out, 7, MPI_INT, in, 7, MPI_INT, behind, 130, 7, MPI_INT, MPI_SUM, window, &request);
+	finish();
+	CALL(MPI_Win_unlock_all, window);
 	CALL(MPI_Win_free, &window);
 }
 
@@ -218,7 +255,8 @@ int main(int argc, char **argv)
 	collectives();
 	neighbours();
 	intercommunicator();
-	one_sided();
+	for (int shift = 0; shift < 3; shift++)
+		one_sided(shift);
 	files();
 	large_counts();
 	CALL(MPI_Finalize);

@@ -92,6 +92,10 @@ class Module:
                 return frozenset(symbol.address for name in _IDLE for symbol in self.elf.versions(name))
         return frozenset()
 
+    def may_define(self, name: str) -> bool:
+        """A test that is much cheaper than reading the file's symbols. Raises BadElf."""
+        return self.elf.is_executable or self.elf.has_dynamic_name(name)
+
     def api_around(self, address: int) -> Api | None:
         index = bisect(self._api_starts, address) - 1
         if index < 0:

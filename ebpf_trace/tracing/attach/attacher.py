@@ -27,6 +27,7 @@ from ebpf_trace.tracing.read.in_flight import OpenCall, open_calls
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import LibraryStart, TracedProcess
 
+_NO_MPI_LAYOUT = "its calls have no bytes or peers."
 _SLOW_FORKS = (
     "Probing the system's libraries takes about 0.1 s for each new process. That is outside the budget and the "
     "estimated overhead, and shows as time in its parent's fork and wait."
@@ -217,8 +218,11 @@ class Attacher:
         for code in inspection.space if process.slot.serial else ():
             plan = inspection.plans.get(code.file) if code.file else None
             if plan and plan.layout and before.space.at(code.mapping.start) != code:
-                # An executable mapping starts at a page, which may begin before the code does.
-                bias = code.mapping.start - code.mapping.offset + plan.code_offset - plan.code_address
+                if code.file and plan.layout.is_unknown_mpi:
+                    self._notes.add(
+                        f"The handles of {code.file.name} are of an unknown kind: {_NO_MPI_LAYOUT}", identity
+                    )
+                bias = plan.load_bias(code.mapping)
                 plan.layout.install(self._maps.processes[process.slot.number], bias, identity.rank, identity.world_size)
 
     def _probe_bodies(self, process: ProbedProcess) -> None:

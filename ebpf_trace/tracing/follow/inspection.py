@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from ebpf_trace.abi.world import read_world
 from ebpf_trace.catalog.roles import Role
 from ebpf_trace.kernel.constants import ProcessFlag
 from ebpf_trace.kernel.features import seccomp_stops_returns
@@ -21,7 +22,9 @@ from ebpf_trace.linux import maps, procfs
 from ebpf_trace.process.address_space import AddressSpace, Code, open_code
 from ebpf_trace.process.files import MappedFile, OpenFiles
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
-from ebpf_trace.process.identity import describe, with_rank
+from ebpf_trace.process.identity import claimed_rank, describe, with_rank, with_world
+from ebpf_trace.process.ranks import Rank
+from ebpf_trace.profile.labels import labels_of
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.follow.writers import Writers
 from ebpf_trace.tracing.parse.answers import FileFacts, Placement, Plan
@@ -60,6 +63,8 @@ class Inspection:
     user: User | None = None
     identity: Process | None = None
     """Its entry in the profile, without the numbers. None until it maps something to trace."""
+    claimed: Rank | None = None
+    """What the launcher's variables say of a process that maps MPI. The library may say otherwise."""
     timing: int = 0
     plans: Mapping[MappedFile, Plan] = field(default_factory=dict)
     """For each file that has functions of the catalog."""
@@ -110,6 +115,8 @@ class Inspector:
             if new_facts:
                 found = replace(found, timing=self._choose_timing(handle, found, notes.append))
             found = self._with_plans(found, user, last, changes.bodies)
+            if gained_library:
+                found = _with_mpi_rank(handle, found, is_new=last.identity is None)
         check = bool(found.identity) and (gained_library or changes.check_main_thread)
         return replace(found, main_thread_gone=check and handle.pid not in handle.threads(), notes=tuple(notes))
 
@@ -253,6 +260,19 @@ class Inspector:
                 if placement:
                     bodies[address] = Body(file, offset, placement)
         return bodies
+
+
+def _with_mpi_rank(handle: ProcessHandle, found: Inspection, is_new: bool) -> Inspection:
+    """Asks the library of a process that may be past MPI_Init. For any other, the BPF reader asks later."""
+    for code in found.space:
+        plan = found.plans.get(code.file) if code.file else None
+        if found.identity and plan and plan.layout and plan.layout.mpi:
+            claimed = found.claimed or claimed_rank(found.identity, handle)
+            world = read_world(handle, plan.layout.mpi, plan.load_bias(code.mapping))
+            identity = with_world(found.identity, world, claimed)
+            labels = labels_of(identity) if is_new else identity.labels
+            return replace(found, identity=replace(identity, labels=labels), claimed=claimed)
+    return found
 
 
 def _region_opener(facts: Mapping[MappedFile, FileFacts], plans: Mapping[MappedFile, Plan]) -> str | None:

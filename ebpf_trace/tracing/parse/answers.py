@@ -6,6 +6,7 @@ from ebpf_trace.abi.layout import Layout
 from ebpf_trace.binaries.elf.file import Symbol
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.constants import ProcessFlag
+from ebpf_trace.linux.maps import Mapping
 from ebpf_trace.profile.model import Library
 
 
@@ -82,6 +83,10 @@ class Plan:
     code_address: int = 0
     """One place in its code, as an offset and as an address of the file. They give a process's load bias."""
     problem: str | None = None
+
+    def load_bias(self, mapping: Mapping) -> int:
+        """What a process adds to the file's addresses. Its executable mapping may begin before the code does."""
+        return mapping.start - mapping.offset + self.code_offset - self.code_address
 
 
 @dataclass(frozen=True, slots=True)

@@ -149,7 +149,7 @@ class Collector:
                 finished = []
                 with self._isolated(process):
                     finished = timeline.calls_of(process, records, self._functions, self._entries)
-                timeline.deliver(process, finished, self._sink)
+                timeline.deliver(process, self._entries.identity(process).rank, finished, self._sink)
 
     def tidy(self) -> None:
         self.settle_unloaded()

@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import partial
 
 from ebpf_trace.abi.cuda import KernelNames, kernel_at
+from ebpf_trace.abi.world import recorded_world
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role
 from ebpf_trace.kernel.constants import KERNEL_IS_NAMED, DetailKind, MapId, ProcessFlag
 from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.process.identity import with_world
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import CallSite, Kernel, ParallelRegion, Peer, Process
 from ebpf_trace.tracing.parse.parsers import Parsers
@@ -61,7 +63,7 @@ class EntryBuilder:
         )
         apart = [Process(None, "", peers=() if brief else tuple(peers), kernels=kernels)]
         return replace(
-            traced.identity,
+            self.identity(process),
             comm=process.comm,
             affinity=process.affinity,
             threads=process.threads or None,
@@ -82,6 +84,12 @@ class EntryBuilder:
             regions=regions,
             unpaired_markers=unpaired,
         )
+
+    def identity(self, process: CollectedProcess) -> Process:
+        """Who the process is, with the rank that its MPI library has shown since it was inspected."""
+        traced = process.traced
+        world = recorded_world(self._maps.processes[traced.slot.number])
+        return with_world(traced.identity, world, traced.inspection.claimed)
 
     def kernel_name(self, process: CollectedProcess, kernel_id: int) -> str:
         demangle = partial(self._parsers.demangle, user=process.traced.user)

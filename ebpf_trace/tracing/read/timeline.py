@@ -46,8 +46,7 @@ def calls_of(
     return [_call(process, record, functions[record.function].api, names) for record in records]
 
 
-def deliver(process: CollectedProcess, calls: Sequence[Call], sink: CallSink) -> None:
-    rank = process.traced.identity.rank
+def deliver(process: CollectedProcess, rank: int | None, calls: Sequence[Call], sink: CallSink) -> None:
     sink.name_process(process.traced.handle.pid, process.comm if rank is None else f"rank {rank}: {process.comm}")
     sink.add(calls)
 

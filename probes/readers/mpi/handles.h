@@ -10,13 +10,51 @@
 INLINE s64 type_size(struct thread *thread, u64 handle)
 {
 	if (ABI->family == FAMILY_MPICH)
-		return mpich_type_size(thread, handle);
+		return mpich_type_size(thread, mpich_handle(thread, handle));
 	return open_mpi_type_size(thread, handle);
 }
 
 INLINE u32 handle_bytes(struct thread *thread)
 {
-	return ABI->family == FAMILY_MPICH ? 4 : 8;
+	return ABI->family == FAMILY_MPICH && !ABI->standard_abi ? 4 : 8;
+}
+
+/* The size of MPI_COMM_WORLD << 32 | our rank in it. 0 before MPI_Init. abi/world.py reads the same from outside. */
+INLINE u64 read_world(struct thread *thread)
+{
+	if (!ABI->rank_at)
+		return 0;
+	if (ABI->family == FAMILY_MPICH) {
+		WORK->world = mpich_world(thread);
+		WORK->object = WORK->world + ABI->size_at;
+	} else {
+		WORK->world = user_word(thread, ABI->world_at);
+		WORK->object = user_word(thread, WORK->world + ABI->size_at) + ABI->group_size_at;
+	}
+	WORK->world_rank = user_int(thread, WORK->world + ABI->rank_at);
+	s32 size = user_int(thread, WORK->object);
+
+	return WORK->world_rank >= 0 && WORK->world_rank < size ? (u64)size << 32 | WORK->world_rank : 0;
+}
+
+/* How many neighbours this rank sends to, in the communicator that has just been resolved. Negative for unknown. */
+INLINE s64 out_degree(struct thread *thread)
+{
+	WORK->topology = (struct topology){.degree = -1};
+	if (!ABI->topology_at)
+		return -1;
+	if (ABI->family == FAMILY_MPICH)
+		mpich_read_topology(thread);
+	else
+		open_mpi_read_topology(thread);
+	if (WORK->topology.index) {
+		/* An entry is the number of neighbours of all ranks up to that one. */
+		WORK->topology.index += 4L * COMM->rank;
+		WORK->topology.degree = user_int(thread, WORK->topology.index);
+		if (COMM->rank)
+			WORK->topology.degree -= user_int(thread, WORK->topology.index - 4);
+	}
+	return WORK->topology.degree;
 }
 
 /* The world rank of a peer in the communicator. Negative for a wildcard, or where it is unknown. */
@@ -61,7 +99,10 @@ INLINE void read_comm(struct thread *thread)
 	__builtin_memset(CACHE->peers, 0, sizeof(CACHE->peers));
 
 	WORK->world = ABI->family == FAMILY_MPICH ? MPICH_WORLD : user_word(thread, ABI->world_at);
-	WORK->is_world = COMM->handle && COMM->handle == WORK->world;
+	WORK->comm_handle = COMM->handle;
+	if (SETTINGS->window && ABI->family == FAMILY_MPICH)
+		WORK->comm_handle = mpich_window_comm(thread, COMM->handle);
+	WORK->is_world = WORK->comm_handle && WORK->comm_handle == WORK->world;
 	if (ABI->rank_at && ABI->family == FAMILY_MPICH) {
 		mpich_read_comm(thread);
 	} else if (ABI->rank_at) {
@@ -89,11 +130,11 @@ INLINE struct comm *cached_comm(struct thread *thread, u64 index)
 	return &CACHE->comms[index < CACHED_COMMS ? index : 0];
 }
 
-/* Fills in the communicator, and turns WORK->ranks into world ranks. */
+/* Fills in the communicator, or the window's, and turns WORK->ranks into world ranks. */
 INLINE void resolve_comm(struct thread *thread, u64 handle)
 {
 	if (ABI->family == FAMILY_MPICH)
-		handle = (u32)handle;
+		handle = mpich_handle(thread, handle);
 	COMM->index = CACHED_COMMS;
 #pragma nounroll
 	for (u32 i = 0; i < CACHED_COMMS; i++) {

@@ -27,6 +27,46 @@ struct mpich_group {
 	s64 stride;
 };
 
+/* MPIR_Attribute */
+struct mpich_attribute {
+	u64 header, key, next, type, guard, value, second_guard;
+};
+
+/* MPIR_Topology */
+struct mpich_topology {
+	s64 kind;
+	s32 nodes, dimensions; /* a grid's; a graph has `nodes` too */
+	u64 index;             /* a graph's */
+	u64 unused;
+	s32 out_degree; /* a distributed graph's */
+};
+
+/* The standard ABI's handles below this one are predefined. The others point to an object that starts with MPICH's. */
+#define STANDARD_FIRST_POINTER 0x1000
+#define STANDARD_WORLD 0x101
+#define STANDARD_SELF 0x102
+#define STANDARD_FIRST_TYPE 0x200
+#define STANDARD_TYPES 0x200
+
+#define MAX_ATTRIBUTES 16
+
+/* MPICH's own handle for the one that the program passed. */
+INLINE u32 mpich_handle(struct thread *thread, u64 handle)
+{
+	if (!ABI->standard_abi)
+		return handle;
+	if (handle == STANDARD_WORLD || handle == STANDARD_SELF)
+		return MPICH_WORLD + handle - STANDARD_WORLD;
+	if (handle - STANDARD_FIRST_TYPE < STANDARD_TYPES)
+		handle = ABI->predefined_types + 4 * (handle - STANDARD_FIRST_TYPE);
+	return handle < STANDARD_FIRST_POINTER ? 0 : user_int(thread, handle);
+}
+
+INLINE u64 mpich_world(struct thread *thread)
+{
+	return ABI->comms.builtin_in_got ? user_word(thread, ABI->comms.builtin) : ABI->comms.builtin;
+}
+
 /* The object's address, or 0. Its first three words, of which the first must repeat the handle, are in the chunk. */
 INLINE u64 mpich_object(struct thread *thread, struct mpich_pool *pool, u32 handle)
 {
@@ -119,19 +159,61 @@ INLINE void mpich_read_group(struct thread *thread)
 	}
 }
 
+/* The handle of the window's own communicator, or 0. */
+INLINE u32 mpich_window_comm(struct thread *thread, u32 window)
+{
+	if (!ABI->window_ranks_at || !mpich_object(thread, &ABI->windows, window))
+		return 0;
+	return user_int(thread, user_word(thread, WORK->object + ABI->window_ranks_at));
+}
+
+/* Fills in WORK->topology for the communicator that has just been resolved. */
+INLINE void mpich_read_topology(struct thread *thread)
+{
+	if (!mpich_object(thread, &ABI->comms, COMM->handle))
+		return;
+	WORK->comm_handle = user_int(thread, ABI->topology_key);
+	((struct mpich_attribute *)WORK->chunk)->next = user_word(thread, WORK->object + ABI->topology_at);
+#pragma nounroll
+	for (int i = 0;; i++) {
+		struct mpich_attribute *attribute = (void *)WORK->chunk;
+
+		if (i == MAX_ATTRIBUTES || read_user(attribute, sizeof(*attribute), attribute->next))
+			return;
+		if (user_int(thread, ((struct mpich_attribute *)WORK->chunk)->key) == (s32)WORK->comm_handle)
+			break;
+	}
+	struct mpich_attribute *attribute = (void *)WORK->chunk;
+
+	if (attribute->guard || attribute->second_guard || read_user(attribute, sizeof(struct mpich_topology), attribute->value))
+		return;
+	struct mpich_topology *topology = (void *)WORK->chunk;
+	/* The kind is MPI_GRAPH, MPI_CART or MPI_DIST_GRAPH, whose values the standard ABI changes. */
+	s32 kind = topology->kind;
+
+	if (kind == 3 || kind == 213)
+		WORK->topology.degree = topology->out_degree;
+	else if (topology->nodes != COMM->size)
+		return;
+	else if (kind == 2 || kind == 211)
+		WORK->topology.degree = 2 * topology->dimensions;
+	else if (kind == 1 || kind == 212)
+		WORK->topology.index = topology->index;
+}
+
 INLINE void mpich_read_comm(struct thread *thread)
 {
 	/* Until the numbering is known, `table` holds the object's address. */
-	if (MPICH_KIND(COMM->handle) != MPICH_COMM || !(COMM->table = mpich_object(thread, &ABI->comms, COMM->handle)))
+	if (MPICH_KIND(WORK->comm_handle) != MPICH_COMM || !(COMM->table = mpich_object(thread, &ABI->comms, WORK->comm_handle)))
 		return;
 	COMM->rank = user_int(thread, COMM->table + ABI->rank_at);
 	COMM->size = user_int(thread, COMM->table + ABI->size_at);
 	COMM->inter = user_int(thread, COMM->table + ABI->kind_at) == ABI->inter_kind;
 	COMM->remote_size = COMM->inter ? user_int(thread, COMM->table + ABI->remote_at) : COMM->size;
-	if (COMM->handle == MPICH_WORLD)
+	if (WORK->comm_handle == MPICH_WORLD)
 		return;
 
-	WORK->world = ABI->comms.builtin_in_got ? user_word(thread, ABI->comms.builtin) : ABI->comms.builtin;
+	WORK->world = mpich_world(thread);
 	WORK->world_rank = user_int(thread, WORK->world + ABI->rank_at);
 	if (!CACHE->group_at && !CACHE->rank_map_at)
 		mpich_find_numbering(thread);

@@ -5,6 +5,10 @@
 
 #define OMPI_TYPE_PREDEFINED 0x200
 
+/* A topology module's type, and the fields of the record that it points to. Each follows an object's header. */
+enum { OMPI_CART = 0x100, OMPI_GRAPH = 0x200, OMPI_DIST_GRAPH = 0x400 };
+enum { OMPI_TOPOLOGY_TYPE_AT = 16, OMPI_DIMENSIONS_AT = 16, OMPI_INDEX_AT = 24, OMPI_OUT_DEGREE_AT = 52 };
+
 /* Negative for unknown. A derived type is read at each call, as its address can come back as another's. */
 INLINE s64 open_mpi_type_size(struct thread *thread, u64 handle)
 {
@@ -33,14 +37,41 @@ INLINE u64 open_mpi_member_name(struct thread *thread, u64 entry)
 	return entry ? user_word(thread, entry + ABI->member_name_at) : 0;
 }
 
+/* Fills in WORK->topology for the communicator that has just been resolved. */
+INLINE void open_mpi_read_topology(struct thread *thread)
+{
+	WORK->object = user_word(thread, COMM->handle + ABI->topology_at);
+	s32 type = user_int(thread, WORK->object + OMPI_TOPOLOGY_TYPE_AT);
+
+	WORK->object = user_word(thread, WORK->object + ABI->topology_record_at);
+	if (!WORK->object)
+		return;
+	if (type == OMPI_CART)
+		WORK->topology.degree = 2 * user_int(thread, WORK->object + OMPI_DIMENSIONS_AT);
+	else if (type == OMPI_GRAPH)
+		WORK->topology.index = user_word(thread, WORK->object + OMPI_INDEX_AT);
+	else if (type == OMPI_DIST_GRAPH)
+		WORK->topology.degree = user_int(thread, WORK->object + OMPI_OUT_DEGREE_AT);
+}
+
+/* Reads a communicator, or a window as if it were one. */
 INLINE void open_mpi_read_comm(struct thread *thread)
 {
-	WORK->object = user_word(thread, COMM->handle + ABI->size_at);
-	COMM->size = user_int(thread, WORK->object + ABI->group_size_at);
-	COMM->rank = user_int(thread, COMM->handle + ABI->rank_at);
-	/* An intracommunicator's remote group is its local one. */
-	COMM->inter = user_word(thread, COMM->handle + ABI->remote_at) != WORK->object;
-	WORK->object = FRESH(thread)->word;
+	if (SETTINGS->window) {
+		if (!ABI->window_ranks_at)
+			return;
+		WORK->object = user_word(thread, COMM->handle + ABI->window_ranks_at);
+		COMM->size = user_int(thread, WORK->object + ABI->group_size_at);
+		/* In a group, our rank follows the size. */
+		COMM->rank = user_int(thread, WORK->object + ABI->group_size_at + 4);
+	} else {
+		WORK->object = user_word(thread, COMM->handle + ABI->size_at);
+		COMM->size = user_int(thread, WORK->object + ABI->group_size_at);
+		COMM->rank = user_int(thread, COMM->handle + ABI->rank_at);
+		/* An intracommunicator's remote group is its local one. */
+		COMM->inter = user_word(thread, COMM->handle + ABI->remote_at) != WORK->object;
+		WORK->object = FRESH(thread)->word;
+	}
 	COMM->remote_size = user_int(thread, WORK->object + ABI->group_size_at);
 	if (!ABI->group_members_at)
 		return;

@@ -46,6 +46,12 @@ struct mpi_cache {
 	u32 group_at;    /* MPICH 5: where it has its group */
 };
 
+/* What tells how many neighbours a rank sends to. */
+struct topology {
+	s64 degree; /* that number, or -1 */
+	u64 index;  /* or else the `index` array of MPI_Graph_create, or 0 */
+};
+
 enum { OWN_RANK, DESTINATION, SOURCE, RANKS };
 
 /* It has copies of all that a call needs, so that the code holds one pointer and spills nothing. */
@@ -53,6 +59,7 @@ struct mpi_work {
 	u64 arguments[16];
 	struct mpi_abi abi;
 	struct comm comm;
+	struct topology topology;
 	struct request result;
 	struct handle_key key;
 	u64 counts; /* one count, or the rest of an array of counts or of requests */
@@ -61,6 +68,7 @@ struct mpi_work {
 	s64 elements;
 	u64 object;
 	u64 world;
+	u64 comm_handle; /* of the communicator that is being read, which may be a window's */
 	s32 ranks[RANKS];
 	s32 world_rank;
 	u32 valid_while;
