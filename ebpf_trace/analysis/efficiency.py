@@ -41,6 +41,11 @@ class Waiting:
         return min(self.unknown_ns, self.useful_ns) > _NEGLIGIBLE * self.window_ns
 
     @property
+    def useful_is_bound(self) -> bool:
+        """Whether `useful_ns` may be over 20% too high. It can be an estimate even where a short wait has none."""
+        return self.is_bound and self.useful_ns > 1.2 * (self.useful_ns - self.unknown_ns)
+
+    @property
     def useful_ns(self) -> int:
         return self.window_ns - self.waiting_ns
 
@@ -136,5 +141,5 @@ def efficiency(job: Job, waits: list[Waiting]) -> Efficiency | None:
         communication_efficiency=most,
         parallel_efficiency=mean,
         sampled=any(wait.sampled for wait in waits),
-        upper_bound=any(wait.is_bound for wait in waits),
+        upper_bound=any(wait.useful_is_bound for wait in waits),
     )

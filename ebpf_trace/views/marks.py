@@ -46,7 +46,11 @@ def cell(mark: str) -> Cell:
 
 def estimate(text: str, sampled: bool, bound: bool = False) -> str:
     """Marks a figure that rests on samples: as an estimate, or as a lower bound if they support none."""
-    return text if not sampled or text == units.UNKNOWN else (AT_LEAST if bound else SAMPLED) + text
+    if not sampled or text == units.UNKNOWN:
+        return text
+    if bound:
+        return AT_LEAST + ("0%" if text.startswith("<") else text)  # "<0.1%" has no use as a lower bound.
+    return SAMPLED + text
 
 
 def of_time(text: str, row: FunctionRow) -> str:
@@ -135,5 +139,6 @@ def efficiency(pop: Efficiency) -> str:
     whose = f" of {printable(pop.job)}" if pop.job else ""
     part = f" (over {pop.ranks:,} of {pop.world_size:,} ranks)" if (pop.world_size or 0) > pop.ranks else ""
     if pop.upper_bound:
-        return f"Parallel efficiency{whose} at most {units.percent(pop.parallel_efficiency, 0)}: too few samples{part}"
+        most = units.percent(pop.parallel_efficiency, 0)
+        return f"Parallel efficiency{whose} at most {most}{part}: the samples give only a lower bound on the waiting"
     return f"Parallel efficiency{whose} {parallel} = load balance {balance} x communication {communication}{part}"

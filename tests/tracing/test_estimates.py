@@ -106,6 +106,15 @@ def test_empty_windows_may_have_been_inside_a_long_call():
     assert sample.unseen_ns(blocks=True, spins=False).estimate is None
 
 
+def test_probes_that_are_known_to_be_outside_a_call_do_not_hide_its_time():
+    sample, _, time_ns = simulate(random.Random(1), 200, 100_000, inside=0.1)
+    # Other functions' probes take a twentieth of each window.
+    crowded = sample._replace(gaps=sample.gaps._replace(slowed_cost_ns=sample.gaps.cost_ns * most_slowdown(0.065)))
+    assert crowded.unseen_ns(blocks=True, spins=False).estimate is None
+    known = crowded._replace(outside_ns=0.05 * 200 * WINDOW_NS)
+    assert known.unseen_ns(blocks=True, spins=False).estimate == pytest.approx(time_ns, rel=0.2)
+
+
 def test_an_estimate_is_near_both_ends_of_its_range():
     assert [Figure(100, likely, 140).estimate for likely in (90, 115, 135)] == [112, 115, 120]
     assert Figure(100, 120, 151).estimate is None

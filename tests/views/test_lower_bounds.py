@@ -38,6 +38,11 @@ def test_the_reports_say_at_least():
     assert fields(summary(job(ESTIMATED, ESTIMATED)), "MPI_Test")["share"] == "~70.0%"
 
 
+def test_a_short_wait_with_no_estimate_still_leaves_one_of_the_efficiency():
+    short = replace(POLLS, least_ns=SECOND // 10, most_ns=SECOND)
+    assert "Parallel efficiency ~99%" in summary(job(short, short))
+
+
 def test_a_sum_has_an_estimate_only_if_every_part_has():
     (both,) = totals([process(ESTIMATED), process(POLLS)])
     assert (both.estimated_calls, both.estimated_ns) == (None, None)

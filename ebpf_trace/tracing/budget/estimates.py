@@ -76,6 +76,8 @@ class Sample(NamedTuple):
     """What the probes add to one call."""
     threads: int
     """How many threads may be calling the function at once."""
+    outside_ns: float = 0
+    """What other functions' probes cost this process in the windows, where that is known to be outside these calls."""
 
     def unseen_calls(self) -> Figure | None:
         """The calls made between the windows. None if no window saw a call, which gives no rate to go by."""
@@ -104,9 +106,10 @@ class Sample(NamedTuple):
         # A spinning thread waits for as long however slowly it polls, so only other functions' probes distort that.
         slowdown = gaps.slowdown_without_polls if spins else gaps.slowdown
         own_cost = 0 if spins else self.calls.total * self.cost_ns / sampled_ns
-        # At worst all of the probes' time fell inside the calls, as it does in one that waits for a probed partner.
-        probes_ns = (1 - 1 / slowdown) * busy_threads(self.busy_ns) * WINDOW_NS
-        probes_part = max(probes_ns / (self.busy_ns.when_active or 1), own_cost * COST_MARGIN / (share.likely or 1))
+        # The calls hold at most their own probes' time, and the wait for a thread or rank that is slowed more than this.
+        load = max((1 - 1 / slowdown) / COST_MARGIN - self.outside_ns / sampled_ns, 0)
+        probes_ns = load * COST_MARGIN * busy_threads(self.busy_ns) * WINDOW_NS
+        probes_part = max(probes_ns / (self.busy_ns.when_active or 1), own_cost / (share.likely or 1))
         # A window sees nothing of a call that began before it, so an empty window may have been all inside one.
         hidden = max(1 - self.windows_with_calls / gaps.windows, 0) * self.threads if blocks else 0
         hidden += 2 * self.untimed_calls / gaps.windows

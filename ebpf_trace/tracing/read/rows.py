@@ -73,6 +73,12 @@ class RowBuilder:
             for function in sorted(sampled.keys() - {record.function for record in copies})
             if functions[function].api.lib in traced.libraries and functions[function].has_rows
         )
+        # Ranks run the same code, so what the probes cost one between its calls does not make it wait for the others.
+        rank_cost_ns = sum(
+            record.window_calls * functions[record.function].cost_ns
+            for record in (copies if sampled else ())
+            if functions[record.function].api.lib in self._rank_libs
+        )
         for record in copies:
             function = record.function
             api = functions[function].api
@@ -112,11 +118,16 @@ class RowBuilder:
                 group=api.group,
             )
             if function in sampled:
-                row = self._with_estimates(row, record, sampled[function], records)
+                row = self._with_estimates(row, record, sampled[function], records, rank_cost_ns)
             yield row
 
-    def _with_estimates(self, row: FunctionRow, record: Row, gaps: Gaps, records: KernelRecords) -> FunctionRow:
-        """Marks a sampled row, and adds what its samples say of the whole run."""
+    def _with_estimates(
+        self, row: FunctionRow, record: Row, gaps: Gaps, records: KernelRecords, rank_cost_ns: int
+    ) -> FunctionRow:
+        """Marks a sampled row, and adds what its samples say of the whole run.
+
+        `rank_cost_ns` is what the probes on all MPI and SHMEM functions cost the process in the windows.
+        """
         # The time that the program paused recording for is in the gaps, and not in the observed time.
         gaps = gaps._replace(unprobed_ns=max(min(gaps.unprobed_ns, row.observed_ns), 1))
         last_calls = (record.window_calls - record.calls_before) & 0xFFFFFFFF
@@ -128,7 +139,8 @@ class RowBuilder:
             threads = min(busy_threads(busy_ns), threads)
         api, cost_ns, _ = self._functions[record.function]
         calls_seen = Tally(record.window_calls, record.calls_squared + last_calls**2)
-        sample = Sample(gaps, calls_seen, busy_ns, record.windows, row.untimed_calls, cost_ns, threads)
+        outside_ns = rank_cost_ns - record.window_calls * cost_ns if row.lib in self._rank_libs else 0
+        sample = Sample(gaps, calls_seen, busy_ns, record.windows, row.untimed_calls, cost_ns, threads, outside_ns)
 
         calls = unseen.plus(row.calls) if (unseen := sample.unseen_calls()) else None
         time = None

@@ -78,7 +78,7 @@ def _efficiency(metrics: Efficiency) -> Markup:
     cards = (tag("div", tag("b", text), name) for name, text in zip(names, marks.pop_figures(metrics), strict=True))
     basis = f"From {units.plural(metrics.ranks, 'rank')}" + (f" of {metrics.job}" if metrics.job else "")
     partial = metrics.job or metrics.sampled or metrics.ranks != metrics.world_size
-    source = ", as upper bounds: the samples are too few" if metrics.upper_bound else ", estimated from sampled calls"
+    source = ", with only a lower bound on the waiting" if metrics.upper_bound else ", estimated from sampled calls"
     caveat = note(f"{basis}{source * metrics.sampled}.") if partial else None
     return join([tag("div", *cards, class_="cards"), caveat])
 
