@@ -106,7 +106,7 @@ class Sample(NamedTuple):
         # A spinning thread waits for as long however slowly it polls, so only other functions' probes distort that.
         slowdown = gaps.slowdown_without_polls if spins else gaps.slowdown
         own_cost = 0 if spins else self.calls.total * self.cost_ns / sampled_ns
-        # The calls hold at most their own probes' time, and the wait for a thread or rank that is slowed more than this.
+        # The calls hold at most their own probes' time, and the wait for any thread or rank that is slowed more.
         load = max((1 - 1 / slowdown) / COST_MARGIN - self.outside_ns / sampled_ns, 0)
         probes_ns = load * COST_MARGIN * busy_threads(self.busy_ns) * WINDOW_NS
         probes_part = max(probes_ns / (self.busy_ns.when_active or 1), own_cost / (share.likely or 1))

@@ -148,7 +148,7 @@ class RowBuilder:
             counted_ns = (row.total_ns or 0) + row.spin_ns
             spins = row.spin_ns > row.calls * cost_ns * _SPINNING
             limit_ns = max(threads * row.observed_ns, counted_ns)
-            time = sample.unseen_ns(blocks=api.worth > 0, spins=spins).plus(counted_ns).at_most(limit_ns)
+            time = sample.unseen_ns(blocks=_may_block(api), spins=spins).plus(counted_ns).at_most(limit_ns)
         return replace(
             row,
             exact=False,
@@ -172,6 +172,11 @@ class RowBuilder:
         if api.lib in self._threading_libs or api.own or specs[api.lib].system:
             return False
         return any(lib == api.lib or api.lib in specs[lib].hides for lib in callers)
+
+
+def _may_block(api: Api) -> bool:
+    """False for polls, clocks and queries, and for the point-to-point calls that only start a transfer."""
+    return api.worth > (1 if api.category == "point-to-point" else 0)
 
 
 def _histogram(raw: bytes, first: int = 0, end: int = SIZE_BUCKETS) -> tuple[int, Buckets]:
