@@ -263,8 +263,6 @@ class Control:
     def on_stop(self, pid: int, answer: "Future[None]", first: bool, late: bool = False) -> None:
         """A started command's process has stopped, after a fork or an exec if `first`, or else in its loader."""
         process = self._selected.by_pid.get(pid) or (self._selected.adopt(pid) if first else None)
-        if not first:
-            self.holds.answer(pid)
         if process is None:
             answer.set_result(None)
             return

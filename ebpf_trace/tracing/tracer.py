@@ -204,8 +204,9 @@ class Tracer:
 
     def loaded(self, pid: int, in_time: bool) -> None:
         """A started command's process is stopped after a change to its libraries. Probes the new ones."""
-        self._mailbox.ask(partial(self._control.on_stop, pid, first=False, late=not in_time))
-        self._collector.settle_unloaded()
+        if self._control.holds.answer(pid) or not in_time:
+            self._mailbox.ask(partial(self._control.on_stop, pid, first=False, late=not in_time))
+            self._collector.settle_unloaded()
 
     def exited(self, pid: int) -> None:
         """A started command's process has exited. Its parent is told once this returns."""
@@ -233,7 +234,7 @@ class Tracer:
 
     def signalled(self, pid: int) -> int:
         """How often the loader probe has signalled a started command's process."""
-        return self._call(partial(self._control.holds.signalled, pid))
+        return self._control.holds.signalled(pid)
 
     def release(self, pid: int) -> None:
         """A started command's process is followed from now on without being stopped."""

@@ -4,12 +4,14 @@ A hold outlasts an exec, as the kernel's links do.
 """
 
 import os
+import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ebpf_trace.kernel.links import Link, Linker
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.process.files import MappedFile
+from ebpf_trace.tracing.follow.inspection import library_kb
 from ebpf_trace.tracing.follow.selected_process import SelectedProcess
 
 
@@ -20,13 +22,21 @@ class _Hold:
     earlier: int = 0
     """Signals counted on a former main thread."""
     answered: int = 0
+    library_kb: int | None = None
+    """The size of its libraries' code at its last stop in the loader."""
 
 
 class Holds:
+    """The control thread makes and ends the holds. A holder calls `signalled` and `answer` itself, under the lock.
+
+    Open MPI stops in its loader hundreds of times as it starts, and a trip to the control thread for each would show.
+    """
+
     def __init__(self, maps: Maps, linker: Linker) -> None:
         self._maps = maps
         self._linker = linker
         self._holds: dict[int, _Hold] = {}
+        self._lock = threading.RLock()
 
     def begin(self, process: SelectedProcess) -> None:
         hold = self._holds.get(process.pid)
@@ -36,7 +46,7 @@ class Holds:
             # Another thread called exec and took the main thread's place. The links and the count went with the old.
             self._linker.close(hold.links.values())
             hold.links, hold.earlier = {}, hold.answered
-        process.held = True
+        process.held, hold.library_kb = True, None
         self._maps.set_held(hold.pidfd, True)
         for file, facts in process.inspection.facts.items():
             if facts.loader_offset is not None and file not in hold.links:
@@ -44,12 +54,18 @@ class Holds:
                     hold.links[file] = self._linker.attach_loader(file.fd, process.pid, facts.loader_offset)
 
     def signalled(self, pid: int) -> int:
-        hold = self._holds.get(pid)
-        return hold.earlier + self._maps.hold(hold.pidfd).signalled if hold else 0
+        with self._lock:
+            hold = self._holds.get(pid)
+            return hold.earlier + self._maps.hold(hold.pidfd).signalled if hold else 0
 
-    def answer(self, pid: int) -> None:
-        if hold := self._holds.get(pid):
-            hold.answered = self.signalled(pid)
+    def answer(self, pid: int) -> bool:
+        """Records a stop in the loader. Returns whether its libraries have changed since the last one."""
+        size_kb = library_kb(pid)
+        with self._lock:
+            if hold := self._holds.get(pid):
+                before_kb, hold.library_kb, hold.answered = hold.library_kb, size_kb, self.signalled(pid)
+                return size_kb is None or size_kb != before_kb
+        return True
 
     def has_run_on(self, pid: int) -> bool:
         """Whether the process may have run a new library's code without being stopped.
@@ -57,8 +73,9 @@ class Holds:
         ld.so calls its hook before and after loading a library, and each call sends one signal. Two unanswered signals
         mean that the process was not held.
         """
-        hold = self._holds.get(pid)
-        return hold is None or not hold.links or self.signalled(pid) - hold.answered > 1
+        with self._lock:
+            hold = self._holds.get(pid)
+            return hold is None or not hold.links or self.signalled(pid) - hold.answered > 1
 
     def release(self, pid: int) -> None:
         """Stops signalling the process. `signalled` still answers for it."""
@@ -69,7 +86,9 @@ class Holds:
 
     def forget(self, pid: int) -> None:
         """Call it once the process has exited."""
-        if hold := self._holds.pop(pid, None):
+        with self._lock:
+            hold = self._holds.pop(pid, None)
+        if hold:
             self._linker.close(hold.links.values())
             os.close(hold.pidfd)
 
