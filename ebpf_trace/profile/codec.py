@@ -5,7 +5,7 @@ that a hand-written file may leave out, derived keys, and making text safe to pr
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from functools import cache, lru_cache
 from itertools import chain
 from operator import attrgetter
@@ -15,6 +15,7 @@ import msgspec
 
 from ebpf_trace.profile.columns import Column, Count, FromKey, LatencyBuckets, SizeBuckets, absent_values, columns_of
 from ebpf_trace.profile.model import FunctionRow, Location, Process, Profile
+from ebpf_trace.profile.stacks import Stacks
 from ebpf_trace.text import printable
 
 T = TypeVar("T")
@@ -105,6 +106,8 @@ def _converter(hint: Any) -> Callable[[Any], Any] | None:
     if hint is Location:
         _, values = _keys(Location)
         return lambda location: _shared_location(values(location))
+    if hint is Stacks:
+        return lambda stacks: replace(stacks, names=tuple(map(_text, stacks.names)))
     if hint in (LatencyBuckets, SizeBuckets):
         return lambda buckets: tuple(sorted(buckets))
     if hint == tuple[str, ...]:

@@ -20,6 +20,7 @@ from ebpf_trace.profile.columns import (
     SizeBuckets,
 )
 from ebpf_trace.profile.histogram import LATENCY
+from ebpf_trace.profile.stacks import Stacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,6 +216,39 @@ class Region:
 
 
 @dataclass(frozen=True, slots=True)
+class ThreadTime:
+    """How a thread's time was split, by sampling. The seven times are named after `stacks.STATES`."""
+
+    role: Annotated[str, sums.KEY]
+    """`lead` is the thread that stands for the process. A `worker` makes traced calls too, and an `other` does not."""
+    thread: Annotated[Count | None, sums.COMMON] = None
+    """None for a row that sums several threads."""
+    samples: Annotated[Count, sums.SUM] = 0
+    waiting_ns: Annotated[Count, sums.SUM] = 0
+    """Inside MPI, SHMEM, an OpenMP runtime or a GPU library. The other six times are outside them."""
+    user_ns: Annotated[Count, sums.SUM] = 0
+    kernel_ns: Annotated[Count, sums.SUM] = 0
+    preempted_ns: Annotated[Count, sums.SUM] = 0
+    throttled_ns: Annotated[Count, sums.SUM] = 0
+    io_ns: Annotated[Count, sums.SUM] = 0
+    sleep_ns: Annotated[Count, sums.SUM] = 0
+    page_faults: Annotated[Count, sums.SUM] = 0
+    """Counted, and not sampled. It includes the faults inside waits."""
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbour:
+    """A process that had a CPU while one of this process's threads was ready to run on it."""
+
+    pid: Annotated[Count | None, sums.KEY]
+    """This field and the next are None for a process that the job's owner may not see."""
+    comm: Annotated[str | None, sums.KEY]
+    cpu: Annotated[Count, sums.KEY]
+    time_ns: Annotated[Count, sums.SUM]
+    same_job: Annotated[bool, sums.KEY] = False
+
+
+@dataclass(frozen=True, slots=True)
 class Library:
     lib: str
     path: str
@@ -272,6 +306,9 @@ class Process:
     launcher_rank: Annotated[Count | None, sums.DROPPED] = None
     """This field and the next are what the launcher's variables say, only where the MPI library says otherwise."""
     launcher_world_size: Annotated[Count | None, sums.DROPPED] = None
+    thread_times: Annotated[tuple[ThreadTime, ...], sums.TABLE] = ()
+    neighbours: Annotated[tuple[Neighbour, ...], sums.LARGEST] = ()
+    stacks: Annotated[Stacks | None, sums.STACKS] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,6 +318,8 @@ class Finding:
     ranks: tuple[Count, ...] = ()
     sampled: bool = False
     evidence: Mapping[str, Real] = field(default_factory=dict)
+    cause: str | None = None
+    """Why a straggler is late: compute, kernel, io, sleep, preempted or throttled. None if that is not known."""
 
 
 @dataclass(frozen=True, slots=True)

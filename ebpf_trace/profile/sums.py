@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from heapq import nlargest
 from itertools import chain, zip_longest
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ebpf_trace.profile import histogram
+from ebpf_trace.profile import histogram, stacks
 from ebpf_trace.profile.columns import Rule, absent_values, columns_of
 
 if TYPE_CHECKING:  # The model imports the rules.
@@ -151,6 +152,12 @@ HISTOGRAM = Rule(lambda values, _: histogram.add(values))
 UNION = Rule(lambda values, _: tuple(dict.fromkeys(chain.from_iterable(values))))
 TABLE = Rule(lambda values, _: combine(chain.from_iterable(values)))
 """Each value is a tuple of rows, which are added by their own keys and rules."""
+MOST_NEIGHBOURS = 6
+LARGEST = Rule(
+    lambda values, _: tuple(nlargest(MOST_NEIGHBOURS, combine(chain.from_iterable(values)), attrgetter("time_ns")))
+)
+"""A table that keeps only its rows with the most time."""
+STACKS = _of_known(stacks.add)
 
 # These rules are for FunctionRow, and depend on its other columns.
 

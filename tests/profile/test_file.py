@@ -14,6 +14,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.file import MAX_FILE_BYTES, BadProfile, from_json, read, to_json
 from ebpf_trace.profile.histogram import SIZE, Buckets
 from ebpf_trace.profile.model import Profile
+from ebpf_trace.profile.stacks import STATES, Frame, Stacks, StackTime, pack
 from ebpf_trace.views.csv import to_csv
 from ebpf_trace.views.html.page import to_html
 from ebpf_trace.views.tau import to_files
@@ -39,6 +40,10 @@ def values(hint):
     if hint == Buckets:
         buckets = st.dictionaries(st.integers(0, SIZE.overflow), st.integers(1, 2**64), max_size=3)
         return buckets.map(lambda counts: tuple(sorted(counts.items())))
+    if hint is Stacks:
+        frames = st.lists(st.builds(Frame, *map(values, get_type_hints(Frame).values())), max_size=3).map(tuple)
+        rows = st.builds(StackTime, frames, st.sampled_from(STATES), values(int))
+        return st.builds(pack, st.lists(rows, max_size=3), st.booleans())
     if get_origin(hint) in (Union, UnionType):
         return st.one_of(*map(values, get_args(hint)))
     if get_origin(hint) is tuple:

@@ -54,7 +54,8 @@ def test_every_report_format_runs(name, tmp_path):
     text, page = printed("report", path), printed("report", path, "--format", "html")
     assert function in text and function in page
     assert function in {row["name"] for row in csv.DictReader(printed("report", path, "--format", "csv").splitlines())}
-    assert json.loads(printed("report", path, "--format", "json"))["findings"] == stored["findings"]
+    findings = json.loads(printed("report", path, "--format", "json"))["findings"]
+    assert findings == [finding | {"cause": None} for finding in stored["findings"]]
     # TAU's format has no place for a call in flight, so a look by `stuck` gives it nothing to write.
     printed("report", path, "--format", "tau", "--output", tmp_path / "tau", status=int(name == "stuck.json"))
     assert bool(list(tmp_path.glob("tau/profile.*"))) == (name != "stuck.json")

@@ -1,0 +1,105 @@
+"""The account of a process's time: how it is split among states, and among the program's functions.
+
+It comes from sampling, so every figure here is an estimate. Every view and finding reads it through this module.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from ebpf_trace.profile.model import CallSite, Process, ThreadTime
+from ebpf_trace.profile.names import short_name
+from ebpf_trace.profile.stacks import STATES, Frame, StackTime
+
+
+class Split(NamedTuple):
+    """The time of one thread, or of several, by state."""
+
+    times_ns: Mapping[str, int]
+    """It has each of `STATES`, in that order."""
+    page_faults: int
+    samples: int
+
+    @property
+    def window_ns(self) -> int:
+        return sum(self.times_ns.values())
+
+    def share(self, *states: str) -> float:
+        return sum(self.times_ns[state] for state in states) / (self.window_ns or 1)
+
+
+class FunctionTime(NamedTuple):
+    """The time outside waits that is charged to one function, in all threads."""
+
+    frame: Frame
+    """The function, at its line with the most time."""
+    times_ns: Mapping[str, int]
+    """By state."""
+
+    @property
+    def time_ns(self) -> int:
+        return sum(self.times_ns.values())
+
+
+UNPLACED = Frame("(other)")
+"""Stands for the time whose function is not known, or was too small to keep."""
+
+
+def split_of(threads: Sequence[ThreadTime]) -> Split:
+    times_ns = {state: sum(getattr(thread, f"{state}_ns") for thread in threads) for state in STATES}
+    return Split(times_ns, sum(thread.page_faults for thread in threads), sum(thread.samples for thread in threads))
+
+
+def split(process: Process) -> Split | None:
+    """The split of the thread that stands for the process. None if the process was not sampled."""
+    lead = split_of([thread for thread in process.thread_times if thread.role == "lead"])
+    return lead if lead.window_ns else None
+
+
+def stacks_of(processes: Iterable[Process]) -> list[StackTime]:
+    return [row for process in processes for row in process.stacks or ()]
+
+
+def by_function(processes: Iterable[Process]) -> list[FunctionTime]:
+    """Where the time outside waits went, the most first."""
+    states: dict[tuple[str, str], Counter[str]] = {}
+    lines: dict[tuple[str, str], Counter[Frame]] = {}
+    for row in stacks_of(processes):
+        if row.state != "waiting":
+            frame = row.charged or UNPLACED
+            states.setdefault(frame[:2], Counter())[row.state] += row.time_ns
+            lines.setdefault(frame[:2], Counter())[frame] += row.time_ns
+    rows = (FunctionTime(main_line(lines[key]), times_ns) for key, times_ns in states.items())
+    return sorted(rows, key=lambda row: -row.time_ns)
+
+
+def main_line(times_ns: Mapping[Frame, float]) -> Frame:
+    """Of one function's frames, the one with the most time. A frame with a line is preferred."""
+    return max(times_ns, key=lambda frame: (bool(frame.line), times_ns[frame]))
+
+
+class Callers:
+    """Who called the functions that make traced calls, from the whole stacks that were taken during those calls."""
+
+    def __init__(self, processes: Iterable[Process]) -> None:
+        self._by_site: dict[tuple[str, int], Counter[tuple[Frame, ...]]] = {}
+        self._called: dict[tuple[str, int, tuple[Frame, ...]], set[str]] = {}
+        whole = (process for process in processes if process.stacks and process.stacks.whole)
+        for row in stacks_of(whole):
+            own = [frame for frame in row.frames if frame.own]
+            if row.state == "waiting" and own:
+                function = next((frame for frame in reversed(own) if not frame.inlined), own[0])
+                key, callers = (function.function, own[-1].line), tuple(reversed(own[:-1]))
+                self._by_site.setdefault(key, Counter())[callers] += row.time_ns
+                self._called.setdefault((*key, callers), set()).add(row.frames[-1].function.lower())
+
+    def of(self, site: CallSite) -> list[tuple[tuple[Frame, ...], float]]:
+        """Each chain of callers that was seen, innermost first, with its share of the site's time. The most first."""
+        key = short_name(site.site.function or ""), site.site.line or 0
+        # Without a line, only the function that was called tells one site of a function from another.
+        times_ns = {
+            callers: time_ns
+            for callers, time_ns in self._by_site.get(key, Counter()).most_common()
+            if key[1] or any(site.name.lower() in name for name in self._called[(*key, callers)])
+        }
+        return [(callers, time_ns / sum(times_ns.values())) for callers, time_ns in times_ns.items() if callers]

@@ -1,0 +1,27 @@
+"""Shortens the names of C++ functions, for people to read."""
+
+import re
+from functools import lru_cache
+
+_LONGEST = 100
+_OPERATOR = r"\boperator ?(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|new|delete)"
+_TOKEN = re.compile(rf"\(anonymous namespace\)::|\[abi:\w+\]| \[clone [^\]]*\]|{_OPERATOR}|[<>(){{}}]|.", re.DOTALL)
+_QUALIFIERS = re.compile(r"( const| volatile| &&?)+(?=::|$)")
+_RETURN_TYPE = re.compile(r"^.*(?<!operator) (?=[\w~])")
+
+
+@lru_cache(maxsize=4096)
+def short_name(name: str) -> str:
+    """Drops the return type, the parameters and the template arguments: `ns::Pair::compute`. Other names stay."""
+    if ("::" not in name and not name.endswith((")", "]"))) or (name.startswith("(") and "::" not in name):
+        return name
+    kept, depth = [], 0
+    for token in _TOKEN.findall(name):
+        if token in ("<", "("):
+            depth += 1
+        elif token in (">", ")"):
+            depth = max(depth - 1, 0)
+        elif not depth and not token.startswith(("(anon", "[abi:", " [clone")):
+            kept.append(token)
+    short = _RETURN_TYPE.sub("", _QUALIFIERS.sub("", "".join(kept))).strip() or name
+    return short if len(short) <= _LONGEST else "…" + short[1 - _LONGEST :]
