@@ -1,11 +1,11 @@
 """The layout of an MPI library's handles: the fields of struct mpi_abi in probes/readers/abi.h."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 from ebpf_trace.abi.accessor import FILE, HANDLE, Calls, Compares, Equals, Load, Reads, Value, Walker
+from ebpf_trace.abi.layout import MpiLayout
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.kernel.constants import MpiFamily
 
@@ -16,16 +16,6 @@ _BUILTIN, _DIRECT, _INDIRECT = (pool << 30 for pool in (1, 2, 3))
 _COMM, _DATATYPE, _WINDOW = 1 << 26, 3 << 26, 8 << 26
 _STANDARD_DATATYPE_NULL, _STANDARD_INT, _STANDARD_LONG = 0x200, 0x209, 0x20A
 _FIRST_READS = 12
-
-
-@dataclass(frozen=True, slots=True)
-class MpiLayout:
-    """The keys are field names, such as `rank_at` or `comms.stride`. A field that is left out is 0, for unknown."""
-
-    family: int
-    values: dict[str, int]
-    addresses: dict[str, int] = field(default_factory=dict)
-    """Addresses in the file. A process's load bias must be added to them."""
 
 
 def implements_mpi(elf: ElfFile) -> bool:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from ebpf_trace.abi.mpi import MpiLayout
+from ebpf_trace.abi.layout import MpiLayout
 from ebpf_trace.kernel.c_types import field_bytes
 from ebpf_trace.kernel.constants import MpiFamily
 from ebpf_trace.kernel.reader_records import Abi

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from ebpf_trace.catalog.patterns import Patterns, problem
@@ -17,9 +18,17 @@ _KINDS = {str: "a string", bool: "true or false", int: "an integer", list: "a li
 
 class Table:
     def __init__(
-        self, values: dict[str, Any], keys: Collection[str] | None, source: str, lines: Sequence[str], start: int = 0
+        self,
+        values: dict[str, Any],
+        keys: Collection[str] | None,
+        source: str,
+        lines: Sequence[str],
+        start: Callable[[], int] = lambda: 0,
     ) -> None:
-        """`start` is the index of the table's first line. `keys` are the allowed keys, and None allows any."""
+        """`keys` are the allowed keys, and None allows any.
+
+        `start` finds the index of the table's first line. That is slow, so it is called only for an error.
+        """
         self.values: dict[str, Any] = {key: each.strip() if type(each) is str else each for key, each in values.items()}
         self._source, self._lines, self._start = source, lines, start
         for key in values:
@@ -32,15 +41,15 @@ class Table:
         Falls back to the table's first line.
         """
         assigned = re.compile(rf"""(?:^|[{{\[,.])\s*["']?{re.escape(key)}["']?\s*[=.\]]""")
-        indices = range(self._start, len(self._lines))
+        indices = range(self._start(), len(self._lines))
         first = next((at for at in indices if assigned.search(self._lines[at].partition("#")[0])), None)
         if first is None:
-            return self._start
+            return self._start()
         return next((at for at in range(first, len(self._lines)) if text in self._lines[at]), first)
 
     def fail(self, key: str | None, cause: str, cure: str | None = None, text: str = "") -> NoReturn:
         """Raises UsageError with the key's line. For a list that spans several lines, `text` picks the line."""
-        line = self._line_of(key, text) if key else self._start
+        line = self._line_of(key, text) if key else self._start()
         raise UsageError(printable(f"{self._source}, line {line + 1}: {cause}"), cure)
 
     def get(self, key: str, default: T) -> T:
@@ -79,16 +88,18 @@ class Table:
 
     def table(self, key: str, keys: Collection[str] | None) -> "Table":
         values: dict[str, Any] = self.get(key, {})
-        return Table(values, keys, self._source, self._lines, self._line_of(key) if values else self._start)
+        return Table(values, keys, self._source, self._lines, partial(self._line_of, key) if values else self._start)
 
     def tables(self, key: str, keys: Collection[str]) -> Iterator["Table"]:
         values = self.values.get(key, [])
         if not isinstance(values, list) or not all(isinstance(each, dict) for each in values):
             self.fail(key, f"write {key} as [[{key}]]")
-        starts = [at for at, line in enumerate(self._lines) if "".join(line.split()).startswith(f"[[{key}]]")]
         for index, each in enumerate(values):
-            start = starts[index] if index < len(starts) else self._line_of(key)
-            yield Table(each, keys, self._source, self._lines, start)
+            yield Table(each, keys, self._source, self._lines, partial(self._start_of, key, index))
+
+    def _start_of(self, key: str, index: int) -> int:
+        starts = [at for at, line in enumerate(self._lines) if "".join(line.split()).startswith(f"[[{key}]]")]
+        return starts[index] if index < len(starts) else self._line_of(key)
 
 
 def suggest(word: str, known: Collection[str]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 _WILDCARDS = {"*": ".*", "?": ".", "{": "(?:", "}": ")"}
+_PLAIN = re.compile(r"[^{}()<>,]+")
 _MOST_CHARS = 2048
 _MOST_BRACES = 32
 
@@ -36,7 +37,7 @@ def problem(pattern: str) -> str | None:
     if len(pattern) > _MOST_CHARS:
         return f"is longer than {_MOST_CHARS:,} characters"
     depth = 0
-    for _, depth, separates in _scan(pattern):
+    for _, depth, separates in _scan(_PLAIN.sub("", pattern)):
         if not 0 <= depth <= _MOST_BRACES:
             break
         if separates and not depth:

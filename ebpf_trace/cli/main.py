@@ -11,6 +11,7 @@ import click
 
 from ebpf_trace.cli import COMMANDS
 from ebpf_trace.errors import TraceError
+from ebpf_trace.imports import uncollected
 from ebpf_trace.text import printable
 
 
@@ -25,7 +26,8 @@ def main() -> NoReturn:
 def run(arguments: Sequence[str]) -> int:
     name = arguments[0] if arguments and arguments[0] in COMMANDS else None
     program = f"ebpf-trace {name}" if name else "ebpf-trace"
-    command: click.Command = importlib.import_module(f"ebpf_trace.cli.{name or 'trace'}").command
+    with uncollected():
+        command: click.Command = importlib.import_module(f"ebpf_trace.cli.{name or 'trace'}").command
     try:
         with command.make_context(
             program, list(arguments[bool(name) :]), help_option_names=["-h", "--help"]

@@ -1,20 +1,24 @@
-"""The options that several commands share, and the values that they stand for."""
+"""The options that several commands share, and the values that they stand for.
+
+A started command waits for these imports twice, in its supervisor and in the tracer. So what only the tracer needs is
+imported where it is used.
+"""
 
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ebpf_trace.catalog.load import load
-from ebpf_trace.catalog.own import with_own
 from ebpf_trace.errors import UsageError
 from ebpf_trace.kernel.features import LinkKind
 from ebpf_trace.kernel.maps import Limits
-from ebpf_trace.targets.selection import Cgroup, Pids, Selection, SlurmJob
 from ebpf_trace.text import printable
-from ebpf_trace.tracing.settings import Settings
+
+if TYPE_CHECKING:
+    from ebpf_trace.targets.selection import Selection
+    from ebpf_trace.tracing.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -62,6 +66,8 @@ class _LibOption(click.Option):
     """--lib. Its help names the catalog's default libraries, and reads the catalog only when the help is shown."""
 
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from ebpf_trace.catalog.load import load
+
         *others, last = load().names
         self.help = f"Default: {', '.join(others)} and {last}."
         return super().get_help_record(ctx)
@@ -116,7 +122,9 @@ def probing(function: F) -> F:
     )(function)
 
 
-def selection_from(pids: Sequence[str], job: str | None, cgroup: str | None) -> Selection:
+def selection_from(pids: Sequence[str], job: str | None, cgroup: str | None) -> "Selection":
+    from ebpf_trace.targets.selection import Cgroup, Pids, SlurmJob
+
     if bool(pids) + (job is not None) + (cgroup is not None) != 1:
         raise UsageError("Say which job to look at.", "Give one of -p PID, --job ID and --cgroup PATH.")
     if job is not None:
@@ -146,7 +154,11 @@ def settings_from(
     max_threads: int = Limits().threads,
     max_rows: int = Limits().rows,
     slower_than: float | None = None,
-) -> Settings:
+) -> "Settings":
+    from ebpf_trace.catalog.load import load
+    from ebpf_trace.catalog.own import with_own
+    from ebpf_trace.tracing.settings import Settings
+
     if exact and max_overhead:
         raise UsageError("--exact and --max-overhead contradict each other.", "Give one of them.")
     return Settings(
@@ -159,6 +171,12 @@ def settings_from(
         limits=Limits(max_processes, max_threads, max_rows),
         slower_than_ns=round((slower_than or 0) * 1e9),
     )
+
+
+def check_settings(**choices: Any) -> None:
+    """Raises what `settings_from` would. It reads the catalog only if an option is given that click cannot check."""
+    if any(choices[name] for name in ("libs", "probe_files", "probes", "exact")):
+        settings_from(**choices)
 
 
 def _globs(values: Sequence[str]) -> tuple[str, ...]:

@@ -1,6 +1,5 @@
 """`ebpf-trace` itself: trace running processes, or a command."""
 
-import difflib
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import click
 
 from ebpf_trace.cli import COMMANDS, options
 from ebpf_trace.errors import UsageError
+from ebpf_trace.imports import uncollected
 from ebpf_trace.text import printable
 
 
@@ -18,6 +18,8 @@ class _Command(click.Command):
         own, started = (args[: args.index("--")], args[args.index("--") + 1 :]) if "--" in args else (args, None)
         ctx.meta["own"], ctx.meta["started"] = list(own), started
         if extra := super().parse_args(ctx, own):
+            import difflib
+
             nearest = difflib.get_close_matches(extra[0], COMMANDS, n=1)
             hint = f"Did you mean `ebpf-trace {nearest[0]}`?" if nearest else "To start a command, put -- before it."
             raise UsageError(f"'{printable(extra[0])}' is not an option or a command of ebpf-trace.", hint)
@@ -66,15 +68,17 @@ def command(
         )
     if choices["slower_than"] and not timeline:
         raise UsageError("--slower-than filters the timeline.", "Give --timeline FILE too.")
-    if started:  # A probe file that is a pipe can be read only once, so leave it to the tracer's process.
-        choices["probe_files"] = [path for path in choices["probe_files"] if not Path(path).is_fifo()]
-    settings = options.settings_from(**choices)
     if started:
+        # A probe file that is a pipe can be read only once, so leave it to the tracer's process.
+        choices["probe_files"] = [path for path in choices["probe_files"] if not Path(path).is_fifo()]
+        options.check_settings(**choices)
         from ebpf_trace.launch.user_side import supervisor
 
         return supervisor.run(started, context.meta["own"])
 
-    from ebpf_trace.cli import run
+    with uncollected():
+        settings = options.settings_from(**choices)
+        from ebpf_trace.cli import run
 
     request = run.Request(settings, duration, output, listen, timeline)
     if started_by:

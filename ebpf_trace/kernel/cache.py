@@ -1,10 +1,10 @@
 """Keeps compiled programs until the next boot. Compiling takes a second and 200 MB from a node that is busy."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib.util import source_hash
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,10 +23,9 @@ class Compiled(NamedTuple):
 
 def key_of(options: Iterable[str]) -> str:
     """A hash of what the result depends on, other than BCC: the kernel, the options and the probes' source."""
-    digest = hashlib.blake2b("\0".join([os.uname().release, os.uname().version, *options]).encode(), digest_size=16)
-    for path in sorted(PROBES.rglob("*.[ch]")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    words = "\0".join([os.uname().release, os.uname().version, *options]).encode()
+    source = b"".join(path.read_bytes() for path in sorted(PROBES.rglob("*.[ch]")))
+    return source_hash(words + source).hex()  # hashlib would load OpenSSL, which takes 3 MB.
 
 
 def find(key: str) -> Compiled | None:
@@ -40,8 +39,17 @@ def find(key: str) -> Compiled | None:
 
 
 def keep(key: str, compiled: Compiled) -> None:
+    write_atomically(RUN_FOLDER / f"{key}.json", json.dumps(compiled).encode())
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Writes a file at any depth below RUN_FOLDER. A failure is ignored, as it only makes the next run slower."""
+    draft = path.with_name(f"{os.urandom(8).hex()}.tmp")
     with suppress(OSError):
         RUN_FOLDER.mkdir(mode=0o700, exist_ok=True)
-        draft = RUN_FOLDER / f"{os.urandom(8).hex()}.tmp"
-        draft.write_text(json.dumps(compiled))
-        draft.replace(RUN_FOLDER / f"{key}.json")
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

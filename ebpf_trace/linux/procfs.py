@@ -73,6 +73,15 @@ def status(pid: int, thread: int | None = None) -> dict[bytes, list[bytes]]:
     return {key: value.split() for key, _, value in (line.partition(b":") for line in raw.split(b"\n"))}
 
 
+def status_number(pid: int, key: bytes) -> int | None:
+    """The first number on one line of /proc/PID/status, in a third of the time that `status` takes."""
+    try:
+        words = read(f"/proc/{pid}/task/{pid}/status").partition(b"\n%b:" % key)[2].split(None, 1)
+    except OSError:
+        return None
+    return int(words[0]) if words else None
+
+
 def mount_of(fd: int) -> int:
     """The ID of the mount that one of our descriptors is on."""
     return int(read(f"/proc/self/fdinfo/{fd}").partition(b"mnt_id:")[2].split(None, 1)[0])

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from ebpf_trace.abi import mpi
+from ebpf_trace.abi.layout import MpiLayout
 from ebpf_trace.abi.world import read_world
 from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.errors import TraceError
@@ -51,7 +52,7 @@ def find_workers(pids: Sequence[int], modules: Modules, resources: ExitStack) ->
     library_names = modules.catalog.names
     with_library = {pid for pid, image in images.items() if _maps_library(image, library_names)}
     workers = _described([images[pid] for pid in images if pid in with_library], with_library)
-    layouts: dict[Module, mpi.MpiLayout | None] = {}
+    layouts: dict[Module, MpiLayout | None] = {}
     workers = [_with_mpi_rank(worker, layouts) for worker in workers]
     # A rank may hang in its wrapper script, or before it has loaded MPI.
     taken = {(worker.process.launch, worker.process.rank) for worker in workers}
@@ -98,7 +99,7 @@ def _described(images: Sequence[ProcessImage], worker_pids: Collection[int]) -> 
     return workers
 
 
-def _with_mpi_rank(worker: Worker, layouts: dict[Module, mpi.MpiLayout | None]) -> Worker:
+def _with_mpi_rank(worker: Worker, layouts: dict[Module, MpiLayout | None]) -> Worker:
     """Asks its MPI library for its rank. `layouts` keeps what is learnt of each file, for the next worker."""
     process, image = worker
     for module, bias in image.loaded if image else ():

@@ -113,6 +113,7 @@ class ElfFile:
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
+        self.read_failed = False
         status = os.fstat(fd)
         if not stat.S_ISREG(status.st_mode):
             raise BadElf("not a regular file")
@@ -515,6 +516,7 @@ class ElfFile:
         try:
             data = os.pread(self._fd, size, offset)
         except OSError as error:
+            self.read_failed = True
             raise BadElf(f"it cannot be read: {error.strerror}") from error
         if len(data) < size:
             raise BadElf("the file was cut short while it was read")

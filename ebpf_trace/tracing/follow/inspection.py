@@ -83,8 +83,7 @@ class Inspection:
 
 def library_kb(pid: int) -> int | None:
     """No event tells of an unmapping. But it changes this number, which is far cheaper to read than the mappings."""
-    size = procfs.status(pid).get(b"VmLib")
-    return int(size[0]) if size else None
+    return procfs.status_number(pid, b"VmLib")
 
 
 class Inspector:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cache, cached_property, partial, reduce
 from operator import or_
 
-from ebpf_trace.abi.layout import discover
+from ebpf_trace.abi.discover import discover
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile, Symbol
 from ebpf_trace.binaries.elf.outlined import region_bodies
 from ebpf_trace.binaries.elf.risk import asks_the_loader, leaves_waits, risk, stack_switcher, unwinds
@@ -76,6 +76,11 @@ class FileAnalysis:
         except BadElf as error:
             return PointsInWords(problem=error.cause)
         return PointsInWords(points)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether the same bytes would get the same answers again. They may not after an I/O error."""
+        return "_elf" in vars(self) and not self._elf.read_failed
 
     @cached_property
     def _elf(self) -> ElfFile:

@@ -1,8 +1,4 @@
-"""A parser process: it gives up the tracer's privileges, and then answers questions until its socket is closed.
-
-A question is one pickled message, with the file's descriptor. An answer is MessagePack, which runs no code when it is
-decoded. It comes in pieces, and a piece that is shorter than PIECE_BYTES is the last.
-"""
+"""A parser process: it gives up the tracer's privileges, and then answers questions until its socket is closed."""
 
 import gc
 import os
@@ -10,7 +6,6 @@ import pickle
 import signal
 import socket
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
 
 import msgspec
 
@@ -18,20 +13,11 @@ from ebpf_trace.binaries.confined_child import give_up_rights
 from ebpf_trace.catalog.roles import library_by_prefix
 from ebpf_trace.linux import procfs
 from ebpf_trace.tracing.parse.analysis import FileAnalysis
+from ebpf_trace.tracing.parse.questions import DEMANGLE, PIECE_BYTES, REPEATABLE, UNREPEATABLE, Question
 from ebpf_trace.tracing.settings import Settings
 
-PIECE_BYTES = 1 << 16
-DEMANGLE = "demangle"
 _MEMORY_BYTES = 2 << 30
 _KEPT_ANALYSES = 4
-
-
-class Question(NamedTuple):
-    method: str
-    """A method of FileAnalysis, or DEMANGLE."""
-    arguments: tuple[Any, ...]
-    content: Hashable = None
-    path: str = ""
 
 
 def fork_parser(settings: Settings, uid: int, gid: int) -> tuple[socket.socket, int]:
@@ -86,14 +72,17 @@ class _Parser:
             if not message:
                 return
             question = pickle.loads(message)
-            is_demangling = question.method == DEMANGLE
-            answer = self._demangle(*question.arguments) if is_demangling else self._about_file(question, *fds)
+            answer: object
+            if question.method == DEMANGLE:
+                answer, repeatable = self._demangle(*question.arguments), False
+            else:
+                answer, repeatable = self._about_file(question, *fds)
             data = msgspec.msgpack.encode(answer)
             for start in range(0, len(data) + 1, PIECE_BYTES - 1):
                 piece = data[start : start + PIECE_BYTES - 1]
-                link.send(piece + b".")  # An empty message would read as the end of the stream.
+                link.send(piece + (REPEATABLE if repeatable else UNREPEATABLE))
 
-    def _about_file(self, question: Question, fd: int) -> object:
+    def _about_file(self, question: Question, fd: int) -> tuple[object, bool]:
         """An analysis keeps its descriptor's number between questions, but the file is not left open under it."""
         key = question.content, question.path
         if key in self._kept:
@@ -105,9 +94,9 @@ class _Parser:
         answer = getattr(analysis, question.method)(*question.arguments)
         if question.method == "facts" and not (answer.functions or answer.bodies):
             os.close(number)
-            return answer
+            return answer, analysis.is_repeatable
         os.dup2(self._nothing, number)
         self._kept[key] = number, analysis
         if len(self._kept) > _KEPT_ANALYSES:
             os.close(self._kept.pop(next(iter(self._kept)))[0])
-        return answer
+        return answer, analysis.is_repeatable

@@ -14,7 +14,6 @@ import sys
 import threading
 from pathlib import Path
 
-from ebpf_trace.tracing.parse.child import fork_parser, load_all_code
 from ebpf_trace.tracing.settings import Settings
 
 _IDS = struct.Struct("=II")
@@ -58,6 +57,8 @@ class ForkServer:
 
 
 def main() -> None:
+    from ebpf_trace.tracing.parse.child import fork_parser, load_all_code  # The tracer itself needs none of it.
+
     settings = pickle.load(sys.stdin.buffer)
     link = socket.socket(fileno=int(sys.argv[1]))
     os.setpriority(os.PRIO_PROCESS, 0, max(os.getpriority(os.PRIO_PROCESS, 0), 0))  # Parsing must not outrank jobs.

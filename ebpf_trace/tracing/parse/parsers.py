@@ -4,7 +4,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
@@ -14,8 +14,9 @@ from ebpf_trace.lru import Lru
 from ebpf_trace.process.files import MappedFile
 from ebpf_trace.text import printable
 from ebpf_trace.tracing.parse.answers import FileFacts, Placement, Plan, PointsInWords
-from ebpf_trace.tracing.parse.child import DEMANGLE, Question
 from ebpf_trace.tracing.parse.pool import NOBODY, Confinement, ParserPool
+from ebpf_trace.tracing.parse.questions import DEMANGLE, Question
+from ebpf_trace.tracing.parse.stored_answers import StoredAnswers, has_lasting_identity
 from ebpf_trace.tracing.settings import Settings
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Parsers:
         self._catalog = settings.catalog
         self._readers = settings.readers
         self._pool = ParserPool(settings)
+        self._stored = StoredAnswers(settings)
         self._answers: Lru[Hashable, tuple[Any]] = Lru(_CACHED_BYTES)
         self._lock = threading.Lock()
         self._asking: weakref.WeakValueDictionary[Hashable, threading.Semaphore] = weakref.WeakValueDictionary()
@@ -117,10 +119,12 @@ class Parsers:
         *arguments: Hashable,
         check: Callable[[T], None] | None = None,
     ) -> T:
+        question = Question(method, arguments, file.content, file.path)
+        if cached := self._answers.get(question):
+            return cast(T, cached[0])
         # A user's own file is read with that user's rights. Any other needs no rights at all, as it is open already.
         rights = user if user.uid and user.uid == file.uid else (NOBODY, NOBODY)
-        confinement = Confinement(*rights, file.uid, file.content.device)
-        question = Question(method, arguments, file.content, file.path)
+        confinement = Confinement(*rights, file.uid, file.content.device, has_lasting_identity(file))
         return self._ask(confinement, question, [file.fd], _FILE_LIMIT_S, kind, check)
 
     def _ask(
@@ -132,18 +136,21 @@ class Parsers:
         kind: type[T],
         check: Callable[[T], None] | None = None,
     ) -> T:
-        cached = self._answers.get(question)
-        if not cached:
-            with self._one_at_a_time(question):
-                if not (cached := self._answers.get(question)):
-                    with _explained(limit_s):
-                        encoded = self._pool.ask(confinement, question, fds, limit_s)
-                        cached = (msgspec.msgpack.decode(encoded, type=kind),)
-                    if check:
-                        check(cached[0])
-                    self._answers.put(question, cached, len(encoded) + _BYTES_PER_ENTRY)
-        answer: T = cached[0]
-        return answer
+        with self._one_at_a_time(question):
+            if cached := self._answers.get(question):
+                return cast(T, cached[0])
+            key = (*confinement, *question)
+            encoded, worth_storing = self._stored.find(key) if confinement.stored else None, False
+            with _explained(limit_s):
+                if encoded is None:
+                    encoded, worth_storing = self._pool.ask(confinement, question, fds, limit_s)
+                answer = msgspec.msgpack.decode(encoded, type=kind)
+            if check:
+                check(answer)
+            if worth_storing and confinement.stored:
+                self._stored.store(key, encoded)
+            self._answers.put(question, (answer,), len(encoded) + _BYTES_PER_ENTRY)
+            return answer
 
     def _one_at_a_time(self, question: Question) -> threading.Semaphore:
         """A job's ranks ask the same question together. One gets the answer, and the others find it cached."""

@@ -11,8 +11,8 @@ from functools import partial
 from typing import NamedTuple
 
 from ebpf_trace.catalog.roles import library_by_prefix
-from ebpf_trace.tracing.parse.child import PIECE_BYTES, Question, fork_parser
 from ebpf_trace.tracing.parse.fork_server import ForkServer
+from ebpf_trace.tracing.parse.questions import PIECE_BYTES, REPEATABLE, Question
 from ebpf_trace.tracing.settings import Settings
 
 NOBODY = 65534
@@ -32,13 +32,20 @@ class Confinement(NamedTuple):
     gid: int
     file_owner: int | None = None
     device: int | None = None
+    stored: bool = False
+    """Its answers are stored. A FUSE file can claim any owner, and its device number may go to another mount."""
+
+
+class Answer(NamedTuple):
+    encoded: bytes
+    repeatable: bool
 
 
 class _Parser(NamedTuple):
     link: socket.socket
     pidfd: int
 
-    def ask(self, question: Question, fds: list[int], limit_s: float) -> bytes:
+    def ask(self, question: Question, fds: list[int], limit_s: float) -> Answer:
         deadline = time.monotonic() + limit_s
         socket.send_fds(self.link, [pickle.dumps(question)], fds)
         answer = bytearray()
@@ -49,7 +56,7 @@ class _Parser(NamedTuple):
                 raise ChildProcessError("the process that read it failed")
             answer += piece[:-1]
             if len(piece) < PIECE_BYTES:
-                return bytes(answer)
+                return Answer(bytes(answer), piece.endswith(REPEATABLE))
         raise ChildProcessError("it has too many functions")
 
     def kill(self) -> None:
@@ -66,19 +73,26 @@ class _Parser(NamedTuple):
         return True
 
 
+def _fork_here(settings: Settings, uid: int, gid: int) -> tuple[socket.socket, int]:
+    """The parsers' code is loaded once here, and not in each of them. A run that finds every answer kept skips it."""
+    from ebpf_trace.tracing.parse.child import fork_parser
+
+    library_by_prefix("")
+    return fork_parser(settings, uid, gid)
+
+
 class ParserPool:
     """Any thread may ask. Each question that is under way has a parser to itself, so a slow file delays no other."""
 
     def __init__(self, settings: Settings) -> None:
-        library_by_prefix("")  # Once here, and not in every parser that is forked from us.
-        self._fork = ForkServer(settings).fork_parser if settings.shared_node else partial(fork_parser, settings)
+        self._fork = ForkServer(settings).fork_parser if settings.shared_node else partial(_fork_here, settings)
         self._lock = threading.Lock()
         self._idle: list[tuple[Confinement, _Parser, float]] = []
         self._dying: list[_Parser] = []
         self._sweeping = False
 
-    def ask(self, confinement: Confinement, question: Question, fds: list[int], limit_s: float) -> bytes:
-        """The encoded answer. Raises TimeoutError or another OSError."""
+    def ask(self, confinement: Confinement, question: Question, fds: list[int], limit_s: float) -> Answer:
+        """Raises TimeoutError or another OSError."""
         parser = self._take(confinement) or _Parser(*self._fork(confinement.uid, confinement.gid))
         try:
             answer = parser.ask(question, fds, limit_s)
