@@ -5,6 +5,8 @@
 #include "polls.h"
 #include "stack.h"
 
+#define IN_CALLBACK 0x2 /* beside FRAME_DELEGATE, while a frame is being made */
+
 enum verdict { AWAIT_RETURN, LEAVE_ALONE };
 
 /*
@@ -73,8 +75,13 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	if ((u8)(thread->cookie >> 24) >= ROLE_SHARED_EXIT)
 		return LEAVE_ALONE;
 
+	if (thread->depth) {
+		notice_handler_end(thread);
+		notice_handler_start(thread);
+	}
+	OPAQUE(thread);
 #pragma nounroll
-	for (int i = 0; i < MAX_DEPTH && thread->depth; i++) {
+	for (int i = 0; i < MAX_DEPTH && thread->depth > thread->interrupted; i++) {
 		OPAQUE(thread);
 		if (is_live(regs, thread, frame_at(thread, thread->depth - 1), thread->last_sp))
 			break;
@@ -84,13 +91,13 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	OPAQUE(thread);
 	OPAQUE(point);
 	u64 hidden = 0, flags = 0;
-	if (thread->depth) {
+	if (thread->depth > thread->interrupted) {
 		struct frame *parent = frame_at(thread, thread->depth - 1);
 
 		if ((parent->point_flags & POINT_UNTIMED || may_be_parked(thread, point, parent)) &&
 		    !untimed_parent_hides(regs, thread, point, parent)) {
 			abandon(thread);
-			hidden = thread->depth ? frame_at(thread, thread->depth - 1)->hidden : 0;
+			hidden = thread->depth > thread->interrupted ? frame_at(thread, thread->depth - 1)->hidden : 0;
 		} else {
 			hidden = parent->hidden;
 			if (parent->function == point->function && parent->point_flags & POINT_BINDING)
@@ -98,8 +105,13 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 			else if (parent->sp == thread->last_sp && point->flags & POINT_INNER && !(parent->point_flags & POINT_BODY))
 				return LEAVE_ALONE;
 		}
-		if (hidden & point->lib && !flags)
-			return LEAVE_ALONE;
+		if (hidden & point->lib && !flags) {
+			/* A tail call has the return address of the call that made it. */
+			if (frame_at(thread, thread->depth - 1)->sp == thread->last_sp || !is_from_callback(regs, thread, point))
+				return LEAVE_ALONE;
+			hidden = 0;
+			flags = IN_CALLBACK;
+		}
 	}
 
 	OPAQUE(thread);
@@ -115,7 +127,9 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	}
 	struct frame *frame = frame_at(thread, thread->depth);
 	frame->hidden = point->flags & POINT_RUNS_USER_CODE ? hidden : hidden | point->hides;
-	frame->flags = flags;
+	frame->flags = flags & FRAME_DELEGATE;
+	/* A callback may call the very function that runs it. */
+	frame->point_flags = point->flags | flags / IN_CALLBACK * POINT_MAY_RECURSE;
 	frame->sp = thread->last_sp;
 	frame->caller = point->flags & POINT_CALLER || !RETURN_SLOT ? caller_at(regs, thread, frame->sp) : 0;
 	if (point->flags & POINT_INNER && !frame->flags && is_own_call(regs, thread, point, frame->caller))
@@ -129,7 +143,6 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	frame->point = thread->cookie & 0xffffff;
 	frame->generation = thread->cookie >> 32;
 	frame->function = point->function;
-	frame->point_flags = point->flags;
 	frame->detail_kind = DETAIL_NONE;
 	frame->row = 0;
 	if (!frame->flags && !(point->flags & POINT_SILENT)) {
@@ -156,8 +169,12 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	}
 	BARRIER();
 	thread->depth++;
-	if (point->flags & POINT_UNTIMED)
+	if (point->flags & POINT_UNTIMED || thread->interrupted) {
 		count_untimed(frame);
+		/* Only a session link can decline the return probe, and a reader would not pass that answer on. */
+		if (!(point->flags & (POINT_UNTIMED | POINT_AT_EXITS)))
+			return LEAVE_ALONE;
+	}
 	if (point->reader) {
 		thread->returning = false;
 		tail_call(regs, MAP(READERS), point->reader);

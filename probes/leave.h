@@ -190,6 +190,9 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	thread->now_ns = clock_ns();
 	thread->cookie = cookie;
 	thread->last_sp = sp;
+	notice_handler_end(thread);
+	if (thread->depth <= thread->interrupted)
+		return;
 
 	/*
 	 * A tail call shares its caller's stack pointer, so a return is matched by its point as well. But a call that is
@@ -203,7 +206,7 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		if (frame->sp == thread->last_sp && !(frame->point_flags & POINT_UNTIMED))
 			break;
 		abandon(thread);
-		if (!thread->depth)
+		if (thread->depth <= thread->interrupted)
 			return;
 		frame = frame_at(thread, thread->depth - 1);
 	}

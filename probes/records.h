@@ -10,6 +10,7 @@
 #define MAX_ACCOUNTS 4096
 #define MAX_DEPTH 32
 #define MAX_REGION_DEPTH 32
+#define MAX_PROGRAM_RANGES 32
 #define OVERLAPPING_REGIONS 4
 #define RECENT_POINTS 256
 #define HITS_PER_SAMPLE 32 /* on average */
@@ -273,6 +274,9 @@ struct thread {
 	u32 region_depth;
 	u32 regions_too_deep;
 	u64 overlaps;
+	u64 interrupted;  /* how many frames a signal handler on the alternate stack has interrupted; mostly 0 */
+	u64 signal_stack; /* that stack's lowest address, and its size */
+	u64 signal_stack_bytes;
 	struct detail_key key;
 	struct frame frames[MAX_DEPTH];
 	struct pass passes[MAX_REGION_DEPTH];
@@ -293,6 +297,13 @@ enum process_flags {
 #define PAUSED 0x8000000000000000
 #define MARKERS_OFF 0xffffffffffffffff
 
+/* Code that is the program's own. Its calls count even inside a library's call, as in a callback. */
+struct program_range {
+	u64 start;
+	u32 bytes;
+	u32 libs; /* the libraries that it is no part of */
+};
+
 struct process {
 	u32 serial; /* new for each use of the slot; 0 in a free one */
 	u32 flags;
@@ -303,6 +314,7 @@ struct process {
 	u32 regions;
 	u32 region_names;
 	u64 abi[64];       /* what the readers know of its libraries' layouts */
+	struct program_range program[MAX_PROGRAM_RANGES];
 };
 
 struct row {

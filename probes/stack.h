@@ -70,3 +70,52 @@ INLINE bool is_own_call(struct pt_regs *regs, struct thread *thread, struct poin
 	return (u8)(thread->word >> 24) == 0xe8 || (u16)(thread->word >> 16) == 0x15ff; /* call rel32, call *rel32(%rip) */
 #endif
 }
+
+/* Whether the program's own code made this call, from inside a call to a library that would otherwise hide it. */
+INLINE bool is_from_callback(struct pt_regs *regs, struct thread *thread, struct point *point)
+{
+	struct process *process = element(MAP(PROCESSES), thread->slot);
+	if (!process)
+		return false;
+	u64 caller = caller_at(regs, thread, thread->last_sp), libs = 0;
+
+#pragma nounroll
+	for (u64 i = 0; i < MAX_PROGRAM_RANGES; i++) {
+		struct program_range *range = &process->program[i];
+		u64 offset = caller - range->start;
+
+		/* Free of branches, each of which would multiply the verifier's work. */
+		libs |= range->libs & (s64)(~offset & (offset - range->bytes)) >> 63;
+		OPAQUE(libs);
+	}
+	return libs & point->lib;
+}
+
+INLINE bool is_on_signal_stack(struct thread *thread, u64 sp)
+{
+	return sp - thread->signal_stack < thread->signal_stack_bytes;
+}
+
+/* Drops a signal handler's frames once the thread is back on its ordinary stack. All of them are counted already. */
+INLINE void notice_handler_end(struct thread *thread)
+{
+	if (thread->interrupted && !is_on_signal_stack(thread, thread->last_sp)) {
+		thread->depth = thread->interrupted;
+		thread->interrupted = 0;
+	}
+}
+
+/*
+ * A call that begins above one in progress usually follows a longjmp, and the kernel assumes so: a return probe on it
+ * makes the kernel forget the older call's return address. But it may be a signal handler's, on an alternate stack.
+ */
+INLINE void notice_handler_start(struct thread *thread)
+{
+	if (thread->interrupted || thread->last_sp <= frame_at(thread, thread->depth - 1)->sp)
+		return;
+	read_kernel(&FRESH(thread)->signal_stack, 8, thread->task + SAS_SS_SP_OFFSET);
+	read_kernel(&FRESH(thread)->signal_stack_bytes, 8, thread->task + SAS_SS_SIZE_OFFSET);
+	OPAQUE(thread);
+	if (is_on_signal_stack(thread, thread->last_sp) && frame_at(thread, thread->depth - 1)->sp < thread->signal_stack)
+		thread->interrupted = thread->depth;
+}

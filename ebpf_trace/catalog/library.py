@@ -9,7 +9,7 @@ from ebpf_trace.catalog.hazards import KEEP_RETURN_ADDRESS
 from ebpf_trace.catalog.model import MARKER_READERS, Api
 from ebpf_trace.catalog.patterns import Patterns
 from ebpf_trace.catalog.readers import reader_config
-from ebpf_trace.catalog.roles import Role
+from ebpf_trace.catalog.roles import Role, library_by_prefix
 
 Written = Callable[[], Mapping[str, str]]
 """Returns the demangled names of a file's mangled symbols, by symbol. It is called only when they are needed."""
@@ -121,6 +121,8 @@ class LibrarySpec:
         implemented = {each.name for each in found if each.profiling}
         if self.profiled:
             known = implemented | {each.name for each in self._spell(imports) if each.profiling}
+            if self._wraps_by_dlsym(defined, imports):
+                known |= {each.name for each in found if not each.spelling.binding}
             found = [each for each in found if each.name in known]
         found.sort(key=lambda each: (each.spelling.binding, len(each.name), each.profiling, each.symbol))
 
@@ -144,6 +146,11 @@ class LibrarySpec:
         """The function that a symbol stands for, if it is one of this library's."""
         spelled = next(self._spell([symbol]), None)
         return self.describe(spelled.name, spelled.spelling.form, spelled.spelling.binding) if spelled else None
+
+    def is_called_by(self, imports: Collection[str]) -> bool:
+        """Whether a file imports one of this library's functions by a name that programs use, not a profiling name."""
+        candidates = [symbol for symbol in imports if library_by_prefix(symbol) == self.name]
+        return any(not each.profiling for each in self._spell(candidates))
 
     def amend(self, api: Api) -> Api:
         """Applies a user's rules on top of a function that a built-in library already describes."""
@@ -182,9 +189,20 @@ class LibrarySpec:
             return False
         if not self.defines and not self.imports:
             return True
-        return any(symbol in defined for symbol in self.defines) or (
-            bool(self.imports) and any(symbol.startswith(self.imports) for symbol in imports)
+        return (
+            any(symbol in defined for symbol in self.defines)
+            or (bool(self.imports) and any(symbol.startswith(self.imports) for symbol in imports))
+            or self._wraps_by_dlsym(defined, imports)
         )
+
+    def _wraps_by_dlsym(self, defined: Collection[str], imports: Collection[str]) -> bool:
+        """Whether a file is a tool, such as EZTrace, that defines the functions and finds the real ones with dlsym.
+
+        A serial stand-in for MPI defines them too, but imports none.
+        """
+        if not self.profiled or "dlsym" not in imports or any(symbol in defined for symbol in self.defines):
+            return False
+        return any(symbol[1:] in defined for symbol in self.defines) and self.is_called_by(imports)
 
     def _spell(self, symbols: Collection[str]) -> Iterator[Spelled]:
         for symbol in symbols:

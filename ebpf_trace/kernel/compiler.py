@@ -20,6 +20,8 @@ _INSTALL = "Install it: apt install python3-bpfcc, or dnf install python3-bcc. P
 _KERNEL_FIELDS = (
     ("task_struct", "group_leader"),
     ("task_struct", "utask"),
+    ("task_struct", "sas_ss_sp"),
+    ("task_struct", "sas_ss_size"),
     ("uprobe_task", "return_instances"),
     ("return_instance", "stack"),
     ("return_instance", "orig_ret_vaddr"),

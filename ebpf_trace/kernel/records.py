@@ -9,6 +9,7 @@ from ebpf_trace.kernel.constants import (
     LOST_REASONS,
     MAX_ACCOUNTS,
     MAX_DEPTH,
+    MAX_PROGRAM_RANGES,
     MAX_REGION_DEPTH,
     PAUSED,
     SIZE_BUCKETS,
@@ -145,6 +146,9 @@ class ThreadRecord(Structure):
     region_depth: U32
     regions_too_deep: U32
     overlaps: U64
+    interrupted: U64
+    signal_stack: U64
+    signal_stack_bytes: U64
     key: DetailKey
     frames: Annotated[list[Frame], MAX_DEPTH]
     passes: Annotated[list[RegionPass], MAX_REGION_DEPTH]
@@ -152,6 +156,13 @@ class ThreadRecord(Structure):
     recent: Annotated[list[U64], 256]
     cache: Annotated[list[U64], 64]
     scratch: Annotated[list[U64], 160]
+
+
+@struct("program_range")
+class ProgramRange(Structure):
+    start: U64
+    bytes: U32
+    libs: U32
 
 
 @struct("process")
@@ -165,6 +176,7 @@ class ProcessRecord(Structure):
     regions: U32
     region_names: U32
     abi: Annotated[list[U64], 64]
+    program: Annotated[list[ProgramRange], MAX_PROGRAM_RANGES]
 
     def paused_ns(self, now_ns: int) -> int:
         """How long the process has paused recording, with a pause that is under way."""

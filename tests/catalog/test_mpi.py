@@ -1,7 +1,10 @@
+import subprocess
+
 import pytest
 
 from tests.catalog.ledgers import Ledger, peers, table, traced
-from tests.harness import MPIS, mpirun
+from tests.harness import ENVIRONMENT, MPI, MPIS, mpirun, trace
+from tests.paths import system_library
 
 pytestmark = [pytest.mark.kernel, pytest.mark.parametrize("mpi", MPIS)]
 
@@ -62,3 +65,32 @@ def test_bytes_and_peers_are_what_the_program_states(build, tmp_path, mpi, progr
         ledger = Ledger(tmp_path, process)
         assert table(process, "mpi") == ledger.table
         assert peers(process) == ledger.peers
+
+
+def beside_eztrace(command, folder):
+    """The traced run, once it is clear that EZTrace's output is as untraced."""
+
+    def recorded(where):
+        return {path.name: path.stat().st_size for path in where.glob("*_trace/eztrace_log/*.evt")}
+
+    alone, beside = folder / "alone", folder / "beside"
+    alone.mkdir()
+    beside.mkdir()
+    untraced = subprocess.run(command, cwd=alone, env=ENVIRONMENT, check=True, capture_output=True, text=True)
+    run = trace(*command, options=MPI, cwd=beside)
+    assert (run.status, run.stdout) == (0, untraced.stdout)
+    assert recorded(beside) == recorded(alone) and len(recorded(alone)) == 2
+    return run
+
+
+@pytest.mark.slow
+def test_so_does_a_program_under_eztrace(build, tmp_path, mpi):
+    """EZTrace finds the real functions with dlsym, and has MPI traffic of its own."""
+    preload = f"LD_PRELOAD={system_library(f'libeztrace-{mpi}.so')}:{system_library('libeztrace-lib.so')}"
+    command = mpirun(mpi, "env", preload, f"EZTRACE_TRACE={mpi}", bindings_program(build, mpi, "C"))
+    check_bindings(beside_eztrace(command, tmp_path))
+
+
+@pytest.mark.slow
+def test_eztraces_launcher_can_attach_to_its_child(build, tmp_path, mpi):
+    beside_eztrace(mpirun(mpi, "eztrace", "-t", mpi, bindings_program(build, mpi, "C")), tmp_path)

@@ -18,7 +18,8 @@ def test_a_traced_call_on_an_alternate_stack(build):
     assert (run.stdout, run.status) == ("10 handled\n", 0)
     assert (run.calls()["GOMP_parallel"], run.calls()["omp_get_wtime"]) == (10, 10)
     assert "switches stacks (sigaltstack)" in run.notes
-    assert trace(program, options=(*OMP, "--return-probes", "always")).status == 128 + signal.SIGILL
+    unprotected = (*OMP, "--return-probes", "always", "--links", "multi")
+    assert trace(program, options=unprotected).status == 128 + signal.SIGILL
 
 
 def test_a_program_that_only_installs_an_alternate_stack_keeps_its_return_probes(build):

@@ -11,7 +11,8 @@ from ebpf_trace.binaries.elf.file import BadElf, ElfFile
 from ebpf_trace.linux import maps, procfs
 
 _LEAK_CHECKER = r"lib(?:clang_rt\.)?(?:a|hwa|l)san[.-]"
-_NEEDED = re.compile(_LEAK_CHECKER)
+_NEEDED = re.compile(rf"{_LEAK_CHECKER}|libeztrace-instrumentation\.")
+"""Libraries that are linked only to use ptrace. Many others, such as libdw, import it and seldom call it."""
 _PRELOADED = re.compile(rf"\0LD_PRELOAD=[^\0]*{_LEAK_CHECKER}".encode())
 _AT_BASE = 7
 _REMEMBERED_FILES = 4096

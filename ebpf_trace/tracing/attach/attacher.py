@@ -1,14 +1,17 @@
 """Makes each process's probes match its latest inspection, and tells the collector about the process."""
 
+import itertools
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ebpf_trace.catalog.model import Api
+from ebpf_trace.catalog.roles import Role
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel.constants import PointFlag
+from ebpf_trace.kernel.constants import MAX_PROGRAM_RANGES, PointFlag
 from ebpf_trace.kernel.links import Linker
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
+from ebpf_trace.linux.maps import Mapping
 from ebpf_trace.process.files import MappedFile
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.attach.link_group import LinkGroup
@@ -22,7 +25,7 @@ from ebpf_trace.tracing.follow.inspection import Inspection
 from ebpf_trace.tracing.follow.selected_process import SelectedProcess
 from ebpf_trace.tracing.jobs import JobLabels, budget_key, tenant_of
 from ebpf_trace.tracing.notes import Notes, listed
-from ebpf_trace.tracing.parse.answers import Plan
+from ebpf_trace.tracing.parse.answers import FileFacts, Plan
 from ebpf_trace.tracing.read.in_flight import OpenCall, open_calls
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import LibraryStart, TracedProcess
@@ -31,6 +34,10 @@ _NO_MPI_LAYOUT = "its calls have no bytes or peers."
 _SLOW_FORKS = (
     "Probing the system's libraries takes about 0.1 s for each new process. That is outside the budget and the "
     "estimated overhead, and shows as time in its parent's fork and wait."
+)
+_MANY_CALLERS = (
+    f"More than {MAX_PROGRAM_RANGES} of the program's files call MPI or SHMEM. "
+    "The calls that the others make from callbacks are not counted."
 )
 _MOST_BODIES = 256
 """In one file."""
@@ -102,6 +109,7 @@ class Attacher:
                 if late and file not in probed_before:
                     process.late |= inspection.facts[file].libs
         self._install_layouts(process, before)
+        self._install_program_ranges(process)
         if inspection.bodies != before.bodies or inspection.timing != before.timing:
             self._probe_bodies(process)
         return True
@@ -225,6 +233,23 @@ class Attacher:
                 bias = plan.load_bias(code.mapping)
                 plan.layout.install(self._maps.processes[process.slot.number], bias, identity.rank, identity.world_size)
 
+    def _install_program_ranges(self, process: ProbedProcess) -> None:
+        """Tells the probes where the program's own code is, so that they count the calls of its callbacks."""
+        codes = _program_code(process.inspection)
+        if not process.slot.serial or codes == process.program_code:
+            return
+        process.program_code, markers = codes, self._settings.catalog.with_role(Role.MARKERS)
+        if len(codes) > MAX_PROGRAM_RANGES:
+            self._notes.add(_MANY_CALLERS, process.identity)
+        wanted = [
+            (mapping.start, mapping.end - mapping.start, self._table.all_libs_but(facts.libs - markers))
+            for mapping, facts in codes[:MAX_PROGRAM_RANGES]
+        ]
+        for record, new in itertools.zip_longest(self._maps.processes[process.slot.number].program, wanted):
+            if (record.start, record.bytes, record.libs) != (new := new or (0, 0, 0)):
+                record.libs = 0  # The probes may be reading it.
+                record.start, record.bytes, record.libs = new
+
     def _probe_bodies(self, process: ProbedProcess) -> None:
         """Times each OpenMP region's body on every thread that runs it. A body has no row of its own."""
         api = Api(process.inspection.body_lib or "", BODY_NAME, runs_user_code=True)
@@ -344,3 +369,9 @@ class Attacher:
 
     def close(self) -> None:
         self._other_tracers.close()
+
+
+def _program_code(inspection: Inspection) -> list[tuple[Mapping, FileFacts]]:
+    """The executable comes first."""
+    codes = ((code.mapping, inspection.facts[code.file]) for code in inspection.space if code.file)
+    return sorted((each for each in codes if each[1].is_program_code), key=lambda each: not each[1].is_executable)

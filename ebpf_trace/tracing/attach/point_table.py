@@ -94,6 +94,10 @@ class PointTable:
         self._point_shares = settings.shares(MAX_POINTS - calibration.POINTS, WHOLE_FILES)
         self._sampling_jobs: Counter[int] = Counter()
 
+    def all_libs_but(self, libs: Collection[str]) -> int:
+        """As the probes' bit mask."""
+        return sum(bit for name, bit in self._bits.items() if name not in libs)
+
     def acquire(self, key: Hashable, timing: int, concerns: int) -> PointSet:
         """The set with this key, which is empty if it is new. Each call needs a `release`."""
         found = self._sets.get(key) or self._sets.setdefault(key, PointSet(key, timing, concerns))

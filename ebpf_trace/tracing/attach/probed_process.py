@@ -9,6 +9,7 @@ from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.attach.point_table import PointSet
 from ebpf_trace.tracing.budget.job_budget import JobBudget
 from ebpf_trace.tracing.follow.inspection import Inspection
+from ebpf_trace.tracing.parse.answers import FileFacts
 from ebpf_trace.tracing.parse.parsers import User
 from ebpf_trace.tracing.shares import Tenant
 from ebpf_trace.tracing.traced_process import LibraryStart, Slot, TracedProcess
@@ -31,6 +32,8 @@ class ProbedProcess:
     point_sets: set[PointSet] = field(default_factory=set)
     """All that it has ever used. They are kept until its records have been read."""
     libraries: dict[str, LibraryStart] = field(default_factory=dict)
+    program_code: list[tuple[Mapping, FileFacts]] = field(default_factory=list)
+    """The mappings that the probes know as the program's own code."""
     bodies: dict[int, int] = field(default_factory=dict)
     late: frozenset[str] = frozenset()
     inexact: frozenset[str] = frozenset()

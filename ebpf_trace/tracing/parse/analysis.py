@@ -1,6 +1,6 @@
 """Reading one file's symbols and machine code. This runs in a parser process, never in the tracer's own."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache, cached_property, partial, reduce
 from operator import or_
 
@@ -13,7 +13,7 @@ from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86.ifunc import Resolvers
 from ebpf_trace.binaries.x86.tail_calls import BRIEF_FUNCTIONS, Callee
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.catalog.roles import library_by_prefix
+from ebpf_trace.catalog.roles import Role, library_by_prefix
 from ebpf_trace.kernel.constants import MAX_FUNCTIONS, ProcessFlag
 from ebpf_trace.profile.model import Library
 from ebpf_trace.text import printable
@@ -137,10 +137,22 @@ class FileAnalysis:
             loader_offset=elf.offset(hook.address) if hook else None,
             is_executable=elf.is_executable,
             has_symtab=elf.has_symtab,
+            is_program_code=self._is_program_code(libs),
             problems=tuple(problems),
             requests=tuple(map(catalog.requests.index, requests)),
             names=tuple({api.name for api in found.values()}) if requests else (),
         )
+
+    def _is_program_code(self, libs: Collection[str]) -> bool:
+        """A library's own parts, and tools' helpers, call it by its profiling names. Open MPI's plugins use both."""
+        elf, catalog = self._elf, self._settings.catalog
+        names = catalog.with_role(Role.RANKS)
+        if not names.isdisjoint(libs) or (catalog.with_plugin(self._name) and not elf.is_executable):
+            return False
+        if elf.is_executable:
+            return True
+        called = list(filter(library_by_prefix, elf.imports))
+        return any(catalog.specs[name].is_called_by(called) for name in names)
 
     def _written_names(self) -> Mapping[str, str]:
         from ebpf_trace.binaries.demangle import written_names  # The tracer's own process must not load libstdc++.

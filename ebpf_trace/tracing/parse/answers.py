@@ -39,6 +39,8 @@ class FileFacts:
     has_symtab: bool = False
     unread: bool = False
     """Its parser failed. That may not be the file's fault, so the next process to map it asks again."""
+    is_program_code: bool = False
+    """It is a user of the message-passing libraries, and no part of one. Its calls count wherever they are made."""
     problems: tuple[str, ...] = ()
     """Notes on what cannot be traced in it."""
     requests: tuple[int, ...] = ()
