@@ -112,11 +112,13 @@ SLURM = Launcher(
     id_variables=(("SLURM_JOB_ID", "SLURM_JOBID"), ("SLURM_STEP_ID", "SLURM_STEPID")),
     terminal_variable="SLURM_PTY_PORT",
 )
+PMIX = Launcher("PMIx", frozenset(), "PMIX_RANK", (), id_variables=(("PMIX_NAMESPACE",),))
+"""Any other launcher that speaks PMIx, such as jsrun. The protocol has no variable for a size."""
 
-LAUNCHERS = (TORCHRUN, OPEN_MPI, PALS, HYDRA, SLURM)
+LAUNCHERS = (TORCHRUN, OPEN_MPI, PALS, HYDRA, SLURM, PMIX)
 """Innermost first, as they usually nest. The order decides only where the process tree does not.
 
-PALS comes before Hydra because it sets Hydra's variables too.
+PALS comes before Hydra because it sets Hydra's variables too. PMIx is last because several others set its variables.
 """
 
 

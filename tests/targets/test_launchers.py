@@ -44,6 +44,7 @@ DOUBLES = {
         "SLURM_PROCID=$r SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1 SLURM_JOB_ID=$$ SLURM_STEP_ID=0"
         " PMI_RANK=$r PMI_SIZE=2",
     ),
+    "PMIx": ("jsmd", "PMIX_RANK=$r PMIX_NAMESPACE=$$"),
 }
 
 
@@ -73,7 +74,7 @@ def seen(pid):
 
 
 @pytest.mark.standard
-@pytest.mark.parametrize("name", [launcher.name for launcher in LAUNCHERS])
+@pytest.mark.parametrize("name", [launcher.name for launcher in LAUNCHERS if launcher.size_variables])
 def test_two_launches_at_once_are_told_apart_alike_by_the_tracer_by_stuck_and_by_a_rank_itself(name, tmp_path):
     command = command_of(name, tmp_path)
     identities = []
@@ -89,6 +90,14 @@ def test_two_launches_at_once_are_told_apart_alike_by_the_tracer_by_stuck_and_by
             (identity,) = agreed
             identities.append(identity)
     assert all(first and second and first != second for first, second in zip(*identities, strict=True))
+
+
+@pytest.mark.standard
+def test_pmix_alone_gives_ranks_and_a_launch_but_no_size(tmp_path):
+    with launched(command_of("PMIx", tmp_path)) as ranks:
+        launch = ranks[0][1]
+        assert [said[1:] for said in ranks] == [[launch, 0, None], [launch, 1, None]]
+        assert [seen(pid) for pid, *_ in ranks] == [((0, None, launch), None), ((1, None, launch), None)]
 
 
 @pytest.mark.standard
