@@ -116,7 +116,7 @@ def command(
     exporter = Exporter(settings, node, keep, Shelf(profile_dir) if profile_dir else None, say)
     raise_priority()
     with signals_that_end(exporter.ask_to_stop):
-        exporter.tracer.start()
+        exporter.start()
         try:
             if server:
                 server.start(exporter.tracer.totals, healthy=lambda: not exporter.tracer.failure)

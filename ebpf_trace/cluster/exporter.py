@@ -47,7 +47,14 @@ class Exporter:
         self._news: queue.SimpleQueue[set[JobLabels] | None] = queue.SimpleQueue()
         self._jobs: dict[JobLabels, _Seen] = {}
         self._said: list[str] = []
+        self._still_reading = False
         self.tracer = Tracer(settings, node, changed=lambda: self._news.put(self._running()), inspector=node.inspector)
+
+    def start(self) -> None:
+        self.tracer.start()
+        self._still_reading = self.tracer.unread
+        if self._still_reading:
+            self._say("Some processes' files are still being read. Each of them is traced once its files have been.")
 
     def ask_to_stop(self) -> None:
         """Any thread may call it."""
@@ -58,8 +65,12 @@ class Exporter:
         due = 0.0
         while not self.tracer.finished:
             self._log_notes()
+            if self._still_reading and not self.tracer.unread:
+                self._still_reading = False
+                self._say("The files of every process that was there at the start have been read.")
             with suppress(queue.Empty):
-                running = self._news.get(timeout=max(due - time.monotonic(), 0) if self._jobs else None)
+                ticks = self._jobs or self._still_reading
+                running = self._news.get(timeout=max(due - time.monotonic(), 0) if ticks else None)
                 if running is None:
                     return
                 self._note_running(running)

@@ -91,6 +91,8 @@ class Control:
         self.mounts_to_free = 0
         """How often a mount's last process has ended. Any thread may read these two."""
         self._starting = True
+        self.unread: frozenset[int] = frozenset()
+        """The processes that were there at the start, and that `start` did not wait for. Any thread may read it."""
         self._stopping = False
         for descriptor in (*events.filenos(), maps.alerts.fd, selected.mailbox.fd):
             selected.ready.register(descriptor, select.EPOLLIN)
@@ -105,6 +107,8 @@ class Control:
             while work & self._selected.under_way() and (not deadline_ns or time.monotonic_ns() < deadline_ns):
                 due_ns = self._step(self._wait(min(filter(None, (due_ns, deadline_ns)), default=None)))
         self._starting = False
+        if deadline_ns and time.monotonic_ns() >= deadline_ns:
+            self.unread = self._selected.unread()
         self._go_live()
 
     def run(self) -> None:
@@ -155,6 +159,8 @@ class Control:
         if self._starting:
             return inspection_due_ns
         self._go_live()
+        if self.unread:
+            self.unread &= selected.unread()
         self._answer_stops()
         if self._governor:
             self._governor.sample()
@@ -165,6 +171,7 @@ class Control:
         news = self._selected.take_news()
         for process in news.ended:
             self._awaiting_slot.pop(process, None)
+            self.unread -= {process.pid}
             if not process.execed:
                 self.holds.forget(process.pid)
             if (ended_job := self.attacher.detach(process)) and self._governor:
@@ -209,7 +216,8 @@ class Control:
         if stops := self._stops.get(process):
             late = any(stop.late for stop in stops)
         else:
-            late = not self._starting and (not process.held or self.holds.has_run_on(process.pid))
+            from_start = self._starting or process.pid in self.unread
+            late = not from_start and (not process.held or self.holds.has_run_on(process.pid))
         self._attach(process, late or self._awaiting_slot.get(process, False))
         if inspection.main_thread_gone and inspection.identity:
             if self._starting or process.outlived_main_thread:
@@ -280,7 +288,7 @@ class Control:
         stops, self._stops = self._stops, {}
         for process, waiting in stops.items():
             ended = self._selected.by_pid.get(process.pid) is not process
-            finished = process.inspections_begun - bool(process.inspecting_since_ns)
+            finished = process.inspections_finished
             for stop in waiting:
                 if not ended and (finished < stop.inspection or process in self._awaiting_slot):
                     self._stops.setdefault(process, []).append(stop)

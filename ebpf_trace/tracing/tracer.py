@@ -80,7 +80,7 @@ class Tracer:
         self._stopped: tuple[int, float] | None = None
 
     def start(self) -> None:
-        """Returns once the processes that are selected now are probed."""
+        """Returns once the processes that are selected now are probed. On a shared node, see `unread`."""
         settings, timeline = self._settings, self._sink is not None
         require_privileges()
         require_kernel()
@@ -192,6 +192,11 @@ class Tracer:
         """The names of the files that the selected processes map."""
         inspections = [process.inspection for process in self._selected.by_pid.copy().values()]
         return list(dict.fromkeys(file.name for inspection in inspections for file in inspection.facts))
+
+    @property
+    def unread(self) -> bool:
+        """Whether a process that was there at the start is not probed yet, because its files are still being read."""
+        return bool(self._control.unread)
 
     @property
     def found_other_tracer(self) -> bool:

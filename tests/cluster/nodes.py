@@ -43,6 +43,12 @@ class Serving(harness.Tracing):
         [child] = psutil.Process(self.process.pid).children()  # of nsenter
         return child
 
+    def await_probes(self):
+        """Until every process that was there at the start has its probes."""
+        self.await_words("ebpf-trace: tracing")
+        if "still being read" in self.said():
+            self.await_words("at the start have been read")
+
     def scrape(self):
         return samples(get(self.url))
 
@@ -55,8 +61,8 @@ class Serving(harness.Tracing):
 
 
 @contextmanager
-def serving(prefix, *options, listen="127.0.0.1:0", command=(harness.EBPF_TRACE,)):
-    """`ebpf-trace serve` on a node, once it is watching."""
+def serving(prefix, *options, listen="127.0.0.1:0", command=(harness.EBPF_TRACE,), wait=True):
+    """`ebpf-trace serve` on a node, once it is watching, or at once without `wait`."""
     assert prefix[0] == "nsenter" and "--pid" in prefix, "serve must be confined"
     line = (*prefix, *command, "serve", *(("--listen", listen) if listen else ()), *options)
     with (
@@ -65,7 +71,8 @@ def serving(prefix, *options, listen="127.0.0.1:0", command=(harness.EBPF_TRACE,
         harness.running(*line, stderr=stderr) as process,
     ):
         served = Serving(process, Path(folder))
-        served.await_words("ebpf-trace: tracing")
+        if wait:
+            served.await_probes()
         yield served
 
 

@@ -70,6 +70,14 @@ def open_files(process):
     return paths
 
 
+def stopped_parser(served, library):
+    for child in psutil.Process(served.process.pid).children(recursive=True):
+        with suppress(psutil.Error, OSError):
+            if child.uids().real and str(library) in open_files(child):
+                child.send_signal(signal.SIGSTOP)
+                return child
+
+
 def await_probes(job, library):
     [process] = psutil.Process(job.pid).children()  # of nsenter
     until(lambda: harness.changed_bytes(process.pid, library.name))
@@ -235,16 +243,8 @@ def test_a_file_is_parsed_without_privileges_and_holds_up_no_other_job(shared, b
     library = tenants.large_library(shared.folder)
     os.chown(library, bad_uid, bad_uid)
     with shared.serving() as served:
-
-        def stopped_parser():
-            for child in served.exporter.children(recursive=True):
-                with suppress(psutil.Error, OSError):
-                    if str(library) in open_files(child):
-                        child.send_signal(signal.SIGSTOP)
-                        return child
-
         tell(bad, f"map {library}")
-        parser = until(stopped_parser)
+        parser = until(lambda: stopped_parser(served, library))
         status = Path(f"/proc/{parser.pid}/status").read_text()
         assert set(parser.uids()) == {bad_uid} and "CapPrm:\t0000000000000000" in status
         assert not any("bpf" in path for path in open_files(parser))
@@ -258,3 +258,21 @@ def test_a_file_is_parsed_without_privileges_and_holds_up_no_other_job(shared, b
         parser.kill()
         served.await_words(f"{library} cannot be traced")
     shared.assert_exact(GOMP_barrier=5)
+
+
+@pytest.mark.slow
+def test_a_process_whose_files_outlast_the_wait_at_the_start_is_announced_and_exact(shared):
+    good, bad = shared.start(GOOD, ALICE), shared.start(BAD, BOB)
+    library = tenants.large_library(shared.folder)
+    tell(bad, f"map {library}")
+    with shared.serving(wait=False) as served:
+        parser = until(lambda: stopped_parser(served, library))
+        served.await_words("ebpf-trace: tracing")
+        until(lambda: served.total("processes", slurm_job=GOOD))
+        assert "still being read" in served.said() and "at the start have been read" not in served.said()
+        parser.send_signal(signal.SIGCONT)
+        served.await_probes()
+        tell(good, "barriers 5")
+        tell(bad, "barriers 3")
+    shared.assert_exact(GOMP_barrier=5)
+    assert [(row["calls"], row["exact"]) for row in shared.rows(BAD).values()] == [(3, True)]

@@ -44,6 +44,10 @@ class SelectedProcess:
         return self.handle.pid
 
     @property
+    def inspections_finished(self) -> int:
+        return self.inspections_begun - bool(self.inspecting_since_ns)
+
+    @property
     def has_changed(self) -> bool:
         return bool(self._announced or self._relist or self._new_bodies)
 

@@ -87,6 +87,11 @@ class SelectedProcesses:
         inspections = ((each, each.inspecting_since_ns) for each in self.by_pid.values() if each.inspecting_since_ns)
         return {*inspections, *self._candidates.values()}
 
+    def unread(self) -> frozenset[int]:
+        """The processes that are still being judged, or whose first inspection has not finished."""
+        new = (pid for pid, each in self.by_pid.items() if not each.inspections_finished)
+        return frozenset((*self._candidates, *new))
+
     def find(self) -> None:
         if self.selection.by_mappings:
             for pid in procfs.pids():
