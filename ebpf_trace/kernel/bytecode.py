@@ -1,14 +1,14 @@
 """Patches compiled BPF instructions, so that the kernel can load them."""
 
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from ebpf_trace.kernel.constants import CALL_COMPARE_AND_SWAP
 
 _INSTRUCTION = struct.Struct("<BBhi")  # opcode, source << 4 | destination, offset, immediate
 _LOAD_WIDE, _CALL, _JUMP, _MOVE, _MOVE_NUMBER, _ATOMIC, _EXIT = 0x18, 0x85, 0x05, 0xBF, 0xB7, 0xDB, 0x95
 _COMPARE_AND_SWAP = 0xF1
-_JUMP_CLASSES = (5, 6)
+_JUMPS = frozenset(opcode for opcode in range(256) if opcode & 7 in (5, 6) and opcode != _CALL)
 
 _Program = list[tuple[int, int, int, int]]
 
@@ -27,7 +27,7 @@ def link(code: bytes, maps: Mapping[int, int]) -> bytes:
             _detour(program, at, 1, [(_MOVE, 0x20, 0, 0), (_ATOMIC, 0x31, 0, _COMPARE_AND_SWAP)])
     # Until "bpf: fix control-flow graph checking in privileged mode" (Linux 6.7), only a jump may close a loop.
     for at, following in _back_edges(program):
-        if not _is_jump(program[at][0]):
+        if program[at][0] not in _JUMPS:
             _detour(program, at, following - at, program[at:following])
     return b"".join(_INSTRUCTION.pack(*instruction) for instruction in program)
 
@@ -40,33 +40,28 @@ def _detour(program: _Program, at: int, length: int, instead: _Program) -> None:
     program.append((_JUMP, 0, after - len(program) - 1, 0))
 
 
-def _is_jump(opcode: int) -> bool:
-    return opcode & 7 in _JUMP_CLASSES and opcode != _CALL
-
-
-def _successors(program: _Program, at: int) -> Iterator[int]:
-    opcode, _, offset, _ = program[at]
-    if opcode not in (_EXIT, _JUMP):
-        yield at + (2 if opcode == _LOAD_WIDE else 1)
-    if opcode != _EXIT and _is_jump(opcode):
-        yield at + 1 + offset
-
-
 def _back_edges(program: _Program) -> list[tuple[int, int]]:
     """The control-flow edges that close a loop, as the verifier's own depth-first search finds them."""
     edges = []
-    seen = {0}
-    path = {0: _successors(program, 0)}
-    while path:
-        at = next(reversed(path))
-        following = next(path[at], None)
-        if following is None:
-            path.popitem()
-        elif following in path:
-            edges.append((at, following))
-        elif following not in seen:
-            seen.add(following)
-            path[following] = _successors(program, following)
+    depth_of = {-1: -1}
+    path: list[int] = []
+    pending = [(-1, 0)]
+    while pending:
+        before, at = pending.pop()
+        depth = depth_of[before] + 1
+        del path[depth:]
+        if at in depth_of:
+            if depth_of[at] < depth and path[depth_of[at]] == at:
+                edges.append((before, at))
+            continue
+        depth_of[at] = depth
+        path.append(at)
+        opcode, _, offset, _ = program[at]
+        # The last one is taken first, and the verifier follows the next instruction before a jump.
+        if opcode in _JUMPS and opcode != _EXIT:
+            pending.append((at, at + 1 + offset))
+        if opcode not in (_EXIT, _JUMP):
+            pending.append((at, at + (2 if opcode == _LOAD_WIDE else 1)))
     return edges
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -78,14 +79,14 @@ def special_range(maps: bytes, name: str) -> range:
     return range(int(start, 16), int(end, 16))
 
 
-def mappers(file: FileId) -> set[int]:
+def mappers(file: FileId, among: Iterable[int] | None = None) -> set[int]:
     """Every process in /proc that may map the file. That includes all whose mappings we cannot read."""
-    return {pid for pid in procfs.pids() if _may_map(pid, file)}
+    return {pid for pid in (procfs.pids() if among is None else among) if _may_map(pid, file)}
 
 
-def hidden() -> set[int]:
+def hidden(among: Iterable[int] | None = None) -> set[int]:
     """The processes whose mappings we may not read: other users' or, for root, those that a security module guards."""
-    return mappers(NO_FILE)
+    return mappers(NO_FILE, among)
 
 
 def _may_map(pid: int, file: FileId) -> bool:

@@ -4,7 +4,7 @@ A process may have exited, and its PID been reused, by the time a function retur
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ebpf_trace.errors import TraceError
@@ -64,22 +64,31 @@ def stat(pid: int, thread: int | None = None) -> Stat | None:
     )
 
 
-def status(pid: int, thread: int | None = None) -> dict[bytes, list[bytes]]:
-    """The words of each line of /proc/PID/status, by its key. Empty if there is no such process."""
-    try:
-        raw = read(f"/proc/{pid}/task/{thread or pid}/status")
-    except OSError:
-        return {}
-    return {key: value.split() for key, _, value in (line.partition(b":") for line in raw.split(b"\n"))}
+class Status(Mapping[bytes, list[bytes]]):
+    """The words of each line of /proc/PID/status, by its key. Only the lines that are asked for are split."""
+
+    def __init__(self, raw: bytes) -> None:
+        self._raw = b"\n" + raw
+
+    def __getitem__(self, key: bytes) -> list[bytes]:
+        _, found, rest = self._raw.partition(b"\n%b:" % key)  # The kernel escapes a newline in a process's name.
+        if not found:
+            raise KeyError(key)
+        return rest.partition(b"\n")[0].split()
+
+    def __iter__(self) -> Iterator[bytes]:
+        return (line.partition(b":")[0] for line in self._raw.split(b"\n")[1:-1])
+
+    def __len__(self) -> int:
+        return self._raw.count(b"\n") - 1
 
 
-def status_number(pid: int, key: bytes) -> int | None:
-    """The first number on one line of /proc/PID/status, in a third of the time that `status` takes."""
+def status(pid: int, thread: int | None = None) -> Status:
+    """Empty if there is no such process."""
     try:
-        words = read(f"/proc/{pid}/task/{pid}/status").partition(b"\n%b:" % key)[2].split(None, 1)
+        return Status(read(f"/proc/{pid}/task/{thread or pid}/status"))
     except OSError:
-        return None
-    return int(words[0]) if words else None
+        return Status(b"")
 
 
 def mount_of(fd: int) -> int:

@@ -47,13 +47,12 @@ class ProcessHandle:
             found = procfs.stat(pid)
             if found and found.kernel_thread:
                 raise Gone(f"PID {pid} is a kernel thread, which calls no library.", "Give the PID of a program.")
-            status = procfs.status(pid)
-            if not (found and status and self.alive()):
+            self._status = procfs.status(pid)
+            if not (found and self._status and self.alive()):
                 raise self._gone()
         except Gone:
             self.close()
             raise
-        self._numbers = {key: int(status[key][0]) for key in (b"PPid", b"Uid", b"Gid")}
         self.start_ticks = found.start_ticks
         self.start_time = round(_BOOT_TIME + found.start_ticks / _TICKS_PER_S, 2)
 
@@ -240,10 +239,10 @@ class ProcessHandle:
 
     def _latest(self, key: bytes) -> int:
         """A number from /proc/PID/status. Once the process is gone, it is the last value that we saw."""
-        number = procfs.status_number(self.pid, key)
-        if number is not None and self.alive():
-            self._numbers[key] = number
-        return self._numbers[key]
+        status = procfs.status(self.pid)
+        if status and self.alive():
+            self._status = status
+        return int(self._status[key][0])
 
     def _gone(self) -> Gone:
         return Gone(f"PID {self.pid} has exited.", "Give the PID of a running process.")

@@ -64,6 +64,7 @@ class LinkGroup:
         self._drains: list[_Drain] = []
         self._priced: dict[int, int] = {}
         """How many links each point was last priced for."""
+        self._priced_scopes: Counter[frozenset[int]] = Counter()
 
     @property
     def libs(self) -> set[str]:
@@ -97,7 +98,9 @@ class LinkGroup:
         """The points that are to be probed, for each set of sampled functions that a process has."""
         points = self.point_set.points
         return {
-            sampled: frozenset(index for index, point in points.items() if point.function not in sampled)
+            sampled: frozenset(
+                (index for index, point in points.items() if point.function not in sampled) if sampled else points
+            )
             for sampled in {process.job.sampled for process in self.processes.values()}
         }
 
@@ -107,7 +110,7 @@ class LinkGroup:
         common = frozenset(self.point_set.points).intersection(*wanted.values()) if share else frozenset()
         own = {sampled: points - common for sampled, points in wanted.items()}
         scopes = {EVERY_PROCESS: common} | {pid: own[each.job.sampled] for pid, each in self.processes.items()}
-        self._price(Counter(scopes.values()))
+        self._price(Counter(filter(None, scopes.values())))
         was_shared, self.shared = self.shared, share
         before, self._links = self._links, {}
         retired = []
@@ -125,6 +128,9 @@ class LinkGroup:
             self._linker.close(retired, now=was_shared and not share)
 
     def _price(self, scopes: Counter[frozenset[int]]) -> None:
+        if scopes == self._priced_scopes:
+            return
+        self._priced_scopes = scopes
         links: Counter[int] = Counter()
         for points, count in scopes.items():
             links.update(dict.fromkeys(points, count))

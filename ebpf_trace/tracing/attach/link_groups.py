@@ -154,7 +154,8 @@ class LinkGroups:
             return False
         if group.bystanders is None:
             # A process that hides its maps even from root is noticed by its first hit.
-            others = maps.mappers(group.file.id) - maps.hidden() - group.processes.keys()
+            others = maps.mappers(group.file.id, procfs.pids() - group.processes.keys())
+            others -= maps.hidden(others)
             group.bystanders = {pid for pid in others if not self._others.is_selected(pid)}
         # One that has come and gone already is no reason to move the probes.
         return not (any(map(_is_running, group.bystanders)) if group.shared else group.bystanders)

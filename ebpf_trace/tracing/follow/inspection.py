@@ -83,7 +83,8 @@ class Inspection:
 
 def library_kb(pid: int) -> int | None:
     """No event tells of an unmapping. But it changes this number, which is far cheaper to read than the mappings."""
-    return procfs.status_number(pid, b"VmLib")
+    size = procfs.status(pid).get(b"VmLib")
+    return int(size[0]) if size else None
 
 
 class Inspector:

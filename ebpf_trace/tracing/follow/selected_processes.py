@@ -152,7 +152,7 @@ class SelectedProcesses:
             elif not (verdict is True and (pid in self.by_pid or self.adopt(pid))):
                 self._news.others.extend(candidate.events)
 
-        self._workers.submit(procfs.status_number(pid, b"Uid") or 0, judge)
+        self._workers.submit(int(procfs.status(pid).get(b"Uid", [b"0"])[0]), judge)
 
     def is_bystander(self, pid: int) -> bool:
         """For a process that has run into a probe and is not traced."""

@@ -65,8 +65,9 @@ class ProcessSites:
     def follow(self, traced: TracedProcess) -> None:
         before, self._traced = self._traced.inspection, traced
         if before.space is not traced.inspection.space:
+            kept = set(map(id, traced.inspection.space))  # Most are the very same objects, which is quick to see.
             for code in before.space:
-                if not _is_same(code, traced.inspection.space.at(code.mapping.start)):
+                if id(code) not in kept and not _is_same(code, traced.inspection.space.at(code.mapping.start)):
                     facts = before.facts[code.file] if code.file else None
                     self.unloaded.append(_Unloaded(code, facts, traced.loads_unseen))
         # A body in unmapped code keeps its point until its numbers have been settled.
