@@ -7,6 +7,7 @@ import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Self, TypeVar
 
 from ebpf_trace.errors import TraceError
@@ -103,8 +104,7 @@ class ProcessHandle:
             if (raw := self._file("environ")) or not waiting:
                 break
             time.sleep(0.001)
-        entries = (entry.partition("=") for entry in reversed(os.fsdecode(raw).split("\0")))
-        return {name: value for name, equals, value in entries if equals}
+        return _variables(raw).copy()
 
     def cgroups(self) -> dict[str, str]:
         """Its cgroup in each hierarchy, as `cgroups.parse` returns them."""
@@ -249,6 +249,13 @@ class ProcessHandle:
 
     def _unmapped(self, mapping: Mapping) -> Unmapped:
         return Unmapped(f"PID {self.pid} no longer maps {mapping.path}.")
+
+
+@lru_cache(maxsize=2)
+def _variables(raw: bytes) -> dict[str, str]:
+    """Identifying a rank reads its environment and its launcher's several times over."""
+    entries = (entry.partition("=") for entry in reversed(os.fsdecode(raw).split("\0")))
+    return {name: value for name, equals, value in entries if equals}
 
 
 def _pin(pid: int) -> int:

@@ -23,7 +23,7 @@ class _Hold:
     """Signals counted on a former main thread."""
     answered: int = 0
     library_kb: int | None = None
-    """The size of its libraries' code at its last stop in the loader."""
+    """The size of its libraries' code at its last stop."""
 
 
 class Holds:
@@ -46,7 +46,7 @@ class Holds:
             # Another thread called exec and took the main thread's place. The links and the count went with the old.
             self._linker.close(hold.links.values())
             hold.links, hold.earlier = {}, hold.answered
-        process.held, hold.library_kb = True, None
+        process.held, hold.library_kb = True, process.inspection.library_kb
         self._maps.set_held(hold.pidfd, True)
         for file, facts in process.inspection.facts.items():
             if facts.loader_offset is not None and file not in hold.links:
