@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import attaching, calls, churn, crowd, idle, markers, reporting, scale, sizing, soak, whole
+from benchmarks import attaching, calls, churn, crowd, idle, markers, reporting, sampling, scale, sizing, soak, whole
 from benchmarks.bench import Bench, Unmeasurable
 from benchmarks.figures import HEADER
 
@@ -25,6 +25,7 @@ BENCHMARKS = {
     "openmp": ("An OpenMP loop of short regions", whole.run_openmp),
     "hpcc": ("HPC Challenge", whole.run_hpcc),
     "scale": ("Many ranks, with 40 active functions each", scale.run),
+    "sampling": ("Ticks, checks and looks", sampling.run),
     "churn": ("Short-lived processes, one after another", churn.run),
     "report": ("Reports on a large job", reporting.run),
     "idle": ("`serve` with no job", idle.run),

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "records.h"
+#include "sampler.h"
 
 #include "readers/abi.h"
 #include "readers/labels.h"

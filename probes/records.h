@@ -46,6 +46,13 @@ enum map {
 	MAP_KERNEL_NAMES,
 	MAP_REGION_OF,
 	MAP_REGION_NAMES,
+	MAP_SAMPLING,     /* this and the rest are the sampler's: see sampler.h */
+	MAP_WATCHES,
+	MAP_ODDS,
+	MAP_SAMPLES_0,
+	MAP_SAMPLES_1,
+	MAP_SAMPLER_CPU,
+	MAP_LOOKS,
 };
 
 enum lost {

@@ -1,10 +1,12 @@
 """Finds stragglers: the ranks that the others wait for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import sqrt
 from statistics import fmean, median_high, median_low
 
 from ebpf_trace.analysis import words
+from ebpf_trace.analysis.cause import cause_of
 from ebpf_trace.analysis.efficiency import Waiting
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import Efficiency, Finding
@@ -14,6 +16,7 @@ LATE_SHARE = 0.2
 LATE_NS = 200_000_000
 LATE_ONCE_NS = 1_000_000_000
 """The limit if one single wait explains it all. The first collective often waits for one rank to read the input."""
+_WORTH_SAYING = 0.05
 
 
 def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
@@ -42,20 +45,32 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
 
     share = fmean(min(wait.by_function.get(function, 0) / wait.window_ns, 1) for wait in others)
     late_processes = [wait.process for wait in late]
-    text = (
-        f"{words.who(late_processes)}{_host(late, others)} {'arrives' if len(late) == 1 else 'arrive'} last: "
-        + (f"the other {len(others):,} ranks wait" if len(others) > 1 else "the other rank waits")
+    arrives = f"{words.who(late_processes)}{_host(late, others)} {'arrives' if len(late) == 1 else 'arrive'} last"
+    waiting = (
+        (f"the other {len(others):,} ranks wait" if len(others) > 1 else "the other rank waits")
         + " at least" * any(wait.is_bound for wait in others)
         + f" {share:.0%} of {'their' if len(others) > 1 else 'its'} time in {function}"
         + words.site([wait.process for wait in others], function)
     )
     if metrics.world_size and metrics.ranks < metrics.world_size:
-        text += f", judging by {metrics.ranks:,} of {metrics.world_size:,} ranks"
-    return words.finding(
+        waiting += f", judging by {metrics.ranks:,} of {metrics.world_size:,} ranks"
+    typical_first = sorted(others, key=lambda wait: (abs(wait.share - typical_share), wait.process.rank))
+    lateness = min(lateness_ns(wait) / wait.process.observed_ns for wait in late)
+    cause = cause_of(late_processes, [wait.process for wait in typical_first], lateness)
+    # Without the late ranks, the job would wait for the slowest of the others.
+    cost = min(late_ns / window_ns, min(wait.share for wait in others) - min(wait.share for wait in late))
+    text, evidence = f"{arrives}: {waiting}", {}
+    if cause:
+        costs = f", and cost{'s' * (len(late) == 1)} the job {cost:.0%}" * (cost >= _WORTH_SAYING)
+        text = f"{arrives}{costs}: {cause.text}. {waiting[0].upper()}{waiting[1:]}"
+        evidence = {"extra_share": cause.extra_share, "typical_rank": cause.typical_rank or 0}
+    found = words.finding(
         "straggler",
         text,
         late_processes,
         metrics.sampled,
+        cost=max(cost, 0),
+        **evidence,
         late_ns=round(late_ns),
         others_waiting_share=fmean(wait.share for wait in others),
         own_waiting_share=fmean(wait.share for wait in late),
@@ -63,6 +78,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
         communication_efficiency=metrics.communication_efficiency,
         parallel_efficiency=metrics.parallel_efficiency,
     )
+    return replace(found, text=f"{found.text} {cause.cure}".rstrip(), cause=cause.name) if cause else found
 
 
 def _waited_in(others: Sequence[Waiting], late: Sequence[Waiting]) -> str:

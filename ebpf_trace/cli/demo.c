@@ -1,4 +1,4 @@
-// Heat spreading over a ring of slabs, one for each MPI rank, with a planted fault: one rank computes more slowly.
+// Heat spreading over a ring of slabs, one for each MPI rank, with a planted fault: one rank refines far more cells.
 // It prints "ready" once every rank runs, and ends when its input does.
 #include <math.h>
 #include <mpi.h>
@@ -9,7 +9,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { ROWS = 16, COLUMNS = 1024, SLOW_RANK = 2, ROW_US = 600, SLOWDOWN = 3 };
+enum { ROWS = 16, COLUMNS = 1024, SLOW_RANK = 2, ROW_US = 600, CELLS = 200000, SLOWDOWN = 12 };
 
 static double heat[ROWS + 2][COLUMNS], next[ROWS + 2][COLUMNS];
 static int rank, ranks;
@@ -46,7 +46,7 @@ static double relax(unsigned step) {
                 change = fmax(change, fabs(next[row][at] - heat[row][at]));
             }
             unsigned seed = (step * ranks + rank) * ROWS + row;
-            sleep_us((ROW_US / 2 + rand_r(&seed) % ROW_US) * (rank == SLOW_RANK ? SLOWDOWN : 1));
+            sleep_us(ROW_US / 2 + rand_r(&seed) % ROW_US);
         }
 #pragma omp critical
         largest = fmax(largest, change);
@@ -54,6 +54,12 @@ static double relax(unsigned step) {
         memcpy(heat[1], next[1], ROWS * sizeof heat[1]);
     }
     return largest;
+}
+
+static __attribute__((noinline)) double refine_mesh(long cells) {
+    double width = heat[1][1] + 1;
+    for (long cell = 0; cell < cells; cell++) width = width / 1.5 + 1;
+    return width;
 }
 
 static int input_has_ended(void) { return poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, 0) > 0; }
@@ -72,6 +78,7 @@ int main(int argc, char **argv) {
     for (unsigned step = 1; !done; step++) {
         heat[ROWS / 2][step % COLUMNS] = 100;
         exchange_halos();
+        heat[1][0] = refine_mesh(CELLS * (rank == SLOW_RANK ? SLOWDOWN : 1));
         double change = relax(step), residual;
         MPI_Allreduce(&change, &residual, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
         if (step % 4 == 0) {

@@ -62,6 +62,7 @@ def command(duration: float | None, no_tui: bool, options: tuple[str, ...]) -> o
         with _running(launcher, program) as pid:
             click.echo(f"A job of {_RANKS} ranks is running. This is `ebpf-trace -p {pid}`:", err=True)
             with trace.command.make_context("ebpf-trace", ["-p", str(pid), *options]) as context:
+                context.meta["closing_kind"] = "straggler"
                 return trace.command.invoke(context)
 
 

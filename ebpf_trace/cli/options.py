@@ -110,6 +110,7 @@ def probing(function: F) -> F:
     return _together(
         click.option("--max-overhead", metavar="PERCENT", type=PERCENT, help="The slowdown budget. Default: 2."),
         click.option("--exact", is_flag=True, help="No budget: record every call."),
+        click.option("--no-stacks", is_flag=True, help="Do not sample where the time between calls goes."),
         click.option(
             "--return-probes",
             type=click.Choice(["auto", "always", "never"], case_sensitive=False),
@@ -149,6 +150,7 @@ def settings_from(
     obey_pauses: bool = False,
     max_overhead: float | None = None,
     exact: bool = False,
+    no_stacks: bool = False,
     return_probes: str = "auto",
     max_processes: int = Limits().processes,
     max_threads: int = Limits().threads,
@@ -166,6 +168,7 @@ def settings_from(
         include=_globs(include),
         exclude=_globs(exclude),
         max_overhead=None if exact else (max_overhead or _DEFAULT_OVERHEAD) / 100,
+        stacks=not no_stacks,
         return_probes=return_probes,
         links=LinkKind(links) if links else None,
         limits=Limits(max_processes, max_threads, max_rows),

@@ -41,6 +41,8 @@ class Request:
     output: str | None = None
     listen: str | None = None
     timeline: str | None = None
+    closing_kind: str | None = None
+    """The kind of finding to print again, below the summary."""
 
 
 def attached(request: Request, selection: Selection, job: str | None, tui: bool) -> int:
@@ -185,6 +187,8 @@ class _Run(ExitStack):
         if summary:
             with failure_kept():
                 print_summary(profile, summary)
+                closing = (each for each in profile.findings if each.kind == self._request.closing_kind)
+                summary.writelines(f"\n{each.text}\n" for each in closing)
         if self.tracer.failure:
             failures.append(self.tracer.failure)
         for failure in failures[:-1]:

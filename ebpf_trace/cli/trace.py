@@ -80,7 +80,7 @@ def command(
         settings = options.settings_from(**choices)
         from ebpf_trace.cli import run
 
-    request = run.Request(settings, duration, output, listen, timeline)
+    request = run.Request(settings, duration, output, listen, timeline, context.meta.get("closing_kind"))
     if started_by:
         return run.started(request, started_by)
     return run.attached(request, options.selection_from(pids, job, cgroup), job, tui=not no_tui)

@@ -28,13 +28,16 @@ class _Command(IntEnum):
     RAW_TRACEPOINT_OPEN = 17
     BTF_LOAD = 18
     MAP_LOOKUP_BATCH = 24
+    MAP_TAKE_BATCH = 25
     LINK_CREATE = 28
+    ITER_CREATE = 33
 
 
 class MapType(IntEnum):
     HASH = 1
     ARRAY = 2
     PROG_ARRAY = 3
+    PERCPU_ARRAY = 6
     LRU_HASH = 9
     QUEUE = 22
     RINGBUF = 27
@@ -43,11 +46,14 @@ class MapType(IntEnum):
 
 class ProgramType(IntEnum):
     PROBE = 2
+    PERF_EVENT = 7
     RAW_TRACEPOINT = 17
+    TRACING = 26
 
 
 class AttachType(IntEnum):
     NONE = 0
+    ITERATOR = 28
     PERF_EVENT = 41
     UPROBE_MULTI = 48
     UPROBE_SESSION = 57
@@ -124,8 +130,11 @@ def delete(fd: int, key: bytes) -> None:
     _bpf(_Command.MAP_DELETE, bpf_attr.MapChange(map_fd=fd, key=key))
 
 
-def items(fd: int, key_size: int, value_size: int) -> Iterator[tuple[bytes, bytes]]:
-    """Yields a hash map's content in batches. A batch is a pair: its keys end to end, and its values end to end."""
+def items(fd: int, key_size: int, value_size: int, take: bool = False) -> Iterator[tuple[bytes, bytes]]:
+    """Yields a hash map's content in batches. A batch is a pair: its keys end to end, and its values end to end.
+
+    With `take`, the entries are deleted too.
+    """
     batch = 2048
     keys, values = ctypes.create_string_buffer(batch * key_size), ctypes.create_string_buffer(batch * value_size)
     cursor = ctypes.c_uint64()
@@ -136,7 +145,7 @@ def items(fd: int, key_size: int, value_size: int) -> Iterator[tuple[bytes, byte
     while more:
         attributes.count = batch
         try:
-            _bpf(_Command.MAP_LOOKUP_BATCH, attributes)
+            _bpf(_Command.MAP_TAKE_BATCH if take else _Command.MAP_LOOKUP_BATCH, attributes)
         except FileNotFoundError:  # This batch is the last.
             more = False
         count = attributes.count
@@ -144,10 +153,12 @@ def items(fd: int, key_size: int, value_size: int) -> Iterator[tuple[bytes, byte
         attributes.in_batch = attributes.out_batch
 
 
-def load_program(name: str, code: bytes, kind: ProgramType, attach: AttachType = AttachType.NONE) -> tuple[int, str]:
+def load_program(
+    name: str, code: bytes, kind: ProgramType, attach: AttachType = AttachType.NONE, target: int = 0
+) -> tuple[int, str]:
     """Returns the program's descriptor and the verifier's statistics.
 
-    If the verifier refuses the program, the error's text is the end of its log.
+    `target` is the BTF ID of an iterator. If the verifier refuses the program, the error's text is the end of its log.
     """
 
     def attempt(log_level: int, log: "ctypes.Array[ctypes.c_char]") -> int:
@@ -161,6 +172,7 @@ def load_program(name: str, code: bytes, kind: ProgramType, attach: AttachType =
             log_buf=ctypes.addressof(log),
             prog_name=_object_name(name),
             expected_attach_type=attach,
+            attach_btf_id=target,
         )
         while True:
             try:
@@ -183,6 +195,17 @@ def load_program(name: str, code: bytes, kind: ProgramType, attach: AttachType =
 
 def attach_tracepoint(program: int, name: str) -> int:
     return _bpf(_Command.RAW_TRACEPOINT_OPEN, bpf_attr.RawTracepoint(name=name.encode(), prog_fd=program))
+
+
+def attach_iterator(program: int) -> int:
+    attributes = bpf_attr.PerfEventLink(prog_fd=program, target_fd=0, attach_type=AttachType.ITERATOR, bpf_cookie=0)
+    return _bpf(_Command.LINK_CREATE, attributes)
+
+
+def iterate(link: int) -> bytes:
+    """Runs an iterator's program over all its objects, and returns what the program wrote."""
+    with open(_bpf(_Command.ITER_CREATE, bpf_attr.IterCreate(link_fd=link)), "rb", buffering=0) as output:
+        return output.readall()
 
 
 def run_program(program: int, *arguments: int) -> None:
@@ -211,7 +234,11 @@ def attach_uprobes(
 
 def attach_uprobe_event(program: int, file: int, offset: int, cookie: int, pid: int, at_return: bool = False) -> int:
     """Makes one link on one probe point, through a perf event that the link keeps alive. PID 0 is every process."""
-    event = perf.open_uprobe(_path_of(file), offset, at_return, pid)
+    return attach_event(program, perf.open_uprobe(_path_of(file), offset, at_return, pid), cookie)
+
+
+def attach_event(program: int, event: int, cookie: int) -> int:
+    """Makes a link on a perf event, and closes the event's descriptor. The link keeps the event alive."""
     try:
         attributes = bpf_attr.PerfEventLink(
             prog_fd=program, target_fd=event, attach_type=AttachType.PERF_EVENT, bpf_cookie=cookie

@@ -71,6 +71,14 @@ class ProgramLoad(ctypes.Structure):
     prog_name: Name
     prog_ifindex: U32 = 0
     expected_attach_type: U32
+    prog_btf_fd: U32 = 0
+    func_info_rec_size: U32 = 0
+    func_info: U64 = 0
+    func_info_cnt: U32 = 0
+    line_info_rec_size: U32 = 0
+    line_info: U64 = 0
+    line_info_cnt: U32 = 0
+    attach_btf_id: U32
 
 
 @structure
@@ -92,6 +100,11 @@ class ProgramRun(ctypes.Structure):
 class RawTracepoint(ctypes.Structure):
     name: Data
     prog_fd: U32
+
+
+@structure
+class IterCreate(ctypes.Structure):
+    link_fd: U32
 
 
 @structure

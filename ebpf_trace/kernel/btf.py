@@ -5,13 +5,15 @@ Documentation/bpf/btf.rst in the kernel's source defines the format.
 
 import struct
 from array import array
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
 VMLINUX = "/sys/kernel/btf/vmlinux"
 
 _HEADER = struct.Struct("=H2xIIIII")  # magic, the header's length, and the offset and length of types and of names
 _MAGIC = 0xEB9F
-_STRUCT, _UNION = 4, 5
+_STRUCT, _UNION, _FUNCTION = 4, 5, 12
 _LOW_24_BITS = 0xFFFFFF
 # A type's record is three words: its name, its kind with its number of members, and its size. These are the words that
 # follow them, and the words for each member, by kind.
@@ -29,6 +31,20 @@ def field_offsets(btf: bytes, fields: Collection[tuple[str, str]]) -> list[int]:
     try:
         types = _Types(btf, {structure for structure, _ in fields})
         return [types.offset(structure, field) for structure, field in fields]
+    except (struct.error, IndexError) as error:
+        raise BadBtf("it is malformed") from error
+
+
+def optional_offsets(btf: bytes, fields: Collection[tuple[str, str]], function: str) -> tuple[list[int], int]:
+    """Like `field_offsets`, with -1 for a field that this kernel lacks. Also returns a function's type ID."""
+    try:
+        types = _Types(btf, {structure for structure, _ in fields})
+        offsets = []
+        for structure, field in fields:
+            offsets.append(-1)
+            with suppress(BadBtf):
+                offsets[-1] = types.offset(structure, field)
+        return offsets, types.function(function)
     except (struct.error, IndexError) as error:
         raise BadBtf("it is malformed") from error
 
@@ -65,6 +81,14 @@ class _Types:
                 elif self._names.startswith(name, name_at):
                     return (base_bits + bits) // 8
         raise BadBtf(f"its struct {structure} has no field {field}")
+
+    def function(self, name: str) -> int:
+        deque(self._walk, maxlen=0)
+        name_at, words = self._names.find(f"\0{name}\0".encode()) + 1, self._words
+        for type_id, at in enumerate(self._starts):
+            if words[at] == name_at and words[at + 1] >> 24 & 0x7F == _FUNCTION:
+                return type_id
+        raise BadBtf(f"it does not describe the function {name}")
 
     def _members(self, type_id: int) -> Iterator[tuple[int, int, int]]:
         """The name, type ID and offset in bits of each member of a structure or union."""

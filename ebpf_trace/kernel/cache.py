@@ -19,6 +19,10 @@ class Compiled(NamedTuple):
     """The path of the BCC module that compiled the programs."""
     programs: dict[str, str]
     """Each program's instructions as hex, by its name."""
+    iterator: int = 0
+    """For the sampler, the BTF ID of the kernel's iterator over threads."""
+    missing: tuple[str, ...] = ()
+    """For the sampler, the kernel's fields that it has to do without."""
 
 
 def key_of(options: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ebpf_trace import PROBES
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel import bcc_child, cache
+from ebpf_trace.kernel import bcc_child, cache, sampler_records  # noqa: F401 (it declares records to check)
 from ebpf_trace.kernel.c_types import layout_checks
 from ebpf_trace.kernel.cache import Compiled
 
@@ -28,6 +28,18 @@ _KERNEL_FIELDS = (
     ("return_instance", "next"),
 )
 """The fields of kernel structures that the probes read. Each one's offset becomes a macro, such as UTASK_OFFSET."""
+_SAMPLER_FIELDS = {
+    "task_struct": "group_leader utask __state on_cpu pid comm thread_pid real_cred se min_flt maj_flt nvcsw nivcsw",
+    "uprobe_task": "return_instances",
+    "return_instance": "stack orig_ret_vaddr next",
+    "pid": "level numbers",
+    "cred": "uid",
+    "sched_entity": "cfs_rq",
+    "cfs_rq": "rq throttle_count",
+    "rq": "curr cpu",
+}
+"""The same for the sampler, whose macros are like TASK_STRUCT_PID. The scheduler's depend on the kernel's options."""
+_SCHEDULER = ("sched_entity", "cfs_rq", "rq")
 _reading_btf = threading.Lock()
 
 
@@ -87,12 +99,37 @@ def _compile(files: Sequence[str], programs: Sequence[str], timeline: bool, cach
     key = cache.key_of([*programs, *flags])
     compiled = cache.find(key) if cached else None
     if compiled is None:
-        # BCC finds programs only in the text that it is given, not in what that includes.
-        source = '#include "all_records.h"\n'
-        source += "".join(f'#line 1 "{file}"\n{(PROBES / file).read_text()}' for file in (*files, "layout_checks.c"))
-        compiled = compile_source(source, programs, flags)
+        compiled = compile_source(_source(files), programs, flags)
         cache.keep(key, compiled)
     return {name: bytes.fromhex(code) for name, code in compiled.programs.items()}
+
+
+def compile_sampler(cached: bool = True) -> Compiled:
+    programs, flags = ["tick", "look_at", "find_threads"], [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}"]
+    key = cache.key_of([*programs, *flags])
+    if cached and (compiled := cache.find(key)):
+        return compiled
+    from ebpf_trace.kernel import btf
+
+    fields = [(structure, field) for structure, names in _SAMPLER_FIELDS.items() for field in names.split()]
+    try:
+        offsets, iterator = btf.optional_offsets(Path(btf.VMLINUX).read_bytes(), fields, "bpf_iter_task")
+    except (OSError, btf.BadBtf) as error:
+        raise TraceError(f"cannot read this kernel's BTF: {error}") from None
+    missing = [field for field, offset in zip(fields, offsets, strict=True) if offset < 0]
+    if needed := [".".join(field) for field in missing if field[0] not in _SCHEDULER]:
+        raise TraceError(f"this kernel has no {needed[0]}")
+    flags += [f"-D{'_'.join(field).upper()}=({offset})" for field, offset in zip(fields, offsets, strict=True)]
+    compiled = compile_source(_source(["sampler.c"]), programs, flags)
+    compiled = compiled._replace(iterator=iterator, missing=tuple(map(".".join, missing)))
+    cache.keep(key, compiled)
+    return compiled
+
+
+def _source(files: Sequence[str]) -> str:
+    """BCC finds programs only in the text that it is given, not in what that includes."""
+    texts = (f'#line 1 "{file}"\n{(PROBES / file).read_text()}' for file in (*files, "layout_checks.c"))
+    return '#include "all_records.h"\n' + "".join(texts)
 
 
 def all_readers() -> list[str]:

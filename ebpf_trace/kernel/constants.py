@@ -36,6 +36,11 @@ NAME_IS_PHASE = 0x1000000000000000
 NAME_BITS = 0xFFFFFFFFFFFFFFF
 VALUE_SETTINGS_WORD = 7
 
+LOOK_PAGES = 7
+LOOK_RETURNS = 16
+LOOK_REGISTERS = 34
+ALWAYS = 0x10000
+
 defines(globals())
 
 
@@ -64,6 +69,29 @@ class MapId(IntEnum):
     KERNEL_NAMES = 18
     REGION_OF = 19
     REGION_NAMES = 20
+    SAMPLING = 21
+    WATCHES = 22
+    ODDS = 23
+    SAMPLES_0 = 24
+    SAMPLES_1 = 25
+    SAMPLER_CPU = 26
+    LOOKS = 27
+
+
+@enum("STATE")
+class State(IntEnum):
+    """What the sampler finds a thread doing."""
+
+    WAITING = 0
+    USER = 1
+    KERNEL = 2
+    PREEMPTED = 3
+    THROTTLED = 4
+    IO = 5
+    SLEEP = 6
+    RUNNING = 7
+    NEIGHBOUR = 8
+    GONE = 9
 
 
 @enum("TABLE")

@@ -1,4 +1,4 @@
-"""Reads a BPF ring buffer whose records are all of one type."""
+"""Reads a BPF ring buffer whose records all begin with one structure."""
 
 import ctypes
 import mmap
@@ -17,13 +17,15 @@ class Ring(Generic[R]):
     def __init__(self, name: str, record: type[R], size: int) -> None:
         self.record = record
         self._size = size
-        self._step = _HEADER_BYTES + ctypes.sizeof(record)
         self.fd = bpf.create_map(name, bpf.MapType.RINGBUF, 0, 0, size)
         self._consumer = ctypes.c_uint64.from_buffer(map_memory(self.fd, mmap.PAGESIZE))
         # The kernel maps the data twice in a row, so a record that wraps around is still contiguous.
         self._data = map_memory(self.fd, mmap.PAGESIZE + 2 * size, offset=mmap.PAGESIZE, writable=False)
 
     def read(self) -> list[R]:
+        return list(map(self.record.from_buffer_copy, self.read_bytes()))
+
+    def read_bytes(self) -> list[bytes]:
         records = []
         position, end = self._consumer.value, memoryview(self._data).cast("Q")[0]
         headers = memoryview(self._data).cast("I")
@@ -32,8 +34,9 @@ class Ring(Generic[R]):
             header = headers[at // 4]
             if header & _BUSY:
                 break
+            size = header & ~_DISCARDED
             if not header & _DISCARDED:
-                records.append(self.record.from_buffer_copy(self._data, at + _HEADER_BYTES))
-            position += self._step
+                records.append(self._data[at + _HEADER_BYTES : at + _HEADER_BYTES + size])
+            position += (_HEADER_BYTES + size + 7) & ~7
         self._consumer.value = position
         return records

@@ -16,7 +16,7 @@ ANY = -1
 """In place of a thread, every thread on the CPU. In place of a CPU, whichever one the thread runs on."""
 
 TYPE_SOFTWARE, TYPE_BREAKPOINT = 1, 5
-COUNT_SW_TASK_CLOCK, COUNT_SW_DUMMY = 1, 9
+COUNT_SW_CPU_CLOCK, COUNT_SW_TASK_CLOCK, COUNT_SW_DUMMY = 0, 1, 9
 SAMPLE_TIME, SAMPLE_REGS_USER, SAMPLE_STACK_USER = 1 << 2, 1 << 12, 1 << 13
 SAMPLE_REGS_ABI_64 = 2
 BREAKPOINT_W, BREAKPOINT_X = 2, 4
@@ -29,7 +29,7 @@ MMAP, COMM, TASK, WATERMARK, SAMPLE_ID_ALL = 1 << 8, 1 << 9, 1 << 13, 1 << 14, 1
 MMAP2, COMM_EXEC, USE_CLOCKID = 1 << 23, 1 << 24, 1 << 25
 
 _FLAG_FD_CLOEXEC = 1 << 3
-_IOC_REFRESH = 0x2402
+_IOC_REFRESH, _IOC_PERIOD = 0x2402, 0x40082404
 _HEADER = struct.Struct("=IHH")  # type, misc, size
 _DATA_HEAD, _DATA_TAIL = 1024 // 8, 1032 // 8  # Words of perf_event_mmap_page.
 
@@ -77,6 +77,10 @@ def open_uprobe(path: bytes, offset: int, at_return: bool, pid: int) -> int:
 def enable_once(event: int) -> None:
     """Enables a disabled event until it has fired once."""
     fcntl.ioctl(event, _IOC_REFRESH, 1)
+
+
+def set_period(event: int, period: int) -> None:
+    fcntl.ioctl(event, _IOC_PERIOD, struct.pack("=Q", period))
 
 
 def online_cpus() -> list[int]:

@@ -40,6 +40,17 @@ def syscall(number: int, first: int, second: int, third: int, fourth: int = 0, f
     return result
 
 
+def read_memory(thread: int, address: int, size: int) -> bytes:
+    """Copies another process's memory, up to the first page that cannot be read.
+
+    Unlike /proc/PID/mem, process_vm_readv never reads a device's mapping, so the range may run past a stack's end.
+    """
+    copy = ctypes.create_string_buffer(size)
+    ours, theirs = (ctypes.c_uint64 * 2)(ctypes.addressof(copy), size), (ctypes.c_uint64 * 2)(address, size)
+    one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
+    return ctypes.string_at(copy, max(libc.process_vm_readv(thread, ours, one, theirs, one, no_flags), 0))
+
+
 def last_error() -> OSError:
     """The exception for the errno that this thread's last call into `libc` set."""
     code = ctypes.get_errno()

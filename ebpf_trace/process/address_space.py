@@ -4,8 +4,9 @@ from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ebpf_trace.linux.maps import Mapping
-from ebpf_trace.process.files import MappedFile
+from ebpf_trace.binaries.dwarf import unwind
+from ebpf_trace.linux.maps import NO_FILE, Mapping
+from ebpf_trace.process.files import MappedFile, vdso
 from ebpf_trace.process.handle import Unmapped, Unreadable
 
 
@@ -45,10 +46,19 @@ class AddressSpace:
     def files(self) -> list[MappedFile]:
         return list(dict.fromkeys(each.file for each in self._code if each.file))
 
+    def to_unwind(self) -> tuple[unwind.Code, ...]:
+        """The same mappings, in the form that the unwinder takes. They do not keep their files open."""
+        opened = ((each.mapping, each.file) for each in self._code if each.file)
+        return tuple(unwind.Code(at.start, at.end, at.offset, file.fd, at.path, file.content) for at, file in opened)
+
     def with_code(self, new: Code) -> "AddressSpace":
         """The space after one more mapping, which replaces those that it overlaps."""
         start, end = new.mapping.start, new.mapping.end
         return AddressSpace([*(old for old in self._code if old.mapping.end <= start or old.mapping.start >= end), new])
+
+
+def vdso_at(address: int) -> Code:
+    return Code(Mapping(address, address + vdso().content.size, 0, True, NO_FILE, vdso().path), vdso())
 
 
 def open_code(

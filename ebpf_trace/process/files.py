@@ -1,12 +1,14 @@
 """The files that processes map. Each is opened once, however many processes map it."""
 
+import ctypes
 import os
 import threading
 import weakref
+from functools import cache
 from typing import NamedTuple
 
 from ebpf_trace.linux import procfs
-from ebpf_trace.linux.maps import FileId, Mapping
+from ebpf_trace.linux.maps import NO_FILE, FileId, Mapping, special_range
 from ebpf_trace.process.handle import ProcessHandle
 
 
@@ -42,6 +44,15 @@ class MappedFile:
 
     def is_unchanged(self) -> bool:
         return _version(self.fd) == self.content[:4]
+
+
+@cache
+def vdso() -> MappedFile:
+    """The vDSO has no file. Every process has the same one, so we copy our own into a memory file."""
+    extent = special_range(procfs.read("/proc/self/maps"), "[vdso]")
+    fd = os.memfd_create("vdso")
+    os.write(fd, ctypes.string_at(extent.start, len(extent)))
+    return MappedFile(fd, NO_FILE, "[vdso]")
 
 
 def _version(fd: int) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ import errno
 import os
 import select
 import stat
+import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,7 @@ T = TypeVar("T")
 _BOOT_TIME = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 _EXEC_WAIT_MS = 100
+_AT_SYSINFO_EHDR = 33
 
 
 class Gone(TraceError):
@@ -105,6 +107,10 @@ class ProcessHandle:
                 break
             time.sleep(0.001)
         return _variables(raw).copy()
+
+    def vdso_address(self) -> int | None:
+        auxiliary = self._file("auxv")
+        return dict(struct.iter_unpack("=QQ", auxiliary[: len(auxiliary) // 16 * 16])).get(_AT_SYSINFO_EHDR)
 
     def cgroups(self) -> dict[str, str]:
         """Its cgroup in each hierarchy, as `cgroups.parse` returns them."""

@@ -52,7 +52,7 @@ class Symbolizer:
             (file, uid, exact), askers = key, unknown[key]
             asker = addresses[next(iter(askers.values()))[0]]
             try:
-                rights = uid, asker.gid, _root(asker.handle)
+                rights = uid, asker.gid, root_of(asker.handle)
                 places = locate(file.fd, file.path, list(askers), *rights, exact=exact, limit_s=self._limit_s)
                 if not file.is_unchanged():  # These lines are another build's.
                     return
@@ -69,7 +69,8 @@ class Symbolizer:
         return found
 
 
-def _root(handle: ProcessHandle) -> str:
+def root_of(handle: ProcessHandle) -> str:
+    """Where to look for a process's debug files. Once it has gone, our own root has to do."""
     try:
         return handle.root()
     except (Gone, Unreadable):

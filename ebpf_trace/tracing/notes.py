@@ -23,6 +23,7 @@ class Notes:
 
     def __init__(self) -> None:
         self._all: dict[str, None] = {}
+        self._for_all: dict[str, None] = {}
         self._by_job: dict[JobLabels, dict[str, None]] = {}
         self._lock = threading.Lock()
 
@@ -35,9 +36,15 @@ class Notes:
                 job = JobLabels.of(about)
                 _put(_put(self._by_job, job, self._by_job.get(job, {}), _MOST_JOBS), note, None, _MOST_NOTES)
 
+    def add_for_all(self, note: str) -> None:
+        """For a note that concerns every job, and names none."""
+        self.add(note)
+        with self._lock:
+            self._for_all[printable(note)] = None
+
     def about(self, job: JobLabels) -> list[str]:
         with self._lock:
-            return list(self._by_job.get(job, ()))
+            return [*self._for_all, *self._by_job.get(job, ())]
 
     def forget(self, job: JobLabels) -> None:
         with self._lock:

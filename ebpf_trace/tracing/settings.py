@@ -26,6 +26,8 @@ class Settings:
     """Many users' jobs are traced. Each gets a fair share of every table, and none can make the tracer fail."""
     slower_than_ns: int = 0
     """The timeline leaves out calls that are faster than this."""
+    stacks: bool = True
+    """Whether the sampler runs."""
 
     @property
     def readers(self) -> set[str]:

@@ -35,6 +35,7 @@ from ebpf_trace.tracing.jobs import JobLabels
 from ebpf_trace.tracing.mailbox import Mailbox
 from ebpf_trace.tracing.read.collector import Collector
 from ebpf_trace.tracing.read.timeline import CallSink
+from ebpf_trace.tracing.sample.sampler import Sampler
 from ebpf_trace.tracing.settings import Settings
 
 T = TypeVar("T")
@@ -105,8 +106,10 @@ class Tracer:
             maps.control.slower_than_ns = settings.slower_than_ns
             maps.control.running = True
             table = PointTable(settings, maps, programs, calibrate(maps, linker))
+            self._sampler = sampler = Sampler(settings, maps, table.wait_libs, self.notes)
+            parsers = self._inspector.parsers
             self._collector = collector = Collector(
-                settings, maps, table.functions, programs, self._inspector.parsers, self.notes, self._freed, self._sink
+                settings, maps, table.functions, programs, parsers, sampler, self.notes, self._freed, self._sink
             )
             self._control = Control(
                 settings, selected, self._events, maps, table, linker, collector, self.notes, self._gained_library
@@ -117,7 +120,7 @@ class Tracer:
                 self._detach()
                 raise
         self._start_time = time.time()
-        for name, work in (("control", self._run_control), ("collector", collector.run)):
+        for name, work in (("control", self._run_control), ("collector", collector.run), ("sampler", sampler.run)):
             self._threads.append(threading.Thread(target=self._guarded, args=(work,), name=name, daemon=True))
             self._threads[-1].start()
 
@@ -128,6 +131,7 @@ class Tracer:
         self._stopped = time.monotonic_ns(), time.time()
         self._mailbox.post(self._control.stop)
         self._collector.stop()
+        self._sampler.stop()
         for thread in self._threads:
             thread.join()
         # The control thread has ended, so its state is ours now.
@@ -136,6 +140,7 @@ class Tracer:
         with ThreadPoolExecutor(1) as closer:
             closing = closer.submit(self._detach)
             profile = self.measured()
+            self._sampler.close()
             closing.result()
         return profile
 

@@ -28,7 +28,8 @@ def test_it_names_the_planted_straggler(scratch, tmp_path):
     assert result.returncode == 0, result.stderr
     profile = json.loads((tmp_path / "demo.json").read_text())
     (straggler,) = (finding for finding in profile["findings"] if finding["kind"] == "straggler")
-    assert straggler["ranks"] == [2]
+    assert (straggler["ranks"], straggler["cause"]) == ([2], "compute")
+    assert "`refine_mesh` (demo.c:" in straggler["text"] and result.stdout.splitlines()[-1] == straggler["text"]
     assert all(name in result.stdout for name in ("MPI_Allreduce", "GOMP_parallel", "arrives last"))
     assert list(scratch.iterdir()) == []
 

@@ -19,6 +19,7 @@ IN_C = {
     bpf_attr.ProgramLoad: (BPF, ""),
     bpf_attr.ProgramRun: (BPF, "test."),
     bpf_attr.RawTracepoint: (BPF, "raw_tracepoint."),
+    bpf_attr.IterCreate: (BPF, "iter_create."),
     bpf_attr.BtfLoad: (BPF, ""),
     bpf_attr.PerfEventLink: (BPF, "link_create."),
     perf.Attributes: ("struct perf_event_attr", ""),

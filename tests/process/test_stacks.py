@@ -9,7 +9,7 @@ import pytest
 
 from ebpf_trace.catalog.load import load
 from ebpf_trace.linux import procfs
-from ebpf_trace.process.files import OpenFiles
+from ebpf_trace.process.files import OpenFiles, vdso
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.modules import Modules
@@ -62,7 +62,7 @@ def test_a_look_finds_each_threads_function_and_leaves_no_file_open(touchy):
             return [name for at in addresses for name, symbol in functions if 0 <= at - symbol.address < symbol.size]
 
     modules = Modules(load(), OpenFiles())
-    assert modules.vdso
+    assert vdso()
     gc.collect()
     before = os.listdir("/proc/self/fd")
     assert innermost_functions(modules) == ["main", "in_epoll", "in_epoll", "in_sigtimedwait", "in_half_a_transfer"]

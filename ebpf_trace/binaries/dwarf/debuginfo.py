@@ -16,16 +16,10 @@ class DebugInfo:
 
     def __init__(self, fd: int, path: str) -> None:
         self._fd = fd
-        session = libdw.begin()
-        self._module = libdw.report(session, fd, path, 0)
-        libdw.report_end(session, None, None)
-        self._segments = libdw.loaded_segments(self._module) if self._module else []
+        self._module, self._segments = libdw.open_file(fd, path)
 
     def address(self, offset: int) -> int | None:
-        for segment in self._segments:
-            if 0 <= offset - segment.offset < segment.file_size:
-                return int(offset - segment.offset + segment.address)
-        return None
+        return libdw.address_of(self._segments, offset)
 
     def function(self, address: int) -> tuple[str, int] | None:
         """The symbol around an address, and where it starts."""
@@ -36,7 +30,8 @@ class DebugInfo:
             return None
         return name.decode(errors="backslashreplace").partition("@")[0], address - into.value
 
-    def line(self, address: int) -> tuple[str, int] | None:
+    def unit(self, address: int) -> tuple[int, int] | None:
+        """The compilation unit around an address, and the address as that unit has it."""
         bias = c_uint64()
         unit = None if self._zstd_units else libdw.unit_at(self._module, address, bias)
         if not unit or libdw.has_address(unit, address - bias.value) != 1:
@@ -44,8 +39,11 @@ class DebugInfo:
             if index < 0 or address >= self._unit_ranges[index][1]:
                 return None
             _, _, unit, bias.value = self._unit_ranges[index]
-        number = c_int()
-        row = libdw.line_at(unit, address - bias.value)
+        return unit, address - bias.value
+
+    def line(self, address: int) -> tuple[str, int] | None:
+        number, unit = c_int(), self.unit(address)
+        row = unit and libdw.line_at(*unit)
         if not row or libdw.line_number(row, number) or not number.value:
             return None
         file = libdw.line_file(row, None, None)

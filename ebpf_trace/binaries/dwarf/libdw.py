@@ -44,7 +44,7 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
 
 _begin = function("dwfl_begin", c_void_p, POINTER(_Callbacks))
 _report_elf = function("dwfl_report_elf", c_void_p, c_void_p, c_char_p, c_char_p, c_int, c_uint64, c_bool)
-report_end = function("dwfl_report_end", c_int, c_void_p, c_void_p, c_void_p)
+_report_end = function("dwfl_report_end", c_int, c_void_p, c_void_p, c_void_p)
 module_elf = function("dwfl_module_getelf", c_void_p, c_void_p, POINTER(c_uint64))
 _segment = function("gelf_getphdr", c_void_p, c_void_p, c_int, POINTER(Segment))
 symbol_at = function(
@@ -70,19 +70,23 @@ _CALLBACKS = _Callbacks(
 _PT_LOAD = 1
 
 
-def begin() -> int:
-    """Start a libdw session, which models one address space."""
-    session: int = _begin(_CALLBACKS)
-    return session
-
-
-def report(session: int, fd: int, path: str, bias: int) -> int | None:
-    """Add a file to a session, with its addresses moved by `bias`. Returns its module, or None for a bad ELF file."""
+def open_file(fd: int, path: str) -> tuple[int | None, list[Segment]]:
+    """Starts a libdw session on one file. Returns its module, or None for a bad ELF file, and its loaded segments."""
+    session = _begin(_CALLBACKS)
     own, name = os.dup(fd), os.fsencode(ROOT + path)
-    module: int | None = _report_elf(session, name, name, own, bias, True)
+    module: int | None = _report_elf(session, name, name, own, 0, True)
+    _report_end(session, None, None)
     if module is None:
         os.close(own)
-    return module
+    return module, _loaded_segments(module) if module else []
+
+
+def address_of(segments: list[Segment], offset: int) -> int | None:
+    """From an offset in a file to the address that the file was linked at."""
+    for segment in segments:
+        if 0 <= offset - segment.offset < segment.file_size:
+            return int(offset - segment.offset + segment.address)
+    return None
 
 
 def debug_file(module: int | None) -> bytes | None:
@@ -92,7 +96,7 @@ def debug_file(module: int | None) -> bytes | None:
     return path.value
 
 
-def loaded_segments(module: int) -> list[Segment]:
+def _loaded_segments(module: int) -> list[Segment]:
     elf, count = module_elf(module, c_uint64()), c_size_t()
     _segment_count(elf, count)
     segments = (Segment() for _ in range(count.value))

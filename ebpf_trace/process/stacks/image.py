@@ -7,11 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
 
-from ebpf_trace.binaries.dwarf import unwind
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.linux import maps, procfs
-from ebpf_trace.linux.maps import Mapping
-from ebpf_trace.process.address_space import AddressSpace, Code, open_code
+from ebpf_trace.process.address_space import AddressSpace, Code, open_code, vdso_at
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.process.stacks.modules import Module, Modules
 
@@ -45,13 +43,13 @@ class ProcessImage:
 
         mappings = maps.parse(text, executable_only=True)
         code = list(open_code(mappings, partial(modules.files.open, handle), unreadable=lambda _: None))
-        if vdso := maps.special_range(text, "[vdso]"):
-            code.append(Code(Mapping(vdso.start, vdso.stop, 0, True, maps.NO_FILE, "[vdso]"), modules.vdso))
+        if extent := maps.special_range(text, "[vdso]"):
+            code.append(vdso_at(extent.start))
         self.address_space = AddressSpace(code)
         found = [(each.mapping, loaded) for each in self.address_space if (loaded := _load(each, modules))]
         self._loaded_at = {mapping.start: loaded for mapping, loaded in found}
         self.loaded = list(self._loaded_at.values())
-        self.code = tuple(unwind.Code(at.start, at.end, bias, module.file.fd, at.path) for at, (module, bias) in found)
+        self.code = self.address_space.to_unwind()
         """The same mappings, in the form that the unwinder takes."""
         self._callees: dict[int, int | None] = {}
 

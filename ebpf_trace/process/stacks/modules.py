@@ -3,8 +3,6 @@
 Addresses here are the file's own, before the loader's bias is added.
 """
 
-import os
-import re
 import weakref
 from bisect import bisect
 from contextlib import suppress
@@ -18,13 +16,10 @@ from ebpf_trace.binaries.x86.frames import Frames
 from ebpf_trace.binaries.x86.jumps import Jumps
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.linux import maps, procfs
 from ebpf_trace.process.files import MappedFile, OpenFiles
+from ebpf_trace.process.stacks.own_code import is_system
 
 _MAX_FUNCTION_BYTES = 128 << 10
-_SYSTEM = re.compile(
-    r"\[vdso\]|(ld-linux|lib(c|m|mvec|dl|rt|pthread|gcc_s|gfortran|stdc\+\+|c\+\+|c\+\+abi|[atl]san))[-.](so|x86|\d).*"
-)
 _IDLE = (
     *("sleep", "usleep", "nanosleep", "clock_nanosleep", "thrd_sleep", "sched_yield", "thrd_yield", "pthread_yield"),
     *("clock", "clock_gettime", "gettimeofday", "time", "_gfortran_sleep_i4_sub", "_gfortran_sleep_i8_sub"),
@@ -62,7 +57,7 @@ class Module:
     def __init__(self, file: MappedFile, catalog: Catalog) -> None:
         self.file = file
         self.elf = ElfFile(file.fd)
-        self.is_system = bool(_SYSTEM.fullmatch(file.name))
+        self.is_system = is_system(file.name)
         """Whether it is the loader, the C library or a language's runtime."""
         self._catalog = catalog
         self._effort = Effort()
@@ -153,12 +148,3 @@ class Modules:
         with suppress(BadElf):
             return self._known.get(file) or self._known.setdefault(file, Module(file, self.catalog))
         return None
-
-    @cached_property
-    def vdso(self) -> MappedFile:
-        """The vDSO has no file. Every process has the same one, so we copy our own into a memory file."""
-        extent = maps.special_range(procfs.read("/proc/self/maps"), "[vdso]")
-        fd = os.memfd_create("vdso")
-        with open("/proc/self/mem", "rb", buffering=0) as memory:
-            os.write(fd, os.pread(memory.fileno(), len(extent), extent.start))
-        return MappedFile(fd, maps.NO_FILE, "[vdso]")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ebpf_trace.binaries.dwarf.unwind import Frame, Stack, Start, unwind
+from ebpf_trace.binaries.dwarf.unwind import Frame, Stack, Start, Unwinder
 from ebpf_trace.errors import TraceError
 from ebpf_trace.process.stacks import return_probes
 from ebpf_trace.process.stacks.image import ProcessImage
@@ -37,7 +37,7 @@ def unwind_snapshots(snapshots: Iterable[tuple[Thread, Snapshot]]) -> list[tuple
     if stacks and not any(stacks):
         raise TraceError(
             "The unwinder gave no answer.",
-            "Install elfutils 0.188 or later: `apt install libdw1` or `dnf install elfutils-libs`.",
+            "Install elfutils: `apt install libdw1` or `dnf install elfutils-libs`.",
         )
     looks = [
         (thread, interpret(thread.image, snapshot, stack))
@@ -56,7 +56,7 @@ def _unwind(starts: Sequence[tuple[ProcessImage, Frame, bytes]]) -> list[Stack |
     stacks: dict[int, Stack | None] = {}
     for owner, indexes in by_owner.items():
         theirs = [Start(image.code, frame, memory) for image, frame, memory in map(starts.__getitem__, indexes)]
-        stacks.update(zip(indexes, unwind(theirs, *owner, starts[indexes[0]][0].root), strict=True))
+        stacks.update(zip(indexes, Unwinder().unwind(theirs, *owner, starts[indexes[0]][0].root), strict=True))
     return [stacks[index] for index in range(len(starts))]
 
 

@@ -81,6 +81,8 @@ class PointTable:
             library.name: sum(self._bits.get(name, 0) for name in {library.name, *library.hides})
             for library in libraries
         }
+        self.wait_libs = sum(self._bits.get(name, 0) for name in settings.catalog.runtimes)
+        """The bits of the parallel libraries."""
         self.functions: list[NumberedFunction] = []
         """By number. The collector reads it: a number is used again only when no process's rows can name it."""
         self.points: dict[int, Point] = {}

@@ -21,6 +21,7 @@ from ebpf_trace.tracing.read.entries import EntryBuilder
 from ebpf_trace.tracing.read.in_flight import CallsInFlight, uncounted_calls
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
 from ebpf_trace.tracing.read.sites import RawDetail, Site, address_key
+from ebpf_trace.tracing.sample.sampler import Sampler
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
@@ -43,6 +44,7 @@ class Collector:
         functions: Sequence[NumberedFunction],
         programs: Programs,
         parsers: Parsers,
+        sampler: Sampler,
         run_notes: notes.Notes,
         freed: Callable[[list[int]], None],
         sink: timeline.CallSink | None,
@@ -51,6 +53,7 @@ class Collector:
         self._catalog = settings.catalog
         self._maps = maps
         self._functions = functions
+        self._sampler = sampler
         self._notes = run_notes
         self._freed = freed
         self._sink = sink
@@ -69,6 +72,7 @@ class Collector:
 
     def update(self, traced: TracedProcess) -> None:
         """The control thread calls this. It never waits."""
+        self._sampler.update(traced)
         self._updates.put(traced)
         self._news.set()
 
@@ -99,7 +103,7 @@ class Collector:
             self._catch_up()
             self._in_flight.note_callers()
             records = self._read(list(self._processes.values()), now_ns or time.monotonic_ns())
-            return [*self._entries_of(records, brief), *self._archive]
+            return [*self._entries_of(records, brief, last=now_ns is not None), *self._archive]
 
     def note_callers(self) -> None:
         """Call it before recording stops."""
@@ -115,6 +119,7 @@ class Collector:
 
     def look_up_all(self) -> None:
         """Looks up every call site so far. Call it before a file is rewritten."""
+        self._sampler.name_all()
         with self._lock:
             self._catch_up()
             self._in_flight.note_callers()
@@ -221,7 +226,10 @@ class Collector:
         for (process, key, libs), location in zip(askers, self._symbolizer.locate(addresses), strict=True):
             process.sites.known[key] = Site(location, libs)
 
-    def _entries_of(self, readings: Iterable[KernelRecords], brief: bool = False) -> Iterator[Process]:
+    def _entries_of(
+        self, readings: Sequence[KernelRecords], brief: bool = False, last: bool = False
+    ) -> Iterator[Process]:
+        sampled = self._sampler.read([records.process.traced.slot.serial for records in readings], brief, last)
         for records in readings:
             traced, entry = records.process.traced, None
             if traced.late:
@@ -231,6 +239,8 @@ class Collector:
             if entry is None:
                 yield replace(traced.identity, ended=traced.ended_ns is not None)
                 continue
+            if part := sampled.get(traced.slot.serial):
+                entry = part.added_to(entry)
             is_rank = entry.rank is not None and not traced.execed
             if not entry.ended or entry.functions or entry.in_flight or entry.regions or is_rank:
                 yield entry
@@ -249,7 +259,9 @@ class Collector:
                     self._maps.free_thread(index)
             del self._processes[slot.serial]
         if ended:
-            self._freed([records.process.traced.slot.serial for records in ended])
+            serials = [records.process.traced.slot.serial for records in ended]
+            self._sampler.forget(serials)
+            self._freed(serials)
 
     def _free_threads(self, now_ns: int) -> None:
         """Frees the records of the threads that ended inside a call or a region, while their process went on."""

@@ -1,0 +1,208 @@
+"""Why a rank is late: how its time differs from a typical rank's. Without a clear difference there is no cause.
+
+Times here are shares of a rank's own window, because nodes are not traced for equally long.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from math import sqrt
+from statistics import median
+from typing import NamedTuple
+
+from ebpf_trace.analysis import account
+from ebpf_trace.analysis.culprit import Culprit, culprit
+from ebpf_trace.profile.model import Neighbour, Process
+from ebpf_trace.profile.stacks import STATES
+
+DOMINANT = 0.6
+"""The cause must be this share of all that the late rank spends more on."""
+EXPLAINED = 0.5
+"""It must also explain this share of the lateness."""
+_STANDARD_ERRORS = 2
+"""Each is taken at its largest, that of a coin toss."""
+_FEWEST_SAMPLES = 30
+_A_REASON = 0.15
+_MOST_COMPARED = 16
+_FAULTS_PER_KERNEL_S = 4000
+"""At this many page faults for each second in the kernel, the faults are worth naming."""
+_DELAYS = ("preempted", "throttled")
+_STATES_OF = {
+    "compute": ("user", "kernel"),
+    "kernel": ("user", "kernel"),
+    "io": ("io",),
+    "sleep": ("sleep",),
+}
+
+
+class Cause(NamedTuple):
+    name: str
+    text: str
+    """A clause whose subject is the late rank, as in "it sleeps in `load` (io.c:8)"."""
+    cure: str
+    typical_rank: int | None
+    extra_share: float
+
+
+class _Shares(NamedTuple):
+    lead: Mapping[str, float]
+    rest: Mapping[str, float]
+    """The sum over its other threads. A service thread's sleep is left out."""
+    faults_per_s: float
+    samples: float
+
+
+def cause_of(late: Sequence[Process], others: Sequence[Process], lateness: float) -> Cause | None:
+    """`others` is in order, the most typical first. `lateness` is a share of the window."""
+    shares = {id(process): each for process in (*late, *others) if (each := _shares(process))}
+    late = [process for process in late if id(process) in shares]
+    others = [process for process in others if id(process) in shares]
+    if not (late and others):
+        return None
+    typical = _median([shares[id(process)] for process in others])
+    verdicts = [_judge(process, shares[id(process)], typical, lateness) for process in late]
+    name, count = Counter(name for name, _ in verdicts).most_common(1)[0]
+    if name is None or count < 0.8 * len(late):
+        return None
+    late = [process for process, verdict in zip(late, verdicts, strict=True) if verdict[0] == name]
+    extra = median(extra for each, extra in verdicts if each == name)
+    late, others = _best_seen(late), _best_seen(others)
+    own = _median([shares[id(process)] for process in late])
+    found = culprit(late, others, _STATES_OF[name]) if name in _STATES_OF else None
+    text, cure = _describe(name, late, own, typical, found, plural=len(verdicts) > 1)
+    return Cause(name, text, cure, others[0].rank, extra)
+
+
+def _shares(process: Process) -> _Shares | None:
+    lead = account.split(process)
+    if not lead or lead.samples < _FEWEST_SAMPLES:
+        return None
+    rest = account.split_of([thread for thread in process.thread_times if thread.role != "lead"])
+    idle_ns = sum(thread.sleep_ns for thread in process.thread_times if thread.role == "other")
+    return _Shares(
+        {state: lead.share(state) for state in STATES[1:]},
+        {state: (rest.times_ns[state] - idle_ns * (state == "sleep")) / lead.window_ns for state in STATES[1:]},
+        (lead.page_faults + rest.page_faults) * 1e9 / lead.window_ns,
+        lead.samples,
+    )
+
+
+def _median(several: Sequence[_Shares]) -> _Shares:
+    leads, rests, faults, samples = zip(*several, strict=True)
+    lead, rest = ({state: median(each[state] for each in part) for state in STATES[1:]} for part in (leads, rests))
+    return _Shares(lead, rest, median(faults), median(samples))
+
+
+def _best_seen(processes: Sequence[Process]) -> list[Process]:
+    """Those with whole stacks if there are any, since they had the most looks."""
+    whole = [process for process in processes if process.stacks and process.stacks.whole]
+    return (whole or list(processes))[:_MOST_COMPARED]
+
+
+def _judge(process: Process, own: _Shares, typical: _Shares, lateness: float) -> tuple[str | None, float]:
+    """One late rank's cause, and the share of its window that the cause takes beyond a typical rank's."""
+    by_own_job = sum(each.time_ns for each in process.neighbours if each.same_job)
+    by_own_job_share = by_own_job / (sum(each.time_ns for each in process.neighbours) or 1)
+    extras = _extras(own.lead, typical.lead, by_own_job_share)
+    # A lead thread that sleeps, or waits in OpenMP, may be waiting for its other threads to finish their work.
+    awake = sum(extra for name, extra in extras.items() if name != "sleep")
+    helpers = _extras(own.rest, typical.rest, by_own_job_share)
+    if awake < DOMINANT * lateness and sum(helpers.values()) >= EXPLAINED * (lateness - awake):
+        extras = {name: helpers[name] + extras[name] * (name != "sleep") for name in extras}
+    name = max(extras, key=extras.__getitem__)
+    extra = extras[name]
+    chance = _STANDARD_ERRORS * sqrt(0.25 / own.samples + 0.25 / typical.samples)
+    is_clear = extra >= max(DOMINANT * sum(extras.values()), EXPLAINED * lateness, chance)
+    return (name if is_clear else None), extra
+
+
+def _extras(own: Mapping[str, float], typical: Mapping[str, float], by_own_job: float) -> dict[str, float]:
+    """What a rank spends more on than a typical one, by cause."""
+    more = {state: max(own[state] - typical[state], 0) for state in own}
+    on_cpu = own["user"] + own["kernel"]
+    work = max(on_cpu - typical["user"] - typical["kernel"], 0)
+    in_kernel = min(more["kernel"], work)
+    extras = {"compute": 0.0, "kernel": 0.0, **{name: more[name] for name in (*_DELAYS, "io", "sleep")}}
+    # Writing a file takes the kernel's time as well as the disk's, and so do many short sleeps.
+    blocked = max(("io", "sleep"), key=more.__getitem__)
+    if more[blocked] >= in_kernel / (3 if blocked == "io" else 1):
+        extras[blocked] += in_kernel
+        work, in_kernel = work - in_kernel, 0
+    busy = "kernel" if in_kernel > 0.4 * work else "compute"
+    extras[busy] = work
+    # On a busy CPU or under a quota, more work brings more delay with it. That delay belongs to the work.
+    for name in _DELAYS:
+        with_work = min(own[name] * work / on_cpu if on_cpu else 0, extras[name])
+        extras[name] -= with_work
+        extras[busy] += with_work
+    # The job's other ranks spin while they wait. If this one is late for another reason, that is why they preempt it.
+    reason = max((busy, blocked), key=extras.__getitem__)
+    if extras[reason] >= _A_REASON:
+        extras[reason] += extras["preempted"] * by_own_job
+        extras["preempted"] *= 1 - by_own_job
+    return extras
+
+
+def _describe(
+    name: str, late: Sequence[Process], own: _Shares, typical: _Shares, found: Culprit | None, plural: bool
+) -> tuple[str, str]:
+    """The clause, and the cure if there is an obvious one."""
+    it, its, them, s = ("they", "their", "them", "") if plural else ("it", "its", "it", "s")
+    where = f" in {found}" if found else ""
+
+    def share(state: str) -> str:
+        lead = own.lead[state]
+        is_leads = lead - typical.lead[state] >= own.rest[state] - typical.rest[state]
+        return f"{lead if is_leads else min(own.rest[state], 1):.0%} of {its if is_leads else 'the'} time"
+
+    if name == "compute":
+        if found and found.typical_share < found.share / 20:
+            spent = f"{min(found.share, 1):.0%} of {its} time{where}"
+            return f"{it} spend{s} {spent}, where a typical rank spends almost none", ""
+        if found:
+            return f"{it} spend{s} {found.share / found.typical_share:.1f} times as long{where}", ""
+        return f"{it} compute{s} for longer than a typical rank", ""
+    if name == "kernel":
+        more_s = own.lead["kernel"] + own.rest["kernel"] - typical.lead["kernel"] - typical.rest["kernel"]
+        if own.faults_per_s - typical.faults_per_s >= _FAULTS_PER_KERNEL_S * more_s > 0:
+            rate = f"{float(f'{own.faults_per_s:.2g}'):,.0f}"
+            return (
+                f"{it} take{s} {rate} page faults a second{where}",
+                "Reusing memory, and not freeing it, avoids them.",
+            )
+        return f"{it} spend{s} {share('kernel')} in the kernel{',' * bool(found)}{where}", ""
+    if name == "io":
+        return f"{it} wait{s} for I/O{where}{',' * bool(found)} for {share('io')}", ""
+    if name == "sleep":
+        return f"{it} sleep{s}{where}{',' * bool(found)} for {share('sleep')}", ""
+    if name == "throttled":
+        text = f"{its} CPU quota stops {them} {share('throttled').replace(its, 'the')}"
+        return text, f"Raise the quota of {its} cgroup (cpu.max, or the container's CPU limit)."
+    if neighbour := _main_neighbour(late):
+        return _describe_neighbour(late[0], *neighbour)
+    return f"{it} wait{s} for a CPU for {share('preempted')}", f"Give {them} CPUs that nothing else uses."
+
+
+def _main_neighbour(late: Sequence[Process]) -> tuple[list[Neighbour], float] | None:
+    """For one late rank, the rows of the program that did most of the preempting, and its share of the window."""
+    process, split = late[0], account.split(late[0])
+    by_name: dict[tuple[str | None, bool], list[Neighbour]] = {}
+    for each in process.neighbours:
+        by_name.setdefault((each.comm, each.same_job), []).append(each)
+    rows = max(by_name.values(), key=lambda rows: sum(each.time_ns for each in rows), default=[])
+    time_ns = sum(each.time_ns for each in rows)
+    if len(late) > 1 or not split or 2 * time_ns <= account.split_of(process.thread_times).times_ns["preempted"]:
+        return None
+    threads = max(sum(thread.preempted_ns > split.window_ns / 20 for thread in process.thread_times), 1)
+    return rows, min(time_ns / threads / split.window_ns, 1)
+
+
+def _describe_neighbour(process: Process, rows: Sequence[Neighbour], share: float) -> tuple[str, str]:
+    first, pids, cpus = rows[0], {each.pid for each in rows}, {each.cpu for each in rows}
+    its_cpu = f"its CPU {first.cpu}" if len(cpus) == 1 else "its CPU time"
+    if pids == {process.pid}:
+        return f"its own threads take {share:.0%} of {its_cpu} from one another", "Give it more CPUs, or fewer threads."
+    if first.same_job:
+        return f"another rank of the job takes {share:.0%} of {its_cpu}", "Bind each rank to CPUs of its own."
+    who = f"`{first.comm}`" if first.comm else "a process outside the job"
+    who += f" (PID {first.pid})" if len(pids) == 1 and first.pid else ""
+    return f"{who} takes {share:.0%} of {its_cpu}", "Move that process or the rank to another CPU."

@@ -1,0 +1,92 @@
+"""Finds the program's function in which late ranks spend their extra time."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from ebpf_trace.analysis import account
+from ebpf_trace.profile.model import Process
+from ebpf_trace.profile.stacks import Frame, from_own_function
+
+K = TypeVar("K", bound=Hashable)
+
+SHARE = 0.35
+"""A function is named if it has this share of the extra time, and clearly more than the next."""
+_LEAD = 1.5
+_MOST = 0.6
+"""An inlined function, or a caller, is named if it has this share of the function's extra time."""
+
+
+class Culprit(NamedTuple):
+    frame: Frame
+    share: float
+    typical_share: float
+    """These two are its time in all threads, as a share of the window."""
+    caller: Frame | None
+
+    def __str__(self) -> str:
+        return _named(self.frame) + (f", called from {_named(self.caller)}" if self.caller else "")
+
+
+class _Row(NamedTuple):
+    own: tuple[Frame, ...]
+    """The function that the time is charged to, and then those inlined in it."""
+    caller: Frame | None
+    share: float
+    """Negative for a typical rank's time."""
+
+
+def _named(frame: Frame) -> str:
+    return f"`{frame.function}`" + (f" ({frame.place})" if frame.place else "")
+
+
+def culprit(late: Sequence[Process], typical: Sequence[Process], states: Collection[str]) -> Culprit | None:
+    if not all(process.stacks for process in (*late, *typical)):
+        return None
+    rows = [*_rows(late, states, 1), *_rows(typical, states, -1)]
+    total = sum(row.share for row in rows)
+    ranked = sorted(_extras(rows, 0).items(), key=lambda each: -each[1])
+    if not ranked or ranked[0][1] <= max(0, SHARE * total, *(_LEAD * second for _, second in ranked[1:2])):
+        return None
+    function, extra = ranked[0]
+    rows, depth = [row for row in rows if row.own and row.own[0][:2] == function], 0
+    while inner := next((name for name, share in _extras(rows, depth + 1).items() if share >= _MOST * extra), None):
+        depth += 1
+        rows = [row for row in rows if row.own[depth:] and row.own[depth][:2] == inner]
+    lines = _summed((row.own[depth], row.share) for row in rows)
+    above = ((row.own[depth - 1] if depth else row.caller, row.share) for row in rows)
+    callers = _summed((caller, share) for caller, share in above if caller)
+    share, typical_share = (sum(sign * row.share for row in rows if sign * row.share > 0) for sign in (1, -1))
+    return Culprit(account.main_line(lines), share, typical_share, _telling_caller(callers, extra))
+
+
+def _rows(processes: Sequence[Process], states: Collection[str], sign: int) -> list[_Row]:
+    rows = []
+    for process in processes:
+        split = account.split(process)
+        for frames, state, time_ns in process.stacks or ():
+            if split and state in states:
+                inner = from_own_function(frames)
+                own, above = tuple(frame for frame in inner if frame.own), frames[: -len(inner)]
+                rows.append(_Row(own, above[-1] if above else None, sign * time_ns / split.window_ns / len(processes)))
+    return rows
+
+
+def _summed(shares: Iterable[tuple[K, float]]) -> dict[K, float]:
+    totals: dict[K, float] = {}
+    for key, share in shares:
+        totals[key] = totals.get(key, 0) + share
+    return totals
+
+
+def _extras(rows: Sequence[_Row], depth: int) -> dict[tuple[str, str], float]:
+    """By function and module, at one depth of inlining."""
+    return _summed((row.own[depth][:2], row.share) for row in rows if depth < len(row.own))
+
+
+def _telling_caller(callers: Mapping[Frame, float], extra: float) -> Frame | None:
+    """For a helper that several functions call, the one that the extra time came from."""
+    by_function = _summed((frame.function, share) for frame, share in callers.items())
+    top = max(by_function, key=by_function.__getitem__, default="")
+    if len(by_function) < 2 or by_function[top] < _MOST * extra:
+        return None
+    return account.main_line({frame: share for frame, share in callers.items() if frame.function == top})

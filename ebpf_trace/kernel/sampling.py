@@ -1,0 +1,161 @@
+"""The sampler's side of the kernel: its programs, its timers and its maps. probes/sampler.c says what they do."""
+
+import ctypes
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import takewhile
+from typing import NamedTuple
+
+from ebpf_trace.kernel import bpf, bytecode
+from ebpf_trace.kernel.bpf import AttachType, MapType, ProgramType
+from ebpf_trace.kernel.cache import Compiled
+from ebpf_trace.kernel.constants import LOOK_PAGES, MapId, State
+from ebpf_trace.kernel.maps import Maps, SharedArray
+from ebpf_trace.kernel.ring import Ring
+from ebpf_trace.kernel.sampler_records import (
+    PAGE_BYTES,
+    LookRecord,
+    Odds,
+    Sample,
+    SampleKey,
+    SamplerCpu,
+    Sampling,
+    Watch,
+)
+from ebpf_trace.linux import perf
+from ebpf_trace.linux.syscall import MACHINE, read_memory
+
+CAN_LOOK = MACHINE == "x86_64"
+_PT_REGS = ("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi")
+_RIP, _RSP = 16, 19
+_KEY, _SAMPLE = struct.Struct("=QQIHH"), struct.Struct("=QIIQ16s")
+assert (_KEY.size, _SAMPLE.size) == (ctypes.sizeof(SampleKey), ctypes.sizeof(Sample))
+_SAMPLES_PER_CPU = 256
+_SAMPLES_PER_THREAD = 2
+_RING_BYTES = 512 << 10
+_TICK_ENDS_S = 0.0005
+
+
+class RawLook(NamedTuple):
+    """A copy of a thread's registers and stack. Return probes' changes to the stack are undone."""
+
+    serial: int
+    state: int
+    weight_ns: int
+    registers: dict[str, int]
+    stack: bytes
+
+
+class KernelSampler:
+    """One thread at a time may use it. The constructor raises OSError if the kernel lacks something."""
+
+    def __init__(self, compiled: Compiled, maps: Maps, wait_libs: int) -> None:
+        self._cpus = perf.online_cpus()
+        self._timers: list[int] = []
+        self._open, self._ticking = ExitStack(), ExitStack()
+        self._shared = SharedArray("sampling", Sampling, 1)
+        self.control = self._shared[0]
+        self.control.wait_libs = wait_libs
+        self.watches = SharedArray("watches", Watch, maps.limits.threads)
+        self.odds = SharedArray("odds", Odds, maps.processes.entries)
+        self._looks = Ring("looks", LookRecord, _RING_BYTES)
+        entries = len(self._cpus) * _SAMPLES_PER_CPU + maps.limits.threads * _SAMPLES_PER_THREAD
+        self._halves = [bpf.create_map("samples", MapType.HASH, _KEY.size, _SAMPLE.size, entries) for _ in range(2)]
+        fds: dict[int, int] = {
+            MapId.SAMPLING: self._shared.fd,
+            MapId.WATCHES: self.watches.fd,
+            MapId.ODDS: self.odds.fd,
+            MapId.SAMPLES_0: self._halves[0],
+            MapId.SAMPLES_1: self._halves[1],
+            MapId.SAMPLER_CPU: bpf.create_map("sampler_cpu", MapType.PERCPU_ARRAY, 4, ctypes.sizeof(SamplerCpu), 1),
+            MapId.LOOKS: self._looks.fd,
+        }
+        for fd in fds.values():
+            self._open.callback(os.close, fd)
+
+        def load(name: str, kind: ProgramType, attach: AttachType = AttachType.NONE, target: int = 0) -> int:
+            code = bytecode.link(bytes.fromhex(compiled.programs[name]), maps.fds | fds)
+            return _until(self._open, bpf.load_program(name, code, kind, attach, target)[0])
+
+        self._tick = load("tick", ProgramType.PERF_EVENT)
+        self._look_at = load("look_at", ProgramType.RAW_TRACEPOINT)
+        finder = load("find_threads", ProgramType.TRACING, AttachType.ITERATOR, compiled.iterator)
+        self._finder = _until(self._open, bpf.attach_iterator(finder))
+
+    def tick_every(self, period_ns: int) -> None:
+        """Starts the timers, or changes their period."""
+        self.control.period_ns = period_ns
+        for timer in self._timers:
+            perf.set_period(timer, period_ns)
+        if not self._timers:
+            self.control.cpus = len(self._cpus)
+            attributes = perf.Attributes(
+                type=perf.TYPE_SOFTWARE, config=perf.COUNT_SW_CPU_CLOCK, sample_period=period_ns
+            )
+            for number, cpu in enumerate(self._cpus):
+                self._timers.append(_until(self._ticking, perf.open_event(attributes, cpu=cpu)))
+                _until(self._ticking, bpf.attach_event(self._tick, os.dup(self._timers[-1]), number))
+
+    def stop_ticks(self) -> None:
+        self._timers.clear()
+        self._ticking.close()
+
+    def find_threads(self) -> list[Watch]:
+        """Every thread of the traced processes."""
+        found = bpf.iterate(self._finder)
+        return [Watch.from_buffer_copy(found, at) for at in range(0, len(found), ctypes.sizeof(Watch))]
+
+    def take_samples(self) -> Iterator[tuple[tuple[int, ...], tuple[int, int, int, int, bytes]]]:
+        """Empties the kernel's sums. Yields the fields of each `SampleKey` with those of its `Sample`."""
+        full = self._halves[self.control.half]
+        self.control.half ^= 1
+        time.sleep(_TICK_ENDS_S)
+        for keys, values in bpf.items(full, _KEY.size, _SAMPLE.size, take=True):
+            yield from zip(_KEY.iter_unpack(keys), _SAMPLE.iter_unpack(values), strict=True)
+
+    def take_looks(self) -> Iterator[RawLook]:
+        """The looks that ticks have taken at running threads."""
+        for record in self._looks.read_bytes():
+            look = LookRecord.from_buffer_copy(record)
+            yield _restored(look, record[ctypes.sizeof(look) + look.registers[_RSP] % PAGE_BYTES :], look.weight_ns)
+
+    def look_at(self, index: int, weight_ns: int, in_waits: bool) -> RawLook | None:
+        """Looks at a watched thread, if it is off the CPU and stays so while its stack is read."""
+        bpf.run_program(self._look_at, index)
+        look = LookRecord.from_buffer_copy(self.control.look)
+        if look.state >= State.RUNNING or (look.state == State.WAITING and not in_waits):
+            return None
+        stack = read_memory(self.watches[index].tid, look.registers[_RSP], LOOK_PAGES * PAGE_BYTES)
+        bpf.run_program(self._look_at, index)
+        after = self.control.look
+        return (
+            _restored(look, stack, weight_ns)
+            if after.state < State.RUNNING and after.switches == look.switches
+            else None
+        )
+
+    def close(self) -> None:
+        self.stop_ticks()
+        self._open.close()
+
+
+def _until(closing: ExitStack, fd: int) -> int:
+    closing.callback(os.close, fd)
+    return fd
+
+
+def _restored(look: LookRecord, stack: bytes, weight_ns: int) -> RawLook:
+    values = look.registers[:]
+    if look.slots[0]:
+        copy = bytearray(stack)
+        for slot, address in zip(takewhile(bool, look.slots), look.returns, strict=False):
+            at = slot - values[_RSP]
+            # The trampoline starts a page. After a longjmp, the kernel may list a slot that holds something else.
+            if 0 <= at <= len(copy) - 8 and int.from_bytes(copy[at : at + 8], "little") % PAGE_BYTES == 0:
+                copy[at : at + 8] = address.to_bytes(8, "little")
+        stack = bytes(copy)
+    registers = dict(zip(_PT_REGS, values, strict=False)) | {"rip": values[_RIP], "rsp": values[_RSP]}
+    return RawLook(look.serial, look.state, weight_ns, registers, stack)

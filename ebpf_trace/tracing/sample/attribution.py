@@ -1,0 +1,139 @@
+"""From a process's samples to its part of the profile.
+
+Checks give each thread's time by state. Ticks say where its time on the CPU went. Looks are a random part of both, so
+they tell how the time in a library divides among its callers, and how much of it is inside a wait that no probe saw.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from ebpf_trace.kernel.constants import State
+from ebpf_trace.profile import sums
+from ebpf_trace.profile.model import Neighbour, ThreadTime
+from ebpf_trace.profile.stacks import STATES, Frame, Stacks, StackTime, pack
+from ebpf_trace.tracing.sample.code import NOWHERE, Module
+from ebpf_trace.tracing.sample.sampled_process import Cell, SampledProcess, SampledThread, Seen
+
+K = TypeVar("K", bound=Hashable)
+Frames = tuple[Frame, ...]
+
+_WAITING: Cell = (State.WAITING, NOWHERE)
+_RUNNING: Cell = (State.RUNNING, NOWHERE)
+_UNPLACED: Counter[Cell] = Counter({(State.USER, NOWHERE): 1})
+_NO_CALLERS: Counter[Frames] = Counter({(): 1})
+_THREAD_ROWS = 10
+_READY = (State.USER, State.KERNEL, State.PREEMPTED, State.THROTTLED)
+
+
+def _shares(total: float, weights: Mapping[K, float]) -> Iterator[tuple[K, float]]:
+    scale = total / (sum(weights.values()) or 1)
+    return ((key, weight * scale) for key, weight in weights.items())
+
+
+def _alike(cell: Cell) -> list[list[Cell]]:
+    """The cells whose looks may speak for this one, the best first. A thread is preempted wherever it runs."""
+    state, module = cell
+    return [[cell], [(each, module) for each in _READY]] if state in (State.PREEMPTED, State.THROTTLED) else [[cell]]
+
+
+def _waiting_share(process: SampledProcess, cell: Cell) -> float:
+    for cells in _alike(cell):
+        inside, outside = (sum(process.seen_ns[Seen(each, waits)] for each in cells) for waits in (True, False))
+        if inside or outside:
+            return inside / (inside + outside)
+    return cell[1].serves_runtime
+
+
+def cells_of(process: SampledProcess, thread: SampledThread) -> dict[Cell, float]:
+    """A thread's time, with all its waiting in one cell."""
+    times_ns: dict[Cell, float] = dict(thread.checked_ns)
+    running_ns = times_ns.pop(_RUNNING, 0) if thread.checked_ns else thread.ticked_ns.total()
+    times_ns.update(_shares(running_ns, thread.ticked_ns or _UNPLACED))
+    waiting_ns = times_ns.pop(_WAITING, 0)
+    outside = {cell: time_ns * (1 - _waiting_share(process, cell)) for cell, time_ns in times_ns.items()}
+    return outside | {_WAITING: waiting_ns + sum(times_ns.values()) - sum(outside.values())}
+
+
+def waited(process: SampledProcess) -> tuple[int, int]:
+    """The lead thread's waiting and its window."""
+    lead = process.lead
+    return (round(cells_of(process, lead)[_WAITING]), lead.checked_ns.total()) if lead else (0, 0)
+
+
+def _threads(process: SampledProcess) -> list[SampledThread]:
+    threads = (*process.threads.values(), *process.ended_threads, process.unwatched)
+    return [thread for thread in threads if thread.checked_ns or (thread is process.unwatched and thread.ticked_ns)]
+
+
+def thread_times(process: SampledProcess) -> tuple[ThreadTime, ...]:
+    """The lead thread comes first, and then the busiest. Those that do not fit are summed by role."""
+    rows, lead = [], process.lead
+    for thread in _threads(process):
+        times_ns = dict.fromkeys(STATES, 0.0)
+        for (state, _), time_ns in cells_of(process, thread).items():
+            times_ns[STATES[state]] += time_ns
+        role = "lead" if thread is lead else "worker" if process.matters_asleep(thread) else "other"
+        times = {f"{state}_ns": max(round(time_ns), 0) for state, time_ns in times_ns.items()}
+        rows.append(ThreadTime(role, thread.tid, thread.samples, **times, page_faults=thread.faults))
+    rows.sort(key=lambda row: (row.role != "lead", -row.user_ns - row.kernel_ns - row.io_ns))
+    return (*rows[:_THREAD_ROWS], *sums.combine(rows[_THREAD_ROWS:]))
+
+
+def neighbours(process: SampledProcess) -> tuple[Neighbour, ...]:
+    rows = process.neighbours.most_common(sums.MOST_NEIGHBOURS)
+    return tuple(replace(neighbour, time_ns=time_ns) for neighbour, time_ns in rows)
+
+
+def stacks(process: SampledProcess) -> Stacks:
+    """Call it once the process's addresses have been named."""
+    totals: dict[Cell, float] = defaultdict(float)
+    for thread in _threads(process):
+        for cell, time_ns in cells_of(process, thread).items():
+            if cell[0] != State.SLEEP or process.matters_asleep(thread):
+                totals[cell] += time_ns
+    evidence = _Evidence(process)
+    rows = (
+        StackTime(frames, STATES[cell[0]], round(time_ns))
+        for cell, total_ns in totals.items()
+        if total_ns >= 1
+        for frames, time_ns in evidence.divide(cell, total_ns)
+    )
+    return pack(rows, process.was_in_focus)
+
+
+class _Evidence:
+    """A process's named samples and looks, arranged for dividing the time of each cell among stacks."""
+
+    def __init__(self, process: SampledProcess) -> None:
+        self._lines: dict[Cell, Counter[Frames]] = defaultdict(Counter)
+        self._looks: dict[Cell, Counter[Frames]] = defaultdict(Counter)
+        self._callers: dict[tuple[Module, str], Counter[Frames]] = defaultdict(Counter)
+        for (cell, frames), time_ns in process.lines_ns.items():
+            self._lines[cell][frames] += time_ns
+        for ((cell, waiting), frames), time_ns in process.looks_ns.items():
+            self._looks[_WAITING if waiting else cell][frames] += time_ns
+            starts = [index for index, frame in enumerate(frames) if not frame.inlined]
+            if cell[1].is_own and starts and not waiting:
+                self._callers[cell[1], frames[starts[-1]].function][frames[: starts[-1]]] += time_ns
+
+    def divide(self, cell: Cell, total_ns: float) -> Iterator[tuple[Frames, float]]:
+        module = cell[1]
+        if lines := self._lines.get(cell):
+            for frames, time_ns in _shares(total_ns, lines):
+                callers = self._callers.get((module, frames[0].function)) if frames else None
+                for above, part_ns in _shares(time_ns, callers or _NO_CALLERS):
+                    yield without_borrowed((*above, *frames)), part_ns
+            return
+        seen = (sum((self._looks.get(each, Counter()) for each in cells), Counter[Frames]()) for cells in _alike(cell))
+        unseen: Frames = (Frame(module.name, module.name),) if module.name else ()
+        for frames, time_ns in _shares(total_ns, next(filter(None, seen), {unseen: 1})):
+            yield without_borrowed(frames), time_ns
+
+
+def without_borrowed(frames: Frames) -> Frames:
+    """Keeps the program's own frames, and the one that the last of them called."""
+    own = [index for index, frame in enumerate(frames) if frame.own]
+    called = frames[own[-1] + 1 :][:1] if own else frames[-1:]
+    return (*(frames[index] for index in own), *(frame._replace(file="", line=0, inlined=False) for frame in called))

@@ -1,0 +1,47 @@
+"""How often the sampler works, and on whom, as pure functions.
+
+A young process is sampled fast, so that a short run gets an answer. The pace then falls, and a long run pays little.
+"""
+
+from collections.abc import Hashable, Mapping, Set
+from typing import TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+TICK_COST_NS = 20_000
+"""What a tick takes from the thread that it interrupts, in a virtual machine. It is less on bare metal."""
+FIRST_NS = 100_000_000
+"""A process is not sampled before it has been traced for this long."""
+_SHORTEST_TICK_NS = 10_000_000
+_LONGEST_TICK_NS = 1_000_000_000
+_YOUNG_NS = 20_000_000_000
+_BUDGET_SHARE = 0.1
+_SECOND_NS = 1_000_000_000
+_LATER_BY = 0.1
+"""A rank must wait this much less of its time than the one in focus, to take its place."""
+
+
+def tick_ns(age_ns: int, max_overhead: float | None) -> float:
+    """The mean period of the ticks, given the age of the youngest process."""
+    affordable_ns = TICK_COST_NS / (max_overhead * _BUDGET_SHARE) if max_overhead else 0
+    return min(max(_SHORTEST_TICK_NS * (1 if age_ns < _YOUNG_NS else 2), affordable_ns), _LONGEST_TICK_NS)
+
+
+def collect_ns(age_ns: int) -> int:
+    """How long the kernel sums samples before they are taken out."""
+    return min(max(age_ns // 2, FIRST_NS), _SECOND_NS)
+
+
+def look_ns(age_ns: int, peers: int) -> int:
+    """The time between looks at a process. `peers` is how many processes share the allowance of four."""
+    return min(max(age_ns // 30, 25_000_000), _SECOND_NS) * max(peers, 4) // 4
+
+
+def in_focus(waiting: Mapping[K, float], before: Set[K]) -> set[K]:
+    """Of one job's processes, the one that waits least and a typical one. `waiting` is each one's recent share."""
+    order = sorted(waiting, key=waiting.__getitem__)
+    chosen: set[K] = set()
+    for best in dict.fromkeys((order[0], order[len(order) // 2])):
+        alike = (each for each in before - chosen if abs(waiting.get(each, 9) - waiting[best]) < _LATER_BY)
+        chosen.add(min(alike, key=lambda each: abs(waiting[each] - waiting[best]), default=best))
+    return chosen

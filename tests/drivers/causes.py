@@ -1,0 +1,61 @@
+"""Runs causes.c, with each rank on a CPU of its own."""
+
+import json
+import os
+import re
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from ebpf_trace.linux import procfs
+from ebpf_trace.profile.file import from_json
+from tests import harness
+
+CPUS = sorted(os.sched_getaffinity(0))[:2]
+
+
+def job(build, mpi, cause, steps=80, late_rank_first=":", flags=()):
+    """`late_rank_first` is a shell command that rank 1 runs before the program."""
+    rank = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"
+    script = f'cpu={CPUS[0]}; if [ {rank} = 1 ]; then cpu={CPUS[-1]}; {late_rank_first}; fi; exec taskset -c $cpu "$@"'
+    return harness.mpirun(
+        mpi, "sh", "-c", script, "sh", build("causes.c", *flags, compiler=f"mpicc.{mpi}"), cause, steps
+    )
+
+
+def late_pid(process):
+    return int(re.fullmatch(r"late (\d+)\n", process.stdout.readline())[1])
+
+
+def profile_of(run):
+    return from_json(json.dumps(run.profile))
+
+
+@contextmanager
+def hogs(folder, prefix=(), count=2):
+    """Processes named `backup` that spin on rank 1's CPU."""
+    program = folder / "backup"
+    program.symlink_to("/bin/sh")
+    with ExitStack() as stack:
+        line = (*prefix, "taskset", "-c", CPUS[-1], program, "-c", "while :; do :; done")
+        yield [stack.enter_context(harness.running(*line)) for _ in range(count)]
+
+
+@contextmanager
+def quota(share):
+    """Yields a shell command that moves its shell into a cgroup with this share of one CPU."""
+    version_1 = Path("/sys/fs/cgroup/cpu")
+    if version_1.is_dir():
+        own = re.search(r"^\d+:(?:\w+,)*cpu(?:,\w+)*:/(.*)", procfs.read("/proc/self/cgroup").decode(), re.MULTILINE)[1]
+        folder, limits = version_1 / own, {"cpu.cfs_period_us": 20_000, "cpu.cfs_quota_us": round(20_000 * share)}
+    else:
+        folder, limits = Path("/sys/fs/cgroup"), {"cpu.max": f"{round(20_000 * share)} 20000"}
+        (folder / "cgroup.subtree_control").write_text("+cpu")
+    folder /= f"ebpf-trace-quota-{os.getpid()}"
+    folder.mkdir()
+    try:
+        for name, value in limits.items():
+            (folder / name).write_text(str(value))
+        yield f"echo $$ > {folder}/cgroup.procs"
+    finally:
+        harness.until(lambda: not (folder / "cgroup.procs").read_text())
+        folder.rmdir()
