@@ -16,13 +16,16 @@ from ebpf_trace.profile.model import (
     Kernel,
     Library,
     Location,
+    Neighbour,
     ParallelRegion,
     Peer,
     Process,
     Profile,
     Region,
     RegionCall,
+    ThreadTime,
 )
+from ebpf_trace.profile.stacks import Frame, StackTime, pack
 
 SECOND = 10**9
 START = 1_700_000_000.0
@@ -107,6 +110,55 @@ def solver(ranks=4, seconds=10):
     """A job with some of everything, in which rank 2 is late."""
     processes = (_rank(rank, ranks, seconds) for rank in range(ranks))
     return with_findings(profile(*processes, seconds=seconds, max_overhead=0.02, lost={"table_full": 0}))
+
+
+def own(function, line=0, file="solver.c", **fields):
+    return Frame(function, "app", file if line else "", line, own=True, **fields)
+
+
+def lead(**seconds):
+    """A process's `thread_times`, from the seconds that its lead thread spent in each state."""
+    times = {f"{state}_ns": round(time * SECOND) for state, time in seconds.items()}
+    return (ThreadTime("lead", 1, round(50 * sum(seconds.values())), **times),)
+
+
+def with_stacks(of, *rows, whole=True):
+    """Gives a process of one thread these rows of frames, state and seconds, and the split that follows from them."""
+    states = {state: sum(time for _, other, time in rows if other == state) for _, state, _ in rows}
+    stacks = pack((StackTime(tuple(frames), state, round(time * SECOND)) for frames, state, time in rows), whole)
+    return replace(of, thread_times=lead(**states), stacks=stacks)
+
+
+def _sampled_rank(rank, seconds, late):
+    step, reduce = (own("main", 20), own("step", 41)), Frame("PMPI_Allreduce", "libmpi.so.40")
+    lists, waits = (0.7, 0.05) if late else (0.2, 0.55)
+    rows = [
+        ((*step, own("build_lists", 212, "neigh.c")), "user", lists * 0.75),
+        ((*step, own("build_lists", 215, "neigh.c")), "user", lists * 0.25),
+        ((*step, own("md::Pair::compute", 90, "pair.cpp"), Frame("memcpy", "libc.so.6")), "user", 0.15),
+        ((*step, own("md::Pair::compute", 90, "pair.cpp")), "preempted", 0.05),
+        ((own("main", 22), own("dump", 77, "out.c"), Frame("fsync", "libc.so.6")), "io", 0.049),
+        *(((own("main", 23), own(name, 5)), "user", 0.0005) for name in ("tick", "tock")),
+        ((*step, own("residual", 60), own("sum_all", 88), reduce), "waiting", waits * 0.75),
+        ((own("main", 21), own("energy", 70), own("sum_all", 88), reduce), "waiting", waits * 0.25),
+    ]
+    calls = row("MPI_Allreduce", [round(waits * SECOND / 100)], round(100 * seconds), category="collective")
+    site = Location("/bin/app", 16, "sum_all(double*, int)", "/src/solver.c", 88)
+    traced = process(
+        calls,
+        pid=4711 + rank,
+        seconds=seconds,
+        rank=rank,
+        call_sites=(CallSite("mpi", "MPI_Allreduce", site, calls.calls, calls.total_ns),),
+        neighbours=(Neighbour(912, "backup", 14, round(0.04 * seconds * SECOND)),),
+    )
+    return with_stacks(traced, *((frames, state, part * seconds) for frames, state, part in rows), whole=rank in (0, 2))
+
+
+def sampled(ranks=4, seconds=10, late=2):
+    """A job with splits and stacks. Rank 2 spends 70% of its time in build_lists, and the others 20%."""
+    processes = (replace(_sampled_rank(rank, seconds, rank == late), world_size=ranks) for rank in range(ranks))
+    return with_findings(profile(*processes, seconds=seconds, max_overhead=0.02))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ebpf_trace.profile.model import CallSite, Process, ThreadTime
 from ebpf_trace.profile.names import short_name
-from ebpf_trace.profile.stacks import STATES, Frame, StackTime
+from ebpf_trace.profile.stacks import STATES, Frame, StackTime, unpack
+from ebpf_trace.profile.sums import counts
 
 
 class Split(NamedTuple):
@@ -35,6 +36,8 @@ class FunctionTime(NamedTuple):
     """The function, at its line with the most time."""
     times_ns: Mapping[str, int]
     """By state."""
+    places_ns: Mapping[str, int]
+    """By source line, such as "neigh.c:212". It leaves out the time whose line is not known."""
 
     @property
     def time_ns(self) -> int:
@@ -57,20 +60,33 @@ def split(process: Process) -> Split | None:
 
 
 def stacks_of(processes: Iterable[Process]) -> list[StackTime]:
-    return [row for process in processes for row in process.stacks or ()]
+    """Each stack and state once, with its time in all these processes."""
+    return list(unpack(process.stacks for process in processes if process.stacks))
+
+
+def has_whole_stacks(process: Process) -> bool:
+    return process.stacks is not None and process.stacks.whole and bool(process.stacks.times)
 
 
 def by_function(processes: Iterable[Process]) -> list[FunctionTime]:
     """Where the time outside waits went, the most first."""
+    return functions_in(stacks_of(processes))
+
+
+def functions_in(stacks: Iterable[StackTime]) -> list[FunctionTime]:
     states: dict[tuple[str, str], Counter[str]] = {}
     lines: dict[tuple[str, str], Counter[Frame]] = {}
-    for row in stacks_of(processes):
+    for row in stacks:
         if row.state != "waiting":
             frame = row.charged or UNPLACED
             states.setdefault(frame[:2], Counter())[row.state] += row.time_ns
             lines.setdefault(frame[:2], Counter())[frame] += row.time_ns
-    rows = (FunctionTime(main_line(lines[key]), times_ns) for key, times_ns in states.items())
+    rows = (FunctionTime(main_line(lines[key]), times_ns, _places(lines[key])) for key, times_ns in states.items())
     return sorted(rows, key=lambda row: -row.time_ns)
+
+
+def _places(times_ns: Mapping[Frame, int]) -> dict[str, int]:
+    return counts({frame.place: time_ns} for frame, time_ns in times_ns.items() if frame.place)
 
 
 def main_line(times_ns: Mapping[Frame, float]) -> Frame:
@@ -84,12 +100,11 @@ class Callers:
     def __init__(self, processes: Iterable[Process]) -> None:
         self._by_site: dict[tuple[str, int], Counter[tuple[Frame, ...]]] = {}
         self._called: dict[tuple[str, int, tuple[Frame, ...]], set[str]] = {}
-        whole = (process for process in processes if process.stacks and process.stacks.whole)
-        for row in stacks_of(whole):
+        for row in stacks_of(filter(has_whole_stacks, processes)):
             own = [frame for frame in row.frames if frame.own]
-            if row.state == "waiting" and own:
+            if row.state == "waiting" and own and row.time_ns:
                 function = next((frame for frame in reversed(own) if not frame.inlined), own[0])
-                key, callers = (function.function, own[-1].line), tuple(reversed(own[:-1]))
+                key, callers = (short_name(function.function), own[-1].line), tuple(reversed(own[:-1]))
                 self._by_site.setdefault(key, Counter())[callers] += row.time_ns
                 self._called.setdefault((*key, callers), set()).add(row.frames[-1].function.lower())
 

@@ -20,6 +20,7 @@ from ebpf_trace.profile.columns import (
     SizeBuckets,
 )
 from ebpf_trace.profile.histogram import LATENCY
+from ebpf_trace.profile.names import short_name
 from ebpf_trace.profile.stacks import Stacks
 
 
@@ -103,7 +104,7 @@ class Location:
     def __str__(self) -> str:
         if self.file and self.line:
             return f"{self.file.rpartition('/')[2]}:{self.line}"
-        base = self.function or (self.module or "?").rpartition("/")[2]
+        base = short_name(self.function) if self.function else (self.module or "?").rpartition("/")[2]
         return base if self.offset is None else f"{base}+{self.offset:#x}"
 
 

@@ -1,13 +1,15 @@
 """Shortens the names of C++ functions, for people to read."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 
 _LONGEST = 100
 _OPERATOR = r"\boperator ?(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|new|delete)"
 _TOKEN = re.compile(rf"\(anonymous namespace\)::|\[abi:\w+\]| \[clone [^\]]*\]|{_OPERATOR}|[<>(){{}}]|.", re.DOTALL)
 _QUALIFIERS = re.compile(r"( const| volatile| &&?)+(?=::|$)")
-_RETURN_TYPE = re.compile(r"^.*(?<!operator) (?=[\w~])")
+_RETURN_TYPE = re.compile(r"^(?:(?!\boperator\b).)* (?=[\w~])")
 
 
 @lru_cache(maxsize=4096)
@@ -25,3 +27,10 @@ def short_name(name: str) -> str:
             kept.append(token)
     short = _RETURN_TYPE.sub("", _QUALIFIERS.sub("", "".join(kept))).strip() or name
     return short if len(short) <= _LONGEST else "…" + short[1 - _LONGEST :]
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """The short form of each name in a table. Names that would then look alike, such as overloads, stay whole."""
+    shorts = {name: short_name(name) for name in names}
+    uses = Counter(shorts.values())
+    return {name: short if uses[short] == 1 else name for name, short in shorts.items()}

@@ -75,12 +75,25 @@ class Stacks:
             raise ValueError("a stack's time is negative, or has a frame or a state that does not exist")
 
     def __iter__(self) -> Iterator[StackTime]:
-        names = self.names
-        paths: list[tuple[Frame, ...]] = [()]
-        for caller, function, module, file, line, flags in self.frames:
-            frame = Frame(names[function], names[module], names[file], line, bool(flags & _OWN), bool(flags & _INLINED))
-            paths.append((*paths[caller], frame))
-        return (StackTime(paths[frame], STATES[state], time_ns) for frame, state, time_ns in self.times)
+        return unpack([self])
+
+
+def unpack(several: Iterable[Stacks]) -> Iterator[StackTime]:
+    """The rows of all these trees, with equal stacks added. It adds the packed numbers, as a job has many trees."""
+    numbers: dict[tuple[int, str, str, str, int, int], int] = {}
+    times: dict[tuple[int, int], int] = {}
+    for stacks in several:
+        names, renumbered = stacks.names, [0]
+        for caller, function, module, file, line, flags in stacks.frames:
+            key = renumbered[caller], names[function], names[module], names[file], line, flags
+            renumbered.append(numbers.setdefault(key, len(numbers) + 1))
+        for frame, state, time_ns in stacks.times:
+            place = renumbered[frame], state
+            times[place] = times.get(place, 0) + time_ns
+    paths: list[tuple[Frame, ...]] = [()]
+    for key in numbers:
+        paths.append((*paths[key[0]], Frame(*key[1:5], bool(key[5] & _OWN), bool(key[5] & _INLINED))))
+    return (StackTime(paths[frame], STATES[state], time_ns) for (frame, state), time_ns in times.items())
 
 
 def from_own_function(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
@@ -108,7 +121,7 @@ def pack(rows: Iterable[StackTime], whole: bool) -> Stacks:
 def add(several: Sequence[Stacks]) -> Stacks:
     if len(several) == 1:
         return several[0]
-    return pack((row for each in several for row in each), all(each.whole for each in several))
+    return pack(unpack(several), all(each.whole for each in several))
 
 
 def _without_last_line(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
