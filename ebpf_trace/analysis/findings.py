@@ -41,6 +41,8 @@ def _gpu(job: Job) -> list[Finding]:
 
 def with_stored_findings(profile: Profile) -> Profile:
     """Like `with_findings`, but keeps stored findings of other kinds, because a file may lack their evidence."""
+    if profile.only_ranks:
+        return profile  # Its findings were made from ranks that it no longer holds.
     judged = with_findings(profile)
     kinds = {finding.kind for finding in judged.findings}
     kept = [finding for finding in profile.findings if finding.kind not in kinds]

@@ -41,6 +41,12 @@ def coverage(profile: Profile) -> str | None:
 
 def merge(profiles: Iterable[Profile]) -> Profile:
     """Joins the profiles into one. If there are several runs, their findings are dropped and must be computed again."""
+    profiles = list(profiles)
+    if len(profiles) > 1 and any(profile.only_ranks for profile in profiles):
+        raise TraceError(
+            "a profile that `report --rank` wrote holds only some ranks of its run, so it cannot be merged",
+            "Give the original files.",
+        )
     runs = sorted(_distinct(profiles), key=lambda run: (run.start_time, _parts(run)))
     if not runs:
         raise TraceError("there is no profile to merge")

@@ -363,3 +363,5 @@ class Profile:
     """One for each job with two ranks or more. Computed with the findings."""
     parts: Annotated[tuple[str, ...], sums.BY_CALLER] = ()
     """For a merged profile, the runs in it, so that a later merge cannot count one twice."""
+    only_ranks: Annotated[str | None, sums.DROPPED] = None
+    """The ranks that `report --rank` kept, such as "0, 2-5". The findings and efficiency are still the whole job's."""
