@@ -161,6 +161,17 @@ def sampled(ranks=4, seconds=10, late=2):
     return with_findings(profile(*processes, seconds=seconds, max_overhead=0.02))
 
 
+def nasty_stacks(text):
+    """A job with a late rank, in which this text is every name that sampling finds."""
+
+    def renamed(rank):
+        stacks = replace(rank.stacks, names=tuple(name if name == "sum_all" else text for name in rank.stacks.names))
+        return replace(rank, stacks=stacks, neighbours=(Neighbour(1, text, 0, SECOND),))
+
+    job = sampled()
+    return replace(job, processes=tuple(map(renamed, job.processes)))
+
+
 if __name__ == "__main__":
     from ebpf_trace.views import live
 

@@ -28,6 +28,11 @@ class Split(NamedTuple):
     def share(self, *states: str) -> float:
         return sum(self.times_ns[state] for state in states) / (self.window_ns or 1)
 
+    def since(self, before: "Split") -> "Split":
+        """What was added to an earlier split. A time that was revised downwards adds nothing."""
+        times_ns = {state: max(time_ns - before.times_ns[state], 0) for state, time_ns in self.times_ns.items()}
+        return Split(times_ns, max(self.page_faults - before.page_faults, 0), max(self.samples - before.samples, 0))
+
 
 class FunctionTime(NamedTuple):
     """The time outside waits that is charged to one function, in all threads."""

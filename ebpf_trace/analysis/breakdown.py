@@ -1,9 +1,11 @@
 """A process's wall time, divided among the categories of its calls."""
 
+from ebpf_trace.analysis.account import split
 from ebpf_trace.analysis.efficiency import START_AND_END
 from ebpf_trace.analysis.stuck import waits_of
-from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.catalog.roles import PARALLEL, Role, with_role
 from ebpf_trace.profile.model import FunctionRow, InFlight, Process
+from ebpf_trace.profile.stacks import STATES
 from ebpf_trace.profile.sums import best_ns
 
 Category = tuple[str, str]
@@ -11,7 +13,11 @@ Category = tuple[str, str]
 
 COMPUTE: Category = ("", "compute")
 START: Category = ("", "start and end")
+BY_STATE: dict[Category, str] = {("", state): state for state in STATES}
+"""The parts of `COMPUTE` in a process that was sampled. Its `waiting` is that in calls which no probe counted."""
 
+_NOISE = 0.05
+"""Probes and samples may disagree by this share of the time."""
 _USER_CODE = frozenset({"parallel", "task"})
 """In a threading runtime, the self time of these categories is the program's own work."""
 
@@ -49,6 +55,25 @@ def breakdown(process: Process) -> dict[Category, float]:
         # Several threads were in calls at once, so scale the times down to fit.
         return {category: time_ns * process.observed_ns / in_calls_ns for category, time_ns in times_ns.items()}
     return times_ns | {COMPUTE: max(process.observed_ns - in_calls_ns, 0)}
+
+
+def breakdown_by_state(process: Process) -> dict[Category, float]:
+    """Like `breakdown`, but with `COMPUTE` divided among the states that samples found outside waits.
+
+    It stays whole if other traced calls, such as libc's, take much time: the samples do not tell their time from it.
+    """
+    times_ns, sampled = breakdown(process), split(process)
+    noise_ns = _NOISE * process.observed_ns
+    others_ns = sum(time_ns for (lib, _), time_ns in times_ns.items() if lib and lib not in with_role(*PARALLEL))
+    if sampled is None or not times_ns.get(COMPUTE) or others_ns > noise_ns:
+        return times_ns
+    parts_ns = {state: sampled.share(state) * process.observed_ns for state in STATES if state != "waiting"}
+    if (uncounted_ns := times_ns[COMPUTE] - sum(parts_ns.values())) > noise_ns:
+        parts_ns["waiting"] = uncounted_ns
+    if not (whole_ns := sum(parts_ns.values())):
+        return times_ns
+    scale = times_ns.pop(COMPUTE) / whole_ns
+    return times_ns | {("", state): time_ns * scale for state, time_ns in parts_ns.items() if time_ns}
 
 
 def is_communication(category: Category) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import Process, Region
+from ebpf_trace.profile.names import short_name
 
 _MOST_SENTENCES = 3
 
@@ -34,7 +35,7 @@ def sentence(region: Region, regions: Iterable[Region] = ()) -> str | None:
     if not shares or shares[0][1] < 0.01:
         return None
     name, share = shares[0]
-    said = f"in {region.name}, {at_least(name, [region, *regions])}{share:.0%} is {name}"
+    said = f"in {region.name}, {at_least(name, [region, *regions])}{share:.0%} is {short_name(name)}"
     return said + ("" if region.exact else " (not every call was seen)")
 
 

@@ -1,12 +1,14 @@
 """`ebpf-trace report`: merge profiles, and write them for people or for other tools."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import click
 
 from ebpf_trace.analysis.findings import with_stored_findings
+from ebpf_trace.analysis.subset import only_ranks, parse_ranks
 from ebpf_trace.errors import TraceError, UsageError
 from ebpf_trace.launch.output import Output
 from ebpf_trace.profile.file import to_json
@@ -15,16 +17,23 @@ from ebpf_trace.profile.model import Profile
 from ebpf_trace.text import printable
 from ebpf_trace.views import tau
 from ebpf_trace.views.csv import to_csv
+from ebpf_trace.views.folded import to_folded
 from ebpf_trace.views.html.page import to_html
 from ebpf_trace.views.look import is_look, look_text
 from ebpf_trace.views.summary import print_summary, summary_text
 
 
-def _to_text(profile: Profile) -> str:
-    return look_text(profile) if is_look(profile) else summary_text(profile)
+def _to_text(profile: Profile, all_rows: bool = False) -> str:
+    return look_text(profile) if is_look(profile) else summary_text(profile, all_rows)
 
 
-_WRITERS = {"text": _to_text, "json": to_json, "csv": to_csv, "html": to_html}
+_WRITERS: dict[str, Callable[[Profile], str]] = {
+    "text": _to_text,
+    "json": to_json,
+    "csv": to_csv,
+    "html": to_html,
+    "folded": to_folded,
+}
 
 
 @click.command("report")
@@ -38,7 +47,11 @@ _WRITERS = {"text": _to_text, "json": to_json, "csv": to_csv, "html": to_html}
     help="By default what the suffix of --output says, or else text.",
 )
 @click.option("-o", "--output", metavar="PATH", help="A file instead of stdout. For tau, a folder.")
-def command(paths: Sequence[Path], form: str | None, output: str | None) -> None:
+@click.option("--rank", "rank_lists", metavar="LIST", multiple=True, help="Show only these ranks, such as 0,2-5.")
+@click.option("--all-rows", is_flag=True, help="Fold no row of the text format.")
+def command(
+    paths: Sequence[Path], form: str | None, output: str | None, rank_lists: Sequence[str], all_rows: bool
+) -> None:
     """Merge saved profiles into one report.
 
     A folder stands for the *.json files in it. A run that is given twice counts once.
@@ -48,22 +61,26 @@ def command(paths: Sequence[Path], form: str | None, output: str | None) -> None
     form = form or (suffix if suffix in _WRITERS else "text")
     if form == "tau" and not output:
         raise UsageError("TAU's format is a folder of files", "Name it with --output FOLDER.")
+    ranks = [run for text in rank_lists for run in parse_ranks(text)]
     files = profile_files(paths)
     destination = Output(output, None) if output and form != "tau" else None
-    if destination and form != "json" and destination.path.is_file() and any(map(destination.path.samefile, files)):
+    loses_data = form != "json" or ranks
+    if destination and loses_data and destination.path.is_file() and any(map(destination.path.samefile, files)):
         raise UsageError(f"the report would replace the profile {printable(str(output))}", "Give another --output.")
 
     profile = with_stored_findings(load(files))
     if repeats := max(len(files) - (len(profile.parts) or 1), 0):
         click.echo(f"ebpf-trace: {repeats:,} of the files repeat a run, which is counted once", err=True)
+    profile = only_ranks(profile, ranks) if ranks else profile
+    writers = _WRITERS | {"text": partial(_to_text, all_rows=all_rows)}
     if output and form == "tau":
         _write_tau(profile, Path(output))
     elif destination:
-        destination.write(_WRITERS[form](profile))
+        destination.write(writers[form](profile))
     elif form == "text" and not is_look(profile):
-        print_summary(profile, sys.stdout)
+        print_summary(profile, sys.stdout, all_rows)
     else:
-        click.echo(_WRITERS[form](profile).encode(), nl=False)
+        click.echo(writers[form](profile).encode(), nl=False)
 
 
 def _write_tau(profile: Profile, folder: Path) -> None:

@@ -41,6 +41,7 @@ class Request:
     output: str | None = None
     listen: str | None = None
     timeline: str | None = None
+    all_rows: bool = False
     closing_kind: str | None = None
     """The kind of finding to print again, below the summary."""
 
@@ -186,7 +187,7 @@ class _Run(ExitStack):
                 self._timeline.close(profile.lost["timeline_full"])
         if summary:
             with failure_kept():
-                print_summary(profile, summary)
+                print_summary(profile, summary, self._request.all_rows)
                 closing = (each for each in profile.findings if each.kind == self._request.closing_kind)
                 summary.writelines(f"\n{each.text}\n" for each in closing)
         if self.tracer.failure:

@@ -38,7 +38,8 @@ _COLUMNS = (
 @click.option("--job", metavar="ID", help="A Slurm job, or a launch outside Slurm. Without it, both are listed.")
 @click.option("--user", metavar="NAME", help="Only this user's processes.")
 @click.option("--no-tui", is_flag=True, help="Print a summary once. Implied when there is no terminal.")
-def command(url: str, job: str | None, user: str | None, no_tui: bool) -> None:
+@click.option("--all-rows", is_flag=True, help="Fold no row of the summary.")
+def command(url: str, job: str | None, user: str | None, no_tui: bool, all_rows: bool) -> None:
     """Show a job on all its nodes, as Prometheus sees it.
 
     It needs no root. The nodes must run `ebpf-trace serve`.
@@ -52,7 +53,7 @@ def command(url: str, job: str | None, user: str | None, no_tui: bool) -> None:
         return
     reader = JobReader(server, job.strip() if LAUNCH_ID.fullmatch(job.strip()) else job_id(job), user)
     if no_tui or not sys.stdout.isatty():
-        print_summary(reader.snapshot(), sys.stdout)
+        print_summary(reader.snapshot(), sys.stdout, all_rows)
         return
     with suppress(KeyboardInterrupt):
         live.run(reader.snapshot, threading.Event(), _INTERVAL_S)

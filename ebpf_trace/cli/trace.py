@@ -42,6 +42,7 @@ class _Command(click.Command):
 @click.option("--timeline", metavar="FILE", help="Record single calls, for Perfetto.")
 @click.option("--slower-than", metavar="TIME", type=options.SECONDS, help="Only calls this slow go to the timeline.")
 @click.option("--no-tui", is_flag=True, help="No live view. Implied without a terminal, and for a started command.")
+@click.option("--all-rows", is_flag=True, help="Fold no row of the summary. Implied by --func, --probe and --probes.")
 @options.probing
 @click.option("--started-by", hidden=True)
 @click.version_option(package_name="ebpf-trace", message="ebpf-trace %(version)s")
@@ -57,6 +58,7 @@ def command(
     listen: str | None,
     timeline: str | None,
     no_tui: bool,
+    all_rows: bool,
     started_by: str | None,
     **choices: Any,
 ) -> int:
@@ -80,7 +82,8 @@ def command(
         settings = options.settings_from(**choices)
         from ebpf_trace.cli import run
 
-    request = run.Request(settings, duration, output, listen, timeline, context.meta.get("closing_kind"))
+    all_rows |= any(choices[option] for option in ("include", "probes", "probe_files"))
+    request = run.Request(settings, duration, output, listen, timeline, all_rows, context.meta.get("closing_kind"))
     if started_by:
         return run.started(request, started_by)
     return run.attached(request, options.selection_from(pids, job, cgroup), job, tui=not no_tui)

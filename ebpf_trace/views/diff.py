@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ebpf_trace.analysis.compare import COMMUNICATION, WHOLE, Change, Comparison, Run
 from ebpf_trace.profile.model import FunctionRow
+from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.profile.sums import best_calls, calls_are_bound
 from ebpf_trace.text import printable
 from ebpf_trace.views import marks, units
@@ -45,7 +46,9 @@ def _headline(comparison: Comparison) -> str:
         sentences.append(f"Communication was {before} and is {after}{' of the time' if _scaled(comparison) else ''}.")
     first = next((change for change in comparison.functions if not any(change.bounds)), None)
     if first and abs(first.added_ns) > 1:
-        sentences.append(f"{first.name} changed most ({growth(first)}{', estimated' if first.sampled else ''}).")
+        sentences.append(
+            f"{short_name(first.name)} changed most ({growth(first)}{', estimated' if first.sampled else ''})."
+        )
     return " ".join(sentences) or "Nothing changed."
 
 
@@ -100,9 +103,10 @@ def _functions(comparison: Comparison) -> list[str]:
         return marks.completeness(row for row in (change.before, change.after) if row)
 
     shown = comparison.functions[:_ROWS]
+    names = short_names(change.name for change in comparison.functions)
     rows = [
         [
-            f"{change.name} {mark(change)}",
+            f"{names[change.name]} {mark(change)}",
             *_times(comparison, change),
             growth(change),
             f"{rate(comparison.before, change.before)} -> {rate(comparison.after, change.after)}",

@@ -43,17 +43,21 @@ class Row:
     key: tuple[str, ...]
     """The texts that a filter is matched against. They also identify the row for the cursor."""
     cells: tuple[Cell, ...]
+    notes: tuple[str, ...] = ()
+    """Printable lines that say more about the row. Each view places them itself."""
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
     columns: tuple[Column, ...]
     rows: tuple[Row, ...]
+    start: int = 0
+    """The row on which a cursor begins."""
 
     def without(self, *titles: str) -> "Table":
         kept = [index for index, column in enumerate(self.columns) if column.title not in titles]
-        rows = tuple(Row(row.key, tuple(row.cells[index] for index in kept)) for row in self.rows)
-        return Table(tuple(self.columns[index] for index in kept), rows)
+        rows = tuple(Row(row.key, tuple(row.cells[index] for index in kept), row.notes) for row in self.rows)
+        return Table(tuple(self.columns[index] for index in kept), rows, self.start)
 
 
 def name(text: str, style: str = "") -> Cell:

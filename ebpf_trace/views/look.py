@@ -16,9 +16,10 @@ def look_text(profile: Profile) -> str:
     seen = " on ".join(filter(None, [coverage(profile) or marks.seen(profile), marks.where(profile)]))
     count = sum(map(stuck.is_stuck, profile.processes))
     lines = [f"ebpf-trace stuck: {profile.target}", f"{seen}, " + (f"{count:,} stuck" if count else "none stuck")]
-    lines += [finding.text for finding in profile.findings if finding.kind != "stuck"]
+    lines += [finding.text for finding in profile.findings if finding.kind != "stuck" or profile.only_ranks]
     for job in jobs_of(profile):
-        lines += ["", *([f"{job.name}:"] if job.name else []), *stuck.lines(job)]
+        places = map(str, stuck.groups(job.processes)) if profile.only_ranks else stuck.lines(job)
+        lines += ["", *([f"{job.name}:"] if job.name else []), *places]
     if profile.notes:
         lines += ["", *profile.notes]
     return "".join(printable(line) + "\n" for line in lines)

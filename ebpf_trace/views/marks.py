@@ -7,7 +7,7 @@ from ebpf_trace.profile.model import Efficiency, FunctionRow, Process, Profile
 from ebpf_trace.profile.sums import best_calls, best_ns, calls_are_bound, time_is_bound
 from ebpf_trace.text import printable
 from ebpf_trace.views import units
-from ebpf_trace.views.grid import Cell
+from ebpf_trace.views.grid import Cell, Column
 from ebpf_trace.views.times import is_active
 
 SAMPLED = "~"
@@ -24,6 +24,11 @@ MEANINGS = {
 SHORT_MEANINGS = {SAMPLED: "sampled (>: at least)", INEXACT: "may have missed calls", UNTIMED: "untimed calls"}
 
 STYLE = "yellow"
+COLUMN = Column("", left=True)
+
+ALLOWANCE_NS = 60_000_000
+"""The probe time that the budget lets a thread use beyond its share."""
+_USUAL_BUDGET = 0.02
 
 
 def completeness(rows: Iterable[FunctionRow]) -> str:
@@ -112,6 +117,27 @@ def libraries(processes: Sequence[Process]) -> list[str]:
 
 def overhead(profile: Profile) -> float | None:
     return max((process.overhead for process in profile.processes if process.overhead is not None), default=None)
+
+
+def why_over_budget(profile: Profile) -> str | None:
+    """Explains an overhead above the budget, or above the usual one if the run had none."""
+    budget = _USUAL_BUDGET if profile.max_overhead is None else profile.max_overhead
+    over = [(each.overhead, each.observed_ns) for each in profile.processes if each.overhead and each.overhead > budget]
+    if not over:
+        return None
+    if profile.max_overhead is None:
+        return "The overhead has no budget: --exact records every call, whatever that costs."
+    run_ns = (profile.end_time - profile.start_time) * 1e9
+    excess_ns = max((slowdown / (1 + slowdown) - budget) * (time_ns or run_ns) for slowdown, time_ns in over)
+    allowance = f"{ALLOWANCE_NS // 10**6} ms"
+    if excess_ns <= ALLOWANCE_NS:
+        return (
+            f"The overhead is above the budget: a thread may overspend by {allowance}, so that short runs stay exact."
+        )
+    return (
+        f"The overhead is {units.duration(excess_ns)} over budget: a thread may overspend by {allowance}, "
+        "and probes come off late."
+    )
 
 
 def lost(profile: Profile) -> str | None:

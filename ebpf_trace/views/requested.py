@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from ebpf_trace.profile import histogram
 from ebpf_trace.profile.histogram import SIZE
 from ebpf_trace.profile.model import FunctionRow
+from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.views import marks, tables, units
 from ebpf_trace.views.grid import Column, Row, Table, name
 
@@ -22,11 +23,13 @@ def _range(first: int, last: int) -> str:
 def values(functions: Iterable[FunctionRow]) -> Table:
     """The table of logged values. It shows each histogram's fullest buckets, in rising order."""
     rows = []
-    for row in (row for row in functions if row.values):
+    logged = [row for row in functions if row.values]
+    names = short_names(row.name for row in logged)
+    for row in logged:
         fullest = sorted(sorted(row.values, key=lambda bucket: -bucket[1])[:_BUCKETS_SHOWN])
         parts = [f"{_range(index, index)}: {units.count(number)}" for index, number in fullest]
         cells = (
-            name(row.name, tables.library_style(row.lib)),
+            name(names[row.name], tables.library_style(row.lib)),
             marks.cell(marks.completeness([row])),
             name(_range(row.values[0][0], row.values[-1][0])),
             name("; ".join(parts + ["..."] * (len(row.values) > _BUCKETS_SHOWN)), "dim"),
@@ -35,7 +38,7 @@ def values(functions: Iterable[FunctionRow]) -> Table:
         rows.append(Row((row.lib, row.name), cells))
     columns = (
         Column("function", left=True, cut=24),
-        tables.MARK,
+        marks.COLUMN,
         Column("within", left=True, cut=16),
         Column("how many of each", left=True, cut=24, drop=1),
         Column("logged"),
@@ -55,14 +58,14 @@ def groups(functions: Iterable[FunctionRow]) -> Table:
         cells = (
             name(group),
             marks.cell(marks.completeness(parts)),
-            name(", ".join(sorted(part.name for part in parts)), "dim"),
+            name(", ".join(sorted({short_name(part.name) for part in parts})), "dim"),
             tables.count(sum(part.calls for part in parts)),
             tables.duration(sum(times_ns) if times_ns else None),
         )
         rows.append(Row((group,), cells))
     columns = (
         Column("group", left=True, cut=16),
-        tables.MARK,
+        marks.COLUMN,
         Column("functions", left=True, cut=24, drop=1),
         Column("calls"),
         Column("self"),

@@ -3,36 +3,43 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from statistics import fmean
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from ebpf_trace.analysis import openmp, regions
+from ebpf_trace.catalog.roles import catalog_files
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Profile
+from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.profile.sums import time_is_bound
 from ebpf_trace.text import printable
 from ebpf_trace.views import marks, requested, tables, units
-from ebpf_trace.views.grid import Cell, Column, Line, Row, Table, joined, lay_out, name, plain
-from ebpf_trace.views.times import Key, Usage, observed_ns, usage
+from ebpf_trace.views.grid import Cell, Column, Line, Row, Table, fit, joined, lay_out, name, plain
+from ebpf_trace.views.times import Key, Usage, is_active, observed_ns, usage
 
 _SECTION_ROWS = 10
+_SMALL = 0.001
+"""Rows with less than this share are folded into one line."""
+_USUAL_WIDTH = 100
 _NARROWEST = 80
 """The summary is never fitted to fewer columns than this. A narrower terminal wraps the lines instead."""
 
 
-def print_summary(profile: Profile, file: TextIO) -> None:
-    """Prints the summary. On a terminal it is coloured and fitted to the width. Elsewhere it is plain and complete."""
+def print_summary(profile: Profile, file: TextIO, all_rows: bool = False) -> None:
+    """Prints the summary. On a terminal it is coloured and fitted to the width. Elsewhere it has every column."""
     if file.isatty():
         from ebpf_trace.views.paint import Painter  # Imported late: it loads most of Rich.
 
         painter = Painter()
         width = max(os.get_terminal_size(file.fileno()).columns, _NARROWEST)
-        text = "".join(painter.paint(line).rstrip() + "\n" for line in summary_lines(profile, width))
+        text = "".join(painter.paint(line).rstrip() + "\n" for line in summary_lines(profile, width, all_rows))
     else:
-        text = summary_text(profile)
+        text = summary_text(profile, all_rows)
     encoding = file.encoding or "utf-8"
     try:
         file.write(text.encode(encoding, "replace").decode(encoding))
@@ -46,53 +53,134 @@ def print_summary(profile: Profile, file: TextIO) -> None:
             raise TraceError(f"cannot write the summary: {error.strerror}") from None
 
 
-def summary_text(profile: Profile) -> str:
-    return "".join(plain(line) + "\n" for line in summary_lines(profile, None))
+def summary_text(profile: Profile, all_rows: bool = False) -> str:
+    return "".join(plain(line) + "\n" for line in summary_lines(profile, None, all_rows))
 
 
-def summary_lines(profile: Profile, width: int | None) -> Iterator[Line]:
+def summary_lines(profile: Profile, width: int | None, all_rows: bool = False) -> Iterator[Line]:
     functions = usage(profile.processes)
     yield from _header(profile)
+    if excess := marks.why_over_budget(profile):
+        yield from _sentences([excess], "dim", width)
     if profile.findings:
         yield []
-        yield from ([(printable(finding.text), "bold yellow")] for finding in profile.findings)
+        yield from _sentences((finding.text for finding in profile.findings), "bold yellow", width)
     if efficiency := [
         *map(marks.efficiency, profile.efficiency),
         *_openmp(profile),
         *regions.sentences(profile.processes),
     ]:
         yield []
-        yield from ([(printable(sentence), "")] for sentence in efficiency)
+        yield from _sentences(efficiency, "", width)
     yield []
+    table = _functions(profile, functions)
+    wanted = {key for key, used in functions.items() if _is_wanted(used)}
+    large, small = (list(table.rows), []) if all_rows else _split_off_small(table, wanted)
     if functions:
-        table = _functions(profile, functions)
-        yield from lay_out(table.columns, table.rows, width)
+        yield from lay_out(table.columns, large, width)
     else:
         yield [("No calls were recorded.", "")]
+    if small:
+        yield _small_functions(small, functions, width)
 
-    peers, flows = tables.peers(profile, functions, _SECTION_ROWS)
-    sections = {
-        "Calls in flight": tables.in_flight(profile),
-        "Call sites": tables.call_sites(profile, functions),
-        "Kernels": tables.kernels(profile, functions),
-        "Parallel regions": tables.parallel_regions(profile),
-        "Regions": tables.regions(profile, functions),
-        "Peers": peers,
-        "Groups": requested.groups(used.row for used in functions.values()),
-        "Logged values": requested.values(used.row for used in functions.values()),
-    }
     used_marks = {mark for used in functions.values() for mark in marks.of(used.row)}
-    for title, table in sections.items():
-        rows = table.rows[: _SECTION_ROWS * (3 if title in ("Regions", "Groups", "Logged values") else 1)]
-        if rows:
-            total = flows if table is peers else len(table.rows)
+    for title, aside, table, most in _sections(profile, functions, {row.key for row in small}, all_rows):
+        large, small = (list(table.rows), []) if all_rows or title == "Regions" else _split_off_small(table, wanted)
+        if rows := large[: None if all_rows else most]:
+            cut = f"{len(rows)} of {len(table.rows):,}" if len(rows) < len(large) else ""
+            aside = ", ".join(filter(None, [cut, aside]))
             yield []
-            yield [(title, "bold underline"), (f" ({len(rows)} of {total:,})" if total > len(rows) else "", "dim")]
-            yield from lay_out(table.columns, rows, width)
-            used_marks.update(row.cells[table.columns.index(tables.MARK)].text for row in rows)
-    if caveats := list(_caveats(profile, functions, used_marks)):
+            yield [(title, "bold underline"), (f" ({aside})" if aside else "", "dim")]
+            yield from _with_notes(table, rows, width)
+            if small and not cut:
+                yield [(f"{len(small):,} more, each under {_SMALL:.1%}", "dim")]
+            if marks.COLUMN in table.columns:
+                used_marks.update(row.cells[table.columns.index(marks.COLUMN)].text for row in rows)
+    if caveats := list(_caveats(profile, functions, used_marks, width)):
         yield []
         yield from caveats
+
+
+class _Section(NamedTuple):
+    title: str
+    aside: str
+    table: Table
+    most: int | None = _SECTION_ROWS
+
+
+def _sections(
+    profile: Profile, functions: Mapping[Key, Usage], folded: set[tuple[str, ...]], all_rows: bool
+) -> Iterator[_Section]:
+    # Imported late, so that the tracer starts without them.
+    from ebpf_trace.analysis import account
+    from ebpf_trace.views import spent
+
+    ranks, count = spent.by_rank(profile, every=all_rows or profile.only_ranks is not None)
+    asides = [f"{len(ranks.rows)} of {count:,}, by waiting"] * (len(ranks.rows) < count)
+    asides += ["estimated"] * any(process.thread_times for process in profile.processes)
+    has_ranks = any(process.rank is not None for process in profile.processes)
+    yield _Section(f"Time by {'rank' if has_ranks else 'process'}", ", ".join(asides), ranks, None)
+    stacks = account.stacks_of(filter(is_active, profile.processes))
+    yield _Section("Time in the program's own code", "estimated", spent.own_code(stacks))
+    extremes = spent.extremes(profile, functions)
+    unfolded = tuple(row for row in extremes.rows if row.key not in folded)
+    yield _Section("Least and greatest rank", "", Table(extremes.columns, unfolded))
+    yield _Section("Calls in flight", "", tables.in_flight(profile))
+    called_from = partial(spent.called_from, account.Callers(profile.processes))
+    yield _Section("Call sites", "", tables.call_sites(profile, functions, called_from))
+    yield _Section("Kernels", "", tables.kernels(profile, functions, short=True))
+    yield _Section("Parallel regions", "", tables.parallel_regions(profile))
+    yield _Section("Regions", "", tables.regions(profile, functions), 3 * _SECTION_ROWS)
+    peers, flows = tables.peers(profile, functions, _SECTION_ROWS)
+    yield _Section("Peers", f"{len(peers.rows)} of {flows:,}" if flows > len(peers.rows) else "", peers)
+    rows = [used.row for used in functions.values()]
+    yield _Section("Groups", "", requested.groups(rows), 3 * _SECTION_ROWS)
+    yield _Section("Logged values", "", requested.values(rows), 3 * _SECTION_ROWS)
+
+
+def _sentences(texts: Iterable[str], style: str, width: int | None) -> Iterator[Line]:
+    for text in map(printable, texts):
+        lines = textwrap.wrap(text, width, subsequent_indent="  ", break_on_hyphens=False) if width else [text]
+        yield from ([(line, style)] for line in lines)
+
+
+def _with_notes(table: Table, rows: Sequence[Row], width: int | None) -> Iterator[Line]:
+    heading, *lines = lay_out(table.columns, rows, width)
+    yield heading
+    for row, line in zip(rows, lines, strict=True):
+        yield line
+        notes: list[Line] = [[(f"  {note}", "dim")] for note in row.notes]
+        yield from (fit(note, width) if width else note for note in notes)
+
+
+def _is_wanted(used: Usage) -> bool:
+    """Whether a function matters for more than its time: it failed, it is running, or it is the user's own."""
+    row = used.row
+    return bool(row.errors or used.in_flight or row.group or row.values or row.lib not in catalog_files())
+
+
+def _split_off_small(table: Table, wanted: Container[tuple[str, ...]]) -> tuple[list[Row], list[Row]]:
+    """The rows to show, and those to fold into one line. A marked row stays, as its true share may be larger."""
+    if "share" not in (titles := [column.title for column in table.columns]):
+        return list(table.rows), []
+    mark = table.columns.index(marks.COLUMN) if marks.COLUMN in table.columns else None
+    large: list[Row] = []
+    small: list[Row] = []
+    stands_out = False
+    for row in table.rows:
+        share = row.cells[titles.index("share")].order
+        is_small = isinstance(share, float) and share < _SMALL
+        stands_out |= share is not None and not is_small
+        stays = not is_small or row.key[:2] in wanted or (mark is not None and row.cells[mark].text)
+        (large if stays else small).append(row)
+    return (large, small) if len(small) > 1 and stands_out else (list(table.rows), [])
+
+
+def _small_functions(rows: Sequence[Row], functions: Mapping[Key, Usage], width: int | None) -> Line:
+    calls = sum(functions[row.key[0], row.key[1]].row.calls for row in rows)
+    start = f"{len(rows):,} more, each under {_SMALL:.1%} ({units.plural(calls, 'call')}; see --all-rows):"
+    names = ", ".join(row.cells[0].text for row in rows)
+    return [(textwrap.shorten(f"{start} {names}", width or _USUAL_WIDTH, placeholder=" ..."), "dim")]
 
 
 def _header(profile: Profile) -> Iterator[Line]:
@@ -137,7 +225,7 @@ def _functions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
     whole_ns = observed_ns(profile.processes)
     columns = (
         Column("function", left=True, cut=28),
-        tables.MARK,
+        marks.COLUMN,
         Column("lib", left=True, drop=9),
         Column("calls"),
         Column("share"),
@@ -151,14 +239,16 @@ def _functions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
         Column("est. calls", drop=3),
         Column("est. time", drop=8),
     )
-    table = Table(columns, tuple(Row(key, _function_cells(used, whole_ns)) for key, used in functions.items()))
+    names = short_names(function for _, function in functions)
+    rows = (Row(key, _function_cells(used, names[used.row.name], whole_ns)) for key, used in functions.items())
+    table = Table(columns, tuple(rows))
     return table if any(used.row.sampled for used in functions.values()) else table.without("est. calls", "est. time")
 
 
-def _function_cells(used: Usage, whole_ns: int) -> tuple[Cell, ...]:
+def _function_cells(used: Usage, title: str, whole_ns: int) -> tuple[Cell, ...]:
     row = used.row
     return (
-        name(row.name, tables.library_style(row.lib)),
+        name(title, tables.library_style(row.lib)),
         marks.cell(marks.of(row)),
         name(row.lib, "dim"),
         tables.count(row.calls),
@@ -170,7 +260,9 @@ def _function_cells(used: Usage, whole_ns: int) -> tuple[Cell, ...]:
     )
 
 
-def _caveats(profile: Profile, functions: Mapping[Key, Usage], used_marks: set[str]) -> Iterator[Line]:
+def _caveats(
+    profile: Profile, functions: Mapping[Key, Usage], used_marks: set[str], width: int | None
+) -> Iterator[Line]:
     rows = [used.row for used in functions.values()]
     for mark, meaning in marks.MEANINGS.items():
         if mark in used_marks:
@@ -178,8 +270,14 @@ def _caveats(profile: Profile, functions: Mapping[Key, Usage], used_marks: set[s
             yield [(mark, marks.STYLE), (f" {meaning}{untimed}", "dim")]
     for row in rows:
         if row.errors and row.error_codes:
-            yield [("Errors: ", "bold red"), (f"{printable(row.name)} returned {marks.error_codes(row)}", "")]
+            returned = f"{short_name(row.name)} returned {marks.error_codes(row)}"
+            yield from _labelled("Errors: ", "bold red", returned, width)
     if lost := marks.lost(profile):
-        yield [("Lost: ", "bold red"), (lost, "")]
+        yield from _labelled("Lost: ", "bold red", lost, width)
     for note in (*marks.timing(profile), *profile.notes):
-        yield [("Note: ", marks.STYLE), (printable(note), "")]
+        yield from _labelled("Note: ", marks.STYLE, note, width)
+
+
+def _labelled(label: str, style: str, text: str, width: int | None) -> list[Line]:
+    [(first, _)], *rest = _sentences([label + text], "", width)
+    return [[(label, style), (first[len(label) :], "")], *rest]

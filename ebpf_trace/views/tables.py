@@ -1,7 +1,7 @@
 """The tables that the summary and the live view share. They cover the whole run, and hold counts only."""
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from heapq import nlargest
 
 from ebpf_trace.analysis import stuck, words
@@ -10,12 +10,11 @@ from ebpf_trace.analysis.regions import attribution
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.jobs import jobs_of
-from ebpf_trace.profile.model import InFlight, Process, Profile, Region
+from ebpf_trace.profile.model import CallSite, InFlight, Process, Profile, Region
+from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.views import marks, units
 from ebpf_trace.views.grid import Cell, Column, Row, Table, name
 from ebpf_trace.views.times import Key, Usage, observed_ns
-
-MARK = Column("", left=True)
 
 _ROLE_STYLES = {
     Role.MESSAGES: "cyan",
@@ -70,7 +69,7 @@ def in_flight(profile: Profile) -> Table:
             rows += [_in_flight_row(job.name, part) for part in parts]
     columns = (
         Column("function", left=True, cut=24),
-        MARK,
+        marks.COLUMN,
         Column("age", least=7),
         Column("who", left=True, cut=20),
         Column("threads", drop=3),
@@ -90,7 +89,7 @@ def _in_flight_row(job: str | None, members: list[tuple[Process, InFlight]]) -> 
     states = {"polling": call.polling, "running user code": call.runs_user_code, "never returned": process.ended}
     site = str(call.site or units.UNKNOWN)
     cells = (
-        name(call.name, library_style(call.lib)),
+        name(short_name(call.name), library_style(call.lib)),
         marks.cell(marks.SAMPLED * any(call.sampled for _, call in members)),
         duration(call.age_ns),
         name(who),
@@ -102,26 +101,31 @@ def _in_flight_row(job: str | None, members: list[tuple[Process, InFlight]]) -> 
     return Row((call.name, who, site), cells)
 
 
-def call_sites(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
+def call_sites(
+    profile: Profile, functions: Mapping[Key, Usage], called_from: Callable[[CallSite], tuple[str, ...]]
+) -> Table:
+    """The table of call sites. A row's notes are its callers."""
     whole_ns = observed_ns(profile.processes)
+    names = short_names(function for _, function in functions)
     rows = []
     for site in sums.call_sites(profile.processes):
         used = functions.get((site.lib, site.name))
         caller = site.site.function if site.site.file and site.site.line else None
         cells = (
-            name(site.name, library_style(site.lib)),
+            name(names.get(site.name, site.name), library_style(site.lib)),
             marks.cell(marks.of(used.row) if used else ""),
             name(str(site.site)),
-            name(caller or units.UNKNOWN, "dim"),
+            name(short_name(caller or units.UNKNOWN), "dim"),
             count(site.calls),
             duration(site.total_ns),
             share(site.total_ns, whole_ns),
             size(site.bytes),
         )
-        rows.append(Row((site.name, str(site.site), caller or ""), cells))
+        key = site.lib, site.name, str(site.site), site.site.function or ""
+        rows.append(Row(key, cells, called_from(site)))
     columns = (
         Column("function", left=True, cut=22),
-        MARK,
+        marks.COLUMN,
         Column("call site", left=True, cut=20),
         Column("in", left=True, cut=16, drop=4),
         Column("calls", drop=1),
@@ -132,8 +136,10 @@ def call_sites(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
     return ordered(Table(columns, tuple(rows)), "total")
 
 
-def kernels(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
+def kernels(profile: Profile, functions: Mapping[Key, Usage], short: bool = False) -> Table:
     mark = marks.cell(marks.completeness(used.row for used in functions.values() if used.row.category == "launch"))
+    summed = sums.kernels(profile.processes)
+    names = short_names(kernel.name for kernel in summed if short)
     rows = tuple(
         Row(
             (kernel.name,),
@@ -142,15 +148,15 @@ def kernels(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
                 mark,
                 duration(kernel.total_ns),
                 duration(kernel.total_ns // kernel.calls if kernel.calls else None),
-                name(kernel.name, library_style(kernel.lib)),
+                name(names.get(kernel.name, kernel.name), library_style(kernel.lib)),
             ),
         )
-        for kernel in sums.kernels(profile.processes)
+        for kernel in summed
     )
     # A demangled name can run to hundreds of characters, so it comes last.
     columns = (
         Column("launches"),
-        MARK,
+        marks.COLUMN,
         Column("enqueue", least=7, drop=1),
         Column("mean", least=7, drop=2),
         Column("kernel", left=True, cut=30),
@@ -175,7 +181,7 @@ def parallel_regions(profile: Profile) -> Table:
         rows.append(Row((str(region.site),), cells))
     columns = (
         Column("parallel region", left=True, cut=24),
-        MARK,
+        marks.COLUMN,
         Column("calls", drop=2),
         Column("total", least=7),
         Column("share", least=6, drop=1),
@@ -213,7 +219,7 @@ def regions(profile: Profile, functions: Mapping[Key, Usage]) -> Table:
         rows.append(Row(path, cells))
     columns = (
         Column("region", left=True, cut=24),
-        MARK,
+        marks.COLUMN,
         Column("calls", drop=3),
         Column("total", least=7),
         Column("share", least=6, drop=2),
@@ -226,7 +232,7 @@ def _inside(region: Region, nested: list[Region], flawed: Container[str]) -> str
     """The functions that take a region's time, as in "40% MPI_Allreduce, 3% MPI_Wait"."""
     shares = attribution(region, nested)[:_FUNCTIONS_OF_A_REGION]
     shares = [(name, part) for name, part in shares if part >= 0.01 or name not in flawed]
-    parts = (f"{'at least ' * (name in flawed)}{units.percent(part, 0)} {name}" for name, part in shares)
+    parts = (f"{'at least ' * (name in flawed)}{units.percent(part, 0)} {short_name(name)}" for name, part in shares)
     return ", ".join(parts) or units.UNKNOWN
 
 
@@ -245,7 +251,7 @@ def peers(profile: Profile, functions: Mapping[Key, Usage], most: int) -> tuple[
         cells = (name(source), name(sink), name(peer.lib), mark, count(peer.calls), size(peer.bytes))
         rows.append(Row((source, sink), cells))
     left = (Column(title, left=True) for title in ("from", "to", "lib"))
-    table = Table((*left, MARK, Column("calls"), Column("bytes")), tuple(rows))
+    table = Table((*left, marks.COLUMN, Column("calls"), Column("bytes")), tuple(rows))
     return table, sum(len(process.peers) for process in profile.processes)
 
 

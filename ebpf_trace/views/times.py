@@ -52,12 +52,12 @@ def usage(processes: Sequence[Process]) -> dict[Key, Usage]:
             known = found.get((call.lib, call.name)) or Usage(
                 FunctionRow(call.lib, call.name, call.category, exact=not call.sampled, sampled=call.sampled), None, 0
             )
-            busy_ns = (known.busy_ns or 0) + _unbooked_ns(call, process)
+            busy_ns = (known.busy_ns or 0) + unbooked_ns(call, process)
             found[call.lib, call.name] = Usage(known.row, busy_ns, known.in_flight + 1)
     return dict(sorted(found.items(), key=lambda item: -(item[1].busy_ns or 0)))
 
 
-def _unbooked_ns(call: InFlight, process: Process) -> int:
+def unbooked_ns(call: InFlight, process: Process) -> int:
     """The part of a call in flight that is in no row yet.
 
     For a run of polls, the rows hold most of the time already.

@@ -11,6 +11,7 @@ import pytest
 
 from ebpf_trace.profile.file import read, to_json
 from ebpf_trace.profile.model import Region
+from tests.made_up_jobs import sampled
 from tests.profile.made_up import STORED, call, process, profile, row
 from tests.profile.test_file import MINIMAL
 
@@ -62,6 +63,25 @@ def test_a_json_report_is_a_profile_that_holds_its_parts(nodes, tmp_path):
     assert json.loads(report(tmp_path / "all.json", nodes, "--format", "json")) == json.loads(
         (tmp_path / "all.json").read_text()
     )
+
+
+def test_some_ranks_keep_the_whole_jobs_findings(nodes, tmp_path):
+    text = report(nodes, "--rank", "0", "--rank", " 3-99")
+    assert "Ranks 2-3 on node1 arrive last" in text and "All else is only of ranks 0, 3." in text
+    assert [line[:6] for line in text.splitlines() if line.startswith("rank ")] == ["rank 0", "rank 3"]
+    assert {
+        line["rank"] for line in csv.DictReader(io.StringIO(report(nodes, "--rank", "1,2", "--format", "csv")))
+    } == {"1", "2"}
+    assert "Only 1 of 8 ranks are shown" in report(nodes, "--rank", "1", "--format", "html")
+
+    report(nodes, "--rank", "0,3", "-o", tmp_path / "some.json")
+    assert report(tmp_path / "some.json") == text
+    assert "cannot be merged" in run("report", tmp_path / "some.json", nodes).stderr
+
+
+def test_the_folded_stacks_of_one_rank(tmp_path):
+    (tmp_path / "p.json").write_text(to_json(sampled()))
+    assert "\nmain;step;build_lists 7000000\n" in report(tmp_path / "p.json", "--format", "folded", "--rank", "2")
 
 
 def test_looks_by_stuck_at_many_nodes_give_a_line_for_each_group(tmp_path):
@@ -128,6 +148,11 @@ def test_tau_replaces_its_own_earlier_files_and_no_others(nodes, tmp_path):
         ([STORED, "--format", "tau"], 2, "--output FOLDER"),
         ([STORED, "--output", "{tmp}/no/report.html"], 1, "cannot write"),
         (["{tmp}/nodes", "--format", "csv", "--output", "{tmp}/nodes/0.json"], 2, "would replace the profile"),
+        (["{tmp}/nodes", "--rank", "0", "--output", "{tmp}/nodes/0.json"], 2, "would replace the profile"),
+        ([STORED, "--format", "folded"], 1, "has no stacks"),
+        (["{tmp}/nodes", "--rank", "0,7"], 2, "has no rank 7\n"),
+        (["{tmp}/nodes", "--rank", "4-999999999999"], 2, "It has ranks 0-3."),
+        *(([STORED, "--rank", bad], 2, "is not a rank") for bad in ("", "1,,2", "3-1", "-1", "a\nb", "9" * 5000)),
     ],
 )
 def test_a_failure_is_two_lines_at_most(nodes, tmp_path, arguments, status, words):

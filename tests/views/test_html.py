@@ -5,6 +5,7 @@ from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.profile.file import from_json, read
 from ebpf_trace.profile.model import Peer
 from ebpf_trace.views.html.page import to_html
+from tests.made_up_jobs import nasty_stacks, sampled
 from tests.profile.made_up import STORED, process, profile, row
 
 
@@ -50,3 +51,54 @@ def test_one_late_rank_of_4096_is_visible_on_a_small_self_contained_page():
     assert "rank 2731: compute 99.0%, 9.90 s" in page.texts
     assert [link[:22] for link in page.links] == ["data:image/png;base64,"]
     assert len(text) < 200_000
+
+
+def between(texts, first, last):
+    return texts[texts.index(first) : texts.index(last)]
+
+
+def test_the_grey_bar_is_split_by_state():
+    bars = between(Page(to_html(sampled())).texts, "Time by rank", "The late rank against a typical one")
+    assert [text for text in bars if text.startswith("rank 2:")] == [
+        "rank 2: mpi collective 5.0%, 500 ms",
+        "rank 2: user ~85.1%, ~8.51 s",
+        "rank 2: preempted ~5.0%, ~500 ms",
+        "rank 2: I/O ~4.9%, ~490 ms",
+    ]
+    assert "compute" not in bars
+
+
+def test_the_late_rank_stands_against_a_typical_one_and_each_has_a_flame_graph():
+    page = Page(to_html(sampled()))
+    against = between(page.texts, "The late rank against a typical one", "Flame graph")
+    assert {"rank 2 (late)", "rank 0 (typical)"} <= set(against)
+    first = against[against.index("By function") :][1:7]
+    title = "build_lists (neigh.c:212)"
+    assert first == [title, f"{title}: ~70%", "~70%", f"{title}: ~20%", "~20%", "+50 points"]
+    late = between(page.texts, "Rank 2 (late)", "Rank 0 (typical)")
+    assert {"main: ~100.0%, ~10.0 s", "step: ~93.8%, ~9.38 s", "build_lists: ~70.0%, ~7.00 s"} <= set(late)
+    assert "~75% from residual (solver.c:60) < step < main" in page.texts
+    assert (page.links, page.tags & {"script", "link", "img", "iframe"}) == ([], set())
+
+
+def test_the_typical_rank_is_the_one_that_the_finding_compared():
+    job = sampled()
+    [finding] = job.findings
+    assert (
+        "rank 3 (typical)"
+        in Page(to_html(replace(job, findings=(replace(finding, evidence={"typical_rank": 3}),)))).texts
+    )
+    assert "rank 0 (typical)" in Page(to_html(replace(job, findings=(replace(finding, evidence={}),)))).texts
+
+
+def test_a_balanced_job_has_one_flame_graph_and_an_old_profile_none():
+    texts = Page(to_html(sampled(late=None))).texts
+    assert "Ranks 0, 2, of 4 processes" in texts and "The late rank against a typical one" not in texts
+    texts = Page(to_html(read(STORED))).texts
+    assert "compute" in texts and not {"Flame graph", "The late rank against a typical one"} & set(texts)
+
+
+def test_no_frame_or_neighbour_becomes_markup():
+    page = Page(to_html(nasty_stacks('"></title></text><script src=x>')))
+    assert ("script" in page.tags, page.links) == (False, [])
+    assert any("<script src=x>" in text for text in between(page.texts, "Flame graph", "Functions"))

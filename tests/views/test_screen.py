@@ -17,7 +17,7 @@ from ebpf_trace.views.live.listings import listing
 from ebpf_trace.views.live.loop import CPU_SHARE, Allowance
 from ebpf_trace.views.live.screen import Feed, screen
 from ebpf_trace.views.live.state import State, keys_in, press
-from tests.made_up_jobs import SECOND, process, profile, row, solver
+from tests.made_up_jobs import SECOND, lead, nasty_stacks, process, profile, row, sampled, solver
 
 DOWN, END = "\x1b[B", "\x1b[F"
 NASTY = "[red]\x1b[2J\n\udcff漢字" * 9
@@ -41,7 +41,7 @@ ODD = replace(
     ),
     target=NASTY,
 )
-FRAMES = [None, *map(Frame, (profile(), solver(), solver(256), ODD))]
+FRAMES = [None, *map(Frame, (profile(), solver(), solver(256), ODD, sampled(), nasty_stacks(NASTY)))]
 
 
 def after(typed, frame, width=80):
@@ -67,7 +67,7 @@ def pace(before, now, name):
 @settings(derandomize=True, deadline=None, max_examples=400, database=None)
 @given(
     st.sampled_from(FRAMES),
-    st.lists(st.sampled_from([*"12345678?srp/<m*[\t\r\x7f", DOWN, END, "\x1b[5~", "\x1b[D"]), max_size=6),
+    st.lists(st.sampled_from([*"123456789?srp/<m*[\t\r\x7f", DOWN, END, "\x1b[5~", "\x1b[D"]), max_size=6),
     st.integers(1, 12) | st.integers(1, 250),
     st.integers(1, 12) | st.integers(1, 70),
 )
@@ -161,7 +161,7 @@ def test_the_cursor_scrolls_and_follows_its_function():
     ("typed", "pattern"),
     [
         ("2", r"straggler +Rank 2 arrives last"),
-        ("3", r"\n 2 +~14% "),
+        ("3", r"\n▶2 +~14% "),
         ("4", r"MPI_Allreduce +2.00 ms +ranks 0-1, 3 +3 +- +solver.c:88"),
         ("5", r"MPI_Isend +halo\+0x4f +- +16,000"),
         ("6", r"12,000 .* void stencil<double, 3>"),
@@ -173,6 +173,39 @@ def test_the_cursor_scrolls_and_follows_its_function():
 )
 def test_panes(typed, pattern):
     assert re.search(pattern, shown(solver(), typed))
+
+
+def test_the_time_pane_starts_on_the_late_rank_beside_the_median():
+    text = shown(sampled(), "9", width=100)
+    assert "\n rank 2 " in text
+    assert re.search(r"\n waiting +~5% +~5% +━+ +~55%\n user +~85% +~85% +━+╸? +~35%\n", text)
+    assert "preempted: backup (PID 912) had its CPU 14 for ~400 ms" in text
+    assert re.search(r"\n build_lists +~70.0% +~7.00 s +user +neigh.c:212 75%, :215 25%\n", text)
+    assert shown(sampled(), "3\r") == shown(sampled(), "9")
+    assert shown(sampled(), "3\r\r") == shown(sampled(), "3")
+    assert re.search(r"(?s)\n rank 3 .* build_lists +~20.0% ", shown(sampled(), "9" + DOWN))
+
+
+def test_the_time_pane_tells_now_from_overall():
+    before = profile(process(rank=0, thread_times=lead(user=10)))
+    now = profile(process(rank=0, seconds=12, thread_times=lead(user=10, io=2)), seconds=12)
+    assert re.search(r"\n user +0% +~83% .*\n I/O +~100% +~17% ", shown(Frame(now, Frame(before)), "9"))
+
+
+def test_the_time_pane_of_a_run_without_samples_says_so():
+    assert "Its time has not been sampled" in shown(solver(), "9")
+
+
+def test_the_site_under_the_cursor_has_its_callers():
+    assert re.search(r"callers of MPI_Allreduce at solver.c:88 ─+\n ~75% from residual \(", shown(sampled(), "5"))
+    assert "▶MPI_Allreduce" in shown(sampled(), "5/energy\r")
+    assert "callers of" not in shown(solver(), "5")
+
+
+def test_an_overhead_above_the_budget_points_to_its_reason():
+    job = profile(process(row("MPI_Send"), seconds=1, overhead=0.05), seconds=1, max_overhead=0.02)
+    assert "overhead ~5.0% (why: press 2)" in shown(job)
+    assert "may overspend by 60 ms" in shown(job, "2", width=120)
 
 
 def test_the_straggler_stands_out_among_256_ranks_without_colour():

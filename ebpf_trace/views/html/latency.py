@@ -5,6 +5,7 @@ from math import ceil, floor, log10, sqrt
 
 from ebpf_trace.profile.histogram import LATENCY
 from ebpf_trace.profile.model import FunctionRow
+from ebpf_trace.profile.names import short_name
 from ebpf_trace.views import units
 from ebpf_trace.views.html.markup import WIDTH, Markup, box, clipped, join, label, note, plot, rule
 
@@ -42,7 +43,7 @@ def latencies(totals: Sequence[FunctionRow]) -> Markup | None:
         base = _TOP + number * _STEP
         shapes += [
             rule(_LEFT, base, WIDTH - _RIGHT, base),
-            label(_LEFT - 10, base - 8, clipped(row.name, 24) + (" ~" if row.sampled else ""), "end"),
+            label(_LEFT - 10, base - 8, clipped(short_name(row.name), 24) + (" ~" if row.sampled else ""), "end"),
             label(WIDTH - 70, base - 8, units.duration(row.p50_ns), "end"),
             label(WIDTH, base - 8, units.duration(row.p99_ns), "end"),
         ]
@@ -50,7 +51,8 @@ def latencies(totals: Sequence[FunctionRow]) -> Markup | None:
         for index, count in row.latency:
             lower_ns, upper_ns = _bounds_ns(index)
             height = max((_STEP - 6) * sqrt(count / peak), 2.0)
-            tip = f"{row.name}: {units.plural(count, 'call')} of about {units.duration((lower_ns + upper_ns) / 2)}"
+            about = units.duration((lower_ns + upper_ns) / 2)
+            tip = f"{short_name(row.name)}: {units.plural(count, 'call')} of about {about}"
             shapes.append(box(x_of(lower_ns), base - height, x_of(upper_ns) - x_of(lower_ns), height, "#2f6fb5", tip))
     explanation = note("Height is the square root of the number of calls, so that rare slow calls stay visible.")
     return join([plot("Latency distributions", bottom + 24, shapes), explanation])

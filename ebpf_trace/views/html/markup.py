@@ -1,6 +1,6 @@
 """Builds HTML. Plain strings are always escaped, so text from a profile cannot become markup."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from html import escape
 
 from ebpf_trace.text import printable
@@ -42,8 +42,8 @@ def box(x: float, y: float, width: float, height: float, fill: str, tip: str | N
     return tag("rect", tag("title", tip) if tip else None, x=x, y=y, width=width, height=height, fill=fill)
 
 
-def label(x: float, y: float, text: str, anchor: str = "start") -> Markup:
-    return tag("text", text, x=x, y=y, text_anchor=anchor)
+def label(x: float, y: float, text: str, anchor: str = "start", on_dark: bool = False) -> Markup:
+    return tag("text", text, x=x, y=y, text_anchor=anchor, **({"class_": "light"} if on_dark else {}))
 
 
 def rule(x1: float, y1: float, x2: float, y2: float) -> Markup:
@@ -69,13 +69,19 @@ def section(title: str, *content: Markup | None) -> Markup | None:
     return tag("section", tag("h2", title), *content) if any(content) else None
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int = 1) -> Markup | None:
-    """The first `text_columns` are aligned left. Rows past the first screenful are folded away, or only counted."""
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[object]], text_columns: int | Container[int] = 1
+) -> Markup | None:
+    """Rows past the first screenful are folded away, or only counted.
+
+    `text_columns` are aligned left: so many from the start, or those with these indices.
+    """
     if not rows:
         return None
+    left = range(text_columns) if isinstance(text_columns, int) else text_columns
 
     def line(cell: str, values: Sequence[object]) -> Markup:
-        kinds = ("text" if index < text_columns else "number" for index in range(len(values)))
+        kinds = ("text" if index in left else "number" for index in range(len(values)))
         return tag("tr", *(tag(cell, value, class_=kind) for value, kind in zip(values, kinds, strict=True)))
 
     def grid(part: Sequence[Sequence[object]]) -> Markup:

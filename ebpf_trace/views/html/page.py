@@ -4,19 +4,20 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
 
-from ebpf_trace.analysis import regions
+from ebpf_trace.analysis import account, regions
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Efficiency, Profile
-from ebpf_trace.views import marks, requested, units
-from ebpf_trace.views.html import tables
+from ebpf_trace.views import marks, requested, spent, units
+from ebpf_trace.views.html import stacks, tables
 from ebpf_trace.views.html.latency import latencies
 from ebpf_trace.views.html.markup import Markup, clipped, join, note, section, tag
 from ebpf_trace.views.html.matrix import matrix
 from ebpf_trace.views.html.ranks import time_by_rank
-from ebpf_trace.views.times import observed_ns, usage
+from ebpf_trace.views.times import is_active, observed_ns, usage
 
 _MOST_JOBS = 8
+_MOST_STRAGGLERS = 2
 
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -27,9 +28,12 @@ _HEAD = Markup(
 
 def to_html(profile: Profile) -> str:
     processes = profile.processes
-    usages = list(usage(processes).values())
+    functions = usage(processes)
+    usages = list(functions.values())
     rows = [used.row for used in usages]
-    jobs = [job for job in jobs_of(profile) if any(p.functions or p.in_flight or p.state for p in job.processes)]
+    jobs = [job for job in jobs_of(profile) if any(is_active(p) or p.state for p in job.processes)]
+    active = list(filter(is_active, processes))
+    stragglers = list(spent.stragglers(profile))[:_MOST_STRAGGLERS]
     title = profile.target or "profile"
     body = [
         tag("header", tag("p", "ebpf-trace", class_="brand"), tag("h1", clipped(title, 200)), _facts(profile)),
@@ -38,8 +42,12 @@ def to_html(profile: Profile) -> str:
         None if profile.findings else tag("p", "No findings." if rows else "No call was traced.", class_="calm"),
         *map(_efficiency, profile.efficiency[:_MOST_JOBS]),
         section("Where each rank is", _by_job(jobs, lambda job: tables.places(job.processes))),
-        section("Time by rank", _by_job(jobs, lambda job: time_by_rank(job.processes))),
+        section("Time by rank", _by_job(jobs, lambda job: time_by_rank(job.processes)), _splits(profile)),
+        section("The late rank against a typical one", *map(stacks.comparison, stragglers)),
+        section("Flame graph", stacks.flames(active, stragglers)),
+        section("Time in the program's own code", tables.from_grid(spent.own_code(account.stacks_of(active)))),
         section("Functions", tables.functions(usages, observed_ns(processes))),
+        section("Least and greatest rank", tables.from_grid(spent.extremes(profile, functions))),
         section("Latency", latencies(rows)),
         section("Bytes between ranks", _by_job(jobs, matrix)),
         section("Call sites", tables.call_sites(processes, rows)),
@@ -64,13 +72,25 @@ def _facts(profile: Profile) -> Markup:
         facts.append(units.duration((profile.end_time - profile.start_time) * 1e9))
     if (overhead := marks.overhead(profile)) is not None:
         facts.append(f"estimated overhead {units.percent(overhead)}")
-    return note(" · ".join(filter(None, facts)))
+    excess = marks.why_over_budget(profile)
+    return join([note(" · ".join(filter(None, facts))), note(excess) if excess else None])
+
+
+def _splits(profile: Profile) -> Markup | None:
+    if not any(process.thread_times for process in profile.processes):
+        return None
+    table, count = spent.by_rank(profile, every=profile.only_ranks is not None)
+    part = (
+        note(f"Of {count:,}, those that wait least and most, and the median.") if 0 < len(table.rows) < count else None
+    )
+    return join([tables.from_grid(table), part])
 
 
 def _warnings(profile: Profile) -> list[str]:
     seen = coverage(profile)
     lost = marks.lost(profile)
-    return [f"Only {seen} were seen."] * bool(seen) + [f"Lost: {lost}."] * bool(lost)
+    missing = f"Only {seen} are shown, as --rank asked." if profile.only_ranks else f"Only {seen} were seen."
+    return [missing] * bool(seen) + [f"Lost: {lost}."] * bool(lost)
 
 
 def _efficiency(metrics: Efficiency) -> Markup:

@@ -5,15 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import ceil
 from statistics import median
 
-from ebpf_trace.analysis.breakdown import COMPUTE, Category, breakdown
+from ebpf_trace.analysis.breakdown import BY_STATE, COMPUTE, Category, breakdown_by_state
 from ebpf_trace.profile.model import Process
-from ebpf_trace.views import units
+from ebpf_trace.views import marks, spent, units
 from ebpf_trace.views.html.markup import WIDTH, Markup, box, clipped, join, label, legend, note, plot, rule
 
 _MOST_BARS = 24
 _MOST_COLUMNS = 224
 _COLOURS = ("#2f6fb5", "#e8912d", "#2a9d7f", "#c8504f", "#8765b8", "#5fb8dd", "#b59a2a")
 _COMPUTE_COLOUR = "#d9dee5"
+STATE_COLOURS = {
+    "waiting": "#a9c7e8",
+    "user": "#c3cad4",
+    "kernel": "#4b5563",
+    "preempted": "#d6249f",
+    "throttled": "#7b1230",
+    "io": "#7a4a1e",
+    "sleep": "#b9dd8a",
+}
 _REST: Category = ("", "other calls")
 _REST_COLOUR = "#7a828e"
 
@@ -21,23 +30,26 @@ Shares = Mapping[Category, float]
 
 
 def time_by_rank(processes: Sequence[Process]) -> Markup | None:
-    processes = [process for process in processes if process.observed_ns and (process.functions or process.in_flight)]
+    processes = [process for process in processes if process.observed_ns and _has_time(process)]
     if not processes:
         return None
     shares = [
-        {category: time_ns / process.observed_ns for category, time_ns in breakdown(process).items()}
+        {category: time_ns / process.observed_ns for category, time_ns in breakdown_by_state(process).items()}
         for process in processes
     ]
     totals: Counter[Category] = Counter()
     for share in shares:
         totals.update(share)
-    ranked = [category for category, total in totals.most_common() if category != COMPUTE and total]
+    ranked = [category for category, total in totals.most_common() if category not in (COMPUTE, *BY_STATE) and total]
     colours = dict(zip(ranked, _COLOURS, strict=False))
     if rest := ranked[len(_COLOURS) :]:
         colours[_REST] = _REST_COLOUR
         for share in shares:
             share[_REST] = sum(share.pop(category, 0) for category in rest)
-    colours[COMPUTE] = _COMPUTE_COLOUR
+    states = {category: STATE_COLOURS[state] for category, state in BY_STATE.items() if totals[category]}
+    colours |= states
+    if totals[COMPUTE] or not states:
+        colours[COMPUTE] = _COMPUTE_COLOUR
 
     draw = _bars if len(processes) <= _MOST_BARS else _columns
     sampled = any(row.sampled for process in processes for row in process.functions)
@@ -46,11 +58,18 @@ def time_by_rank(processes: Sequence[Process]) -> Markup | None:
             legend((colour, _title(category)) for category, colour in colours.items()),
             draw(processes, shares, colours),
             note("The time of sampled functions is estimated, or is a lower bound.") if sampled else None,
+            note("The time outside traced calls is split by sampling, so its parts are estimates.") if states else None,
         ]
     )
 
 
+def _has_time(process: Process) -> bool:
+    return bool(process.functions or process.in_flight or (process.rank is not None and process.thread_times))
+
+
 def _title(category: Category) -> str:
+    if state := BY_STATE.get(category):
+        return "uncounted waits" if state == "waiting" else spent.TITLES[state]
     return " ".join(category).strip()
 
 
@@ -69,7 +88,9 @@ def _stack(
         if share := shares.get(category, 0):
             time = units.duration(share * process.observed_ns)
             where = f" on {process.host}" if process.host else ""
-            yield start, share, colour, f"{_name(process)}{where}: {_title(category)} {units.percent(share)}, {time}"
+            mark = marks.SAMPLED * (category in BY_STATE)
+            figures = f"{mark}{units.percent(share)}, {mark}{time}"
+            yield start, share, colour, f"{_name(process)}{where}: {_title(category)} {figures}"
             start += share
 
 

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from ebpf_trace.analysis import openmp, stuck, words
+from ebpf_trace.analysis.account import Callers
 from ebpf_trace.analysis.regions import at_least, attribution
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import FunctionRow, Process, Region
-from ebpf_trace.views import marks, units
+from ebpf_trace.profile.names import short_name, short_names
+from ebpf_trace.views import marks, spent, units
 from ebpf_trace.views.grid import Table
-from ebpf_trace.views.html.markup import MOST_ROWS, Markup, join, note, table
+from ebpf_trace.views.html.markup import MOST_ROWS, Markup, join, note, table, tag
 from ebpf_trace.views.times import Usage
 
 _BY_TIME = attrgetter("total_ns")
@@ -19,20 +21,32 @@ def _marked(name: str, mark: str) -> str:
     return f"{name} {mark}" if mark else name
 
 
+def _with_notes(text: str, notes: Sequence[str]) -> Markup:
+    return join([text, *(tag("small", each) for each in notes)])
+
+
 def from_grid(grid: Table) -> Markup | None:
-    header = [column.title.capitalize() for column in grid.columns]
-    rows = [[cell.text for cell in row.cells] for row in grid.rows]
-    return table(header, rows, sum(column.left for column in grid.columns))
+    """One of the terminal's tables. A cell of a column with no title joins the row's first cell."""
+    titled = [index for index, column in enumerate(grid.columns) if column.title]
+    rows = []
+    for row in grid.rows:
+        untitled = (cell.text for cell, column in zip(row.cells, grid.columns, strict=True) if not column.title)
+        first = _with_notes(_marked(row.cells[0].text, "".join(untitled)), row.notes)
+        rows.append([first, *(row.cells[index].text for index in titled[1:])])
+    columns = [grid.columns[index] for index in titled]
+    header = [column.title[0].upper() + column.title[1:] for column in columns]
+    return table(header, rows, [index for index, column in enumerate(columns) if column.left])
 
 
 def functions(usages: Sequence[Usage], observed_ns: int) -> Markup | None:
     sampled = any(used.row.sampled for used in usages)
+    names = short_names(used.row.name for used in usages)
 
     def cells(used: Usage) -> list[str]:
         row = used.row
         share = used.busy_ns / observed_ns if observed_ns and used.busy_ns is not None else None
         return [
-            _marked(row.name, marks.of(row)),
+            _marked(names[row.name], marks.of(row)),
             f"{row.lib} {row.category}",
             units.count(row.calls),
             units.duration(row.total_ns),
@@ -69,11 +83,12 @@ def places(processes: Sequence[Process]) -> Markup | None:
 
 def call_sites(processes: Sequence[Process], totals: Sequence[FunctionRow]) -> Markup | None:
     signs = {(row.lib, row.name): marks.completeness([row]) for row in totals}
+    names, callers = short_names(row.name for row in totals), Callers(processes)
     rows = [
         (
-            _marked(row.name, signs.get((row.lib, row.name), "")),
+            _marked(names.get(row.name, row.name), signs.get((row.lib, row.name), "")),
             str(row.site),
-            row.site.function or "",
+            _with_notes(short_name(row.site.function or ""), spent.called_from(callers, row)),
             units.count(row.calls),
             units.duration(row.total_ns),
             units.size(row.bytes),
@@ -89,7 +104,9 @@ def regions(processes: Sequence[Process]) -> Markup | None:
     def spent_in(region: Region) -> str:
         shares = [(at_least(name, summed), share, name) for name, share in attribution(region, summed)[:3]]
         return ", ".join(
-            f"{bound}{units.percent(share, 0)} {name}" for bound, share, name in shares if share >= 0.01 or not bound
+            f"{bound}{units.percent(share, 0)} {short_name(name)}"
+            for bound, share, name in shares
+            if share >= 0.01 or not bound
         )
 
     rows = [
@@ -124,8 +141,10 @@ def openmp_regions(processes: Sequence[Process]) -> Markup | None:
 def kernels(processes: Sequence[Process], totals: Sequence[FunctionRow]) -> Markup | None:
     summed = sorted(sums.kernels(processes), key=attrgetter("calls"), reverse=True)
     mark = marks.completeness(row for row in totals if row.category == "launch")
+    names = short_names(kernel.name for kernel in summed)
     rows = [
-        (_marked(kernel.name, mark), units.count(kernel.calls), units.duration(kernel.total_ns)) for kernel in summed
+        (_marked(names[kernel.name], mark), units.count(kernel.calls), units.duration(kernel.total_ns))
+        for kernel in summed
     ]
     return table(("Kernel", "Launches", "Time to enqueue"), rows)
 

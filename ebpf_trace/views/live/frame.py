@@ -1,13 +1,18 @@
 """What the live view shows of one snapshot: its totals, and its rates since the one before."""
 
+from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import median
 
+from ebpf_trace.analysis import account
+from ebpf_trace.analysis.account import Split
 from ebpf_trace.analysis.efficiency import Waiting, waiting
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Process, Profile
+from ebpf_trace.profile.stacks import STATES
 from ebpf_trace.profile.sums import best_calls, best_ns, calls_are_bound, least_calls, least_ns, time_is_bound
 from ebpf_trace.views import marks
 from ebpf_trace.views.times import Key, Usage, identity, is_active, usage
@@ -22,7 +27,7 @@ class Pace:
     bytes_per_s: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Rank:
     process: Process
     job: str | None
@@ -34,6 +39,9 @@ class Rank:
     sampled: bool
     bound: bool = False
     """The shares are only lower bounds."""
+    split: Split | None = None
+    recent: Split | None = None
+    """The part of `split` that lies between the two snapshots."""
 
 
 class Frame:
@@ -43,6 +51,7 @@ class Frame:
         self.profile = profile
         self.functions: dict[Key, Usage] = usage(profile.processes)
         self._waits = {identity(process): waiting(process) for process in profile.processes if is_active(process)}
+        self._splits = {identity(process): account.split(process) for process in profile.processes}
         self.seconds: float = profile.end_time - (before.profile.end_time if before else profile.start_time)
         window_ns = _window_ns(profile, before.profile if before else None)
         self.paces: dict[Key, Pace] = {
@@ -50,7 +59,11 @@ class Frame:
             for key, used in self.functions.items()
         }
         self.ranks: list[Rank] = [
-            _rank(process, job.name, self._waits[key], before._waits.get(key) if before else None)
+            _with_split(
+                _rank(process, job.name, self._waits[key], before._waits.get(key) if before else None),
+                self._splits[key],
+                before._splits.get(key) if before else None,
+            )
             for job in jobs_of(profile)
             for process in job.processes
             if (process.rank is not None or process.pid is not None) and (key := identity(process)) in self._waits
@@ -59,6 +72,19 @@ class Frame:
     @cached_property
     def coverage(self) -> str | None:
         return coverage(self.profile)
+
+    @cached_property
+    def median_shares(self) -> dict[str | None, dict[str, float]]:
+        """For each job with several sampled ranks, the median share of each state."""
+        splits = defaultdict(list)
+        for rank in self.ranks:
+            if rank.split and rank.process.rank is not None:
+                splits[rank.job].append(rank.split)
+        return {
+            job: {state: median(split.share(state) for split in several) for state in STATES}
+            for job, several in splits.items()
+            if len(several) > 1
+        }
 
     @cached_property
     def libraries(self) -> list[str]:
@@ -100,3 +126,8 @@ def _rank(process: Process, job: str | None, now: Waiting | None, before: Waitin
     share = min(max(waited_ns / window_ns, 0), 1) if window_ns > 0 else None
     mostly = max(now.by_function, key=now.by_function.__getitem__, default=None)
     return Rank(process, job, share, now.share, mostly, now.sampled, now.is_bound)
+
+
+def _with_split(rank: Rank, now: Split | None, before: Split | None) -> Rank:
+    recent = now.since(before) if now and before else now
+    return replace(rank, split=now, recent=recent if recent and recent.window_ns else None) if now else rank

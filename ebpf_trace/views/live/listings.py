@@ -4,9 +4,10 @@ import textwrap
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 
-from ebpf_trace.analysis import stuck
+from ebpf_trace.analysis import account, stuck
+from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.text import printable
-from ebpf_trace.views import marks, tables, units
+from ebpf_trace.views import marks, spent, tables, units
 from ebpf_trace.views.grid import Cell, Column, Row, Table, name
 from ebpf_trace.views.live import charts
 from ebpf_trace.views.live.frame import Frame, Rank
@@ -14,9 +15,9 @@ from ebpf_trace.views.live.state import Pane, Place, State
 from ebpf_trace.views.times import Key
 
 KEYS = (
-    ("1-8, Tab, Left, Right", "Choose a pane"),
+    ("1-9, Tab, Left, Right", "Choose a pane"),
     ("Up, Down, j, k", "Move; also PgUp, PgDn, Home and End"),
-    ("Enter", "Show the function's histograms"),
+    ("Enter", "Show the function's histograms, or where the rank's time goes"),
     ("s, >, <", "Sort by the next or the previous column"),
     ("r", "Reverse the order"),
     ("/", "Filter by a part of a name or a glob; Esc clears it"),
@@ -24,7 +25,7 @@ KEYS = (
     ("q", "Quit"),
 )
 _COLUMNS = (
-    ("calls/s, share", "Since the last refresh; the rest cover the whole run"),
+    ("calls/s, share, now", "Since the last refresh; the rest cover the whole run"),
     ("share", "Of the time, calls in flight included; threads add up"),
     ("latency", "The histogram, on one logarithmic axis for all rows"),
     ("waiting", "Time in MPI and SHMEM; a late rank waits least"),
@@ -59,7 +60,7 @@ def arranged(frame: Frame, pane: Pane, pattern: str, sort: str | None, reverse: 
 
 
 def _matches(row: Row, pattern: str) -> bool:
-    return any(pattern in (text := part.casefold()) or fnmatchcase(text, pattern) for part in row.key)
+    return any(pattern in (text := part.casefold()) or fnmatchcase(text, pattern) for part in (*row.key, *row.notes))
 
 
 @lru_cache(maxsize=len(Pane))
@@ -71,7 +72,8 @@ def whole(frame: Frame, pane: Pane) -> Table:
         case Pane.IN_FLIGHT:
             return tables.in_flight(frame.profile)
         case Pane.SITES:
-            return tables.call_sites(frame.profile, frame.functions)
+            called_from = partial(spent.called_from, account.Callers(frame.profile.processes))
+            return tables.call_sites(frame.profile, frame.functions, called_from)
         case Pane.KERNELS:
             return tables.kernels(frame.profile, frame.functions)
         case Pane.REGIONS:
@@ -84,7 +86,7 @@ def _functions(frame: Frame) -> Table:
     failing = any(used.row.errors for used in frame.functions.values())
     columns = (
         Column("function", left=True, cut=24, least=14),
-        tables.MARK,
+        marks.COLUMN,
         Column("lib", left=True, drop=13),
         Column("calls/s", least=7, drop=1),
         Column("share", least=6),
@@ -102,15 +104,16 @@ def _functions(frame: Frame) -> Table:
     )
     # Sort by whole percents and then by the run's totals, so that nearly equal rows do not keep swapping places.
     keys = sorted(frame.functions, key=lambda key: -round(frame.paces[key].share or 0, 2))
-    return Table(columns, tuple(Row(key, _function_cells(frame, key, axis)) for key in keys))
+    names = short_names(function for _, function in keys)
+    return Table(columns, tuple(Row(key, _function_cells(frame, key, names[key[1]], axis)) for key in keys))
 
 
-def _function_cells(frame: Frame, key: Key, axis: charts.Axis | None) -> tuple[Cell, ...]:
+def _function_cells(frame: Frame, key: Key, title: str, axis: charts.Axis | None) -> tuple[Cell, ...]:
     used, pace = frame.functions[key], frame.paces[key]
     row = used.row
     style = tables.library_style(row.lib)
     return (
-        name(row.name, style),
+        name(title, style),
         marks.cell(marks.of(row)),
         name(row.lib, "dim"),
         tables.number(pace.calls_per_s, marks.of_calls(units.rate(pace.calls_per_s), row)),
@@ -140,7 +143,9 @@ def _ranks(frame: Frame) -> Table:
         Column("mostly in", left=True, least=13, cut=16, drop=6),
         Column("now", left=True, least=24, cut=24, drop=1),
     )
-    table = Table(columns, tuple(map(_rank_row, frame.ranks)))
+    late = next((straggler.late for straggler in spent.stragglers(frame.profile)), None)
+    start = next((index for index, rank in enumerate(frame.ranks) if rank.process is late), 0)
+    table = Table(columns, tuple(map(_rank_row, frame.ranks)), start)
     varying = {"job": {rank.job for rank in frame.ranks}, "host": {rank.process.host for rank in frame.ranks}}
     return table.without(*(title for title, values in varying.items() if len(values) < 2))
 
@@ -149,7 +154,7 @@ def _rank_row(rank: Rank) -> Row:
     process = rank.process
     now = process.state or ("ended" if process.ended else "")
     if not process.ended and (waits := stuck.waits_of(process)):
-        now = f"{waits[0].name}, {units.duration(waits[0].age_ns)}"
+        now = f"{short_name(waits[0].name)}, {units.duration(waits[0].age_ns)}"
     number = units.UNKNOWN if process.rank is None else str(process.rank)
     cells = (
         Cell(number, "bold", process.rank),
@@ -163,7 +168,13 @@ def _rank_row(rank: Rank) -> Row:
         name(rank.mostly or units.UNKNOWN),
         name(now),
     )
-    return Row((f"rank {number}", rank.job or "", process.host or "", f"PID {process.pid}", process.comm), cells)
+    return Row(key_of(rank), cells)
+
+
+def key_of(rank: Rank) -> tuple[str, ...]:
+    process = rank.process
+    number = units.UNKNOWN if process.rank is None else process.rank
+    return f"rank {number}", rank.job or "", process.host or "", f"PID {process.pid}", process.comm
 
 
 def _regions(frame: Frame) -> Table:
@@ -184,6 +195,7 @@ def _findings(frame: Frame, width: int) -> Table:
     profile = frame.profile
     said = [(finding.kind, finding.text, "bold yellow") for finding in profile.findings]
     said += [("efficiency", marks.efficiency(pop), "") for pop in profile.efficiency]
+    said += [("overhead", excess, "")] if (excess := marks.why_over_budget(profile)) else []
     said += [("coverage", f"Only {frame.coverage} are seen.", marks.STYLE)] if frame.coverage else []
     said += [("lost", lost, "bold red")] if (lost := marks.lost(profile)) else []
     said += [("note", note, "") for note in (*marks.timing(profile), *profile.notes)]

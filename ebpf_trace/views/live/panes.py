@@ -8,13 +8,15 @@ from statistics import median
 from ebpf_trace.profile import histogram
 from ebpf_trace.profile.histogram import LATENCY, SIZE
 from ebpf_trace.profile.model import FunctionRow
+from ebpf_trace.profile.names import short_name
 from ebpf_trace.text import printable
 from ebpf_trace.views import marks, tables, units
-from ebpf_trace.views.grid import Line, Table, apart, fit, joined, lay_out, width_of
+from ebpf_trace.views.grid import Line, Row, Table, apart, fit, joined, lay_out, width_of
 from ebpf_trace.views.live import charts
 from ebpf_trace.views.live.frame import Frame
-from ebpf_trace.views.live.listings import listing, preview
+from ebpf_trace.views.live.listings import key_of, listing, preview
 from ebpf_trace.views.live.state import Pane, Place, State, cursor
+from ebpf_trace.views.live.time_pane import time_pane
 
 Panel = Callable[[int, int], list[Line]]
 """A function that draws a panel within a width and a height."""
@@ -44,6 +46,13 @@ def body(frame: Frame, state: State, width: int, height: int) -> list[Line]:
             return _overview(frame, state, table, width, height)
         case Pane.DETAIL:
             return _histograms(_chosen(frame, state, table), width, height)
+        case Pane.TIME:
+            key = table.rows[cursor(state.place, table)].key
+            rank = next(rank for rank in frame.ranks if key_of(rank) == key)
+            return [[(" ", ""), *line] for line in time_pane(frame, rank, width - 1, height)]
+        case Pane.SITES if (most := max(len(row.notes) for row in table.rows)) and height > 2 * (most + 2):
+            below = _callers(table.rows[cursor(state.place, table)], width - 1)
+            return [*_scrolled(table, state.place, width, height - most - 2), [], *below]
         case Pane.RANKS if strip := _strip(frame, width - 1, min(height // 2, 18)):
             above = [*([(" ", ""), *line] for line in strip), []]
             return above + _scrolled(table, state.place, width, height - len(above))
@@ -69,6 +78,12 @@ def _scrolled(table: Table, place: Place, width: int, height: int) -> list[Line]
     if more:
         shown.append([(f" {first + 1:,}-{first + len(rows):,} of {len(table.rows):,}", "dim")])
     return shown
+
+
+def _callers(site: Row, width: int) -> list[Line]:
+    title = _rule([("callers of ", "bold"), (f"{site.cells[0].text} at {site.cells[2].text}", "bold")], width)
+    lines: list[Line] = [[(note, "")] for note in site.notes] or [[("None has been sampled.", "dim")]]
+    return [[(" ", ""), *line] for line in (title, *lines)]
 
 
 def _chosen(frame: Frame, state: State, table: Table) -> FunctionRow:
@@ -123,7 +138,7 @@ def _table_panel(pane: Pane, table: Table, width: int, height: int) -> list[Line
 
 
 def _latency_panel(row: FunctionRow, width: int, height: int) -> list[Line]:
-    title = [("latency of ", "bold"), (printable(row.name), f"bold {tables.library_style(row.lib)}")]
+    title = [("latency of ", "bold"), (printable(short_name(row.name)), f"bold {tables.library_style(row.lib)}")]
     aside = f"{units.plural(histogram.count(row.latency), 'call')}{', sampled' * row.sampled}"
     return [_rule(title, width, aside), *charts.latency_chart(row.latency, width, height - 1)]
 
@@ -158,7 +173,10 @@ def _strip(frame: Frame, width: int, height: int) -> list[Line]:
 
 
 def _histograms(row: FunctionRow, width: int, height: int) -> list[Line]:
-    title = [(printable(row.name), f"bold {tables.library_style(row.lib)}"), (f" {marks.of(row)}", marks.STYLE)]
+    title = [
+        (printable(short_name(row.name)), f"bold {tables.library_style(row.lib)}"),
+        (f" {marks.of(row)}", marks.STYLE),
+    ]
     lines = [apart(title, [(printable(f"{row.lib}, {row.category}"), "dim")], width - 1), *_facts(row, width - 1)]
     wanted = {
         "latency": (row.latency, LATENCY, units.duration),

@@ -20,9 +20,11 @@ _HINTS = (
     ("/", "filter"),
     ("p", "pause"),
     ("↑↓", "move"),
-    ("Enter", "histograms"),
+    ("Enter", "details"),
     ("r", "reverse"),
 )
+_SHORT_TABS = {Pane.FUNCTIONS: "funcs", Pane.IN_FLIGHT: "flight"}
+"""With these names, all tabs fit in 80 columns."""
 _CHROME_FROM_HEIGHT = 8
 """A screen with fewer lines than this leaves out the tabs and the hints, to show more rows."""
 
@@ -82,6 +84,8 @@ def _facts(frame: Frame, width: int) -> list[Line]:
     if frame.libraries:
         facts.append(joined(([(lib, tables.library_style(lib))] for lib in frame.libraries), (" ", "")))
     facts.append([("overhead ", "dim"), (marks.estimate(units.percent(overhead), True), "bold red" * over)])
+    if marks.why_over_budget(profile):
+        facts[-1].append((" (why: press 2)", "dim"))
     facts.append([("lost ", "dim"), (units.count(lost if profile.lost else None), "bold red" * bool(lost))])
     optional: list[Line] = []
     if len(profile.efficiency) == 1:
@@ -119,17 +123,19 @@ def _findings(frame: Frame, width: int, most: int) -> list[Line]:
 
 
 def _tabs(state: State, width: int) -> Line:
-    def tabs(padding: str, named: bool) -> Line:
+    def tabs(padding: str, named: bool, short: bool = False) -> Line:
         line: Line = [(" " * (not padding), "")]
         for number, pane in enumerate(TABS, 1):
+            title = _SHORT_TABS.get(pane, pane.value) if short else pane.value
             if pane is state.pane:
-                line.append((f"{padding}{number} {pane.value}{padding}", "bold reverse"))
+                line.append((f"{padding}{number} {title}{padding}", "bold reverse"))
             else:
-                line += [(f"{padding}{number}", "cyan"), (f" {pane.value}" * named + padding, "dim")]
+                line += [(f"{padding}{number}", "cyan"), (f" {title}" * named + padding, "dim")]
             line.append((" ", ""))
         return line[:-1]
 
-    return next((form for form in (tabs(" ", True), tabs("", True)) if width_of(form) <= width), tabs("", False))
+    forms = tabs(" ", True), tabs("", True), tabs("", True, short=True)
+    return next((form for form in forms if width_of(form) <= width), tabs("", False))
 
 
 def _caveats(frame: Frame, width: int) -> list[Line]:

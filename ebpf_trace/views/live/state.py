@@ -17,10 +17,14 @@ class Pane(Enum):
     KERNELS = "kernels"
     REGIONS = "regions"
     DETAIL = "detail"
+    TIME = "time"
     HELP = "help"
 
 
 TABS = tuple(Pane)[:-1]
+_OPENS = {Pane.FUNCTIONS: Pane.DETAIL, Pane.RANKS: Pane.TIME}
+"""What Enter opens: a pane about the row under the cursor."""
+_OWNERS = {opened: pane for pane, opened in _OPENS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +33,7 @@ class Place:
 
     line: int = 0
     key: tuple[str, ...] | None = None
-    """The key of the row under the cursor, so that the cursor follows the row. With None it stays on its line."""
+    """The key of the row under the cursor, so that the cursor follows the row. With None it is at the start."""
     sort: str | None = None
     """A column's title, or None for the pane's own order."""
     reverse: bool = False
@@ -46,11 +50,8 @@ class State:
 
     @property
     def owner(self) -> Pane:
-        """The pane that holds the cursor.
-
-        The detail pane has none, and shows the function under the first pane's cursor.
-        """
-        return Pane.FUNCTIONS if self.pane is Pane.DETAIL else self.pane
+        """The pane that holds the cursor. One that Enter opens has none of its own."""
+        return _OWNERS.get(self.pane, self.pane)
 
     @property
     def place(self) -> Place:
@@ -79,7 +80,8 @@ def keys_in(typed: str) -> list[str]:
 
 def cursor(place: Place, table: Table) -> int:
     keys = [row.key for row in table.rows]
-    return keys.index(place.key) if place.key in keys else max(min(place.line, len(keys) - 1), 0)
+    line = table.start if place.key is None else place.line
+    return keys.index(place.key) if place.key in keys else max(min(line, len(keys) - 1), 0)
 
 
 def press(state: State, key: str, table: Table, page: int) -> State:
@@ -104,14 +106,14 @@ def press(state: State, key: str, table: Table, page: int) -> State:
         case "tab" | "right" | "left":
             step = -1 if key == "left" else 1
             return replace(state, pane=TABS[(tuple(Pane).index(state.pane) + step) % len(TABS)])
-        case "enter" if state.pane is Pane.FUNCTIONS:
-            return replace(_move(state, 0, table), pane=Pane.DETAIL)
+        case "enter" if state.pane in _OPENS:
+            return replace(_move(state, 0, table), pane=_OPENS[state.pane])
         case "?" | "h" if state.pane is not Pane.HELP:
             return replace(state, pane=Pane.HELP)
         case "escape" if state.filter:
             return replace(state, filter="")
         case "escape" | "enter" | "?" | "h":
-            return replace(state, pane=Pane.FUNCTIONS)
+            return replace(state, pane=_OWNERS.get(state.pane, Pane.FUNCTIONS))
     panes = {str(number): pane for number, pane in enumerate(TABS, 1)}
     return replace(state, pane=panes.get(key, state.pane))
 

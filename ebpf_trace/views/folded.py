@@ -1,0 +1,46 @@
+"""A profile's stacks in the folded format of flame-graph tools: `main;step;solve 1250`, in microseconds."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ebpf_trace.analysis.account import has_whole_stacks, stacks_of
+from ebpf_trace.errors import TraceError
+from ebpf_trace.profile.model import Process, Profile
+from ebpf_trace.profile.names import short_name
+from ebpf_trace.text import printable
+from ebpf_trace.views.times import is_active
+
+NO_CALLERS = "[no_callers]"
+"""The root of the stacks that begin at the function that their time is charged to."""
+_UNPLACED = "[unknown]"
+
+
+def paths(processes: Sequence[Process]) -> Counter[tuple[tuple[str, ...], str]]:
+    """Nanoseconds by state and by path of short function names, outermost first."""
+    times_ns: Counter[tuple[tuple[str, ...], str]] = Counter()
+    for whole, root in ((True, ()), (False, (NO_CALLERS,))):
+        for frames, state, time_ns in stacks_of(each for each in processes if has_whole_stacks(each) == whole):
+            names = (*root, *(short_name(frame.function) for frame in frames)) if frames else (_UNPLACED,)
+            times_ns[names, state] += time_ns
+    return +times_ns
+
+
+def to_folded(profile: Profile) -> str:
+    """Any state but running in user space is a last frame, such as `[io]`."""
+    times_ns: Counter[str] = Counter()
+    for (names, state), time_ns in paths(list(filter(is_active, profile.processes))).items():
+        times_ns[";".join(map(_safe, names)) + ("" if state == "user" else f";[{state}]")] += time_ns
+    if not times_ns:
+        raise TraceError(
+            "the profile has no stacks",
+            "Trace the job again, without --no-stacks. A very short run may also have none.",
+        )
+    return "".join(f"{stack} {max(round(time_ns / 1000), 1)}\n" for stack, time_ns in sorted(times_ns.items()))
+
+
+@lru_cache(maxsize=4096)
+def _safe(name: str) -> str:
+    """A semicolon would end the frame, and a space before a number would start the count."""
+    return re.sub(r"[;\s]", "_", printable(name)) or "?"
