@@ -4,8 +4,6 @@
 #include "buckets.h"
 #include "stack.h"
 
-#define RUN_AGAIN 0 /* in MAP_READERS, the probe program itself */
-
 INLINE bool has_failed(struct point *point, u64 result)
 {
 	switch (point->errors) {
@@ -150,12 +148,6 @@ INLINE bool is_passing_by(struct pt_regs *regs)
 	return !thread || !thread->depth || frame_at(thread, thread->depth - 1)->sp > regs->sp;
 }
 
-/* Whether a frame's call has made a tail call that has yet to return, to the call with this stack pointer. */
-INLINE bool awaits_exit(struct frame *frame, u64 sp)
-{
-	return frame->sp == sp && (frame->point_flags & (POINT_AT_EXITS | POINT_UNTIMED)) == POINT_AT_EXITS;
-}
-
 /* Whether the call that leaves returns to this frame's caller. If not, the frame was left by a longjmp. */
 INLINE bool returns_to_caller(struct pt_regs *regs, struct thread *thread, struct frame *frame)
 {
@@ -297,8 +289,5 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		thread->returning = true;
 		tail_call(regs, MAP(READERS), point->reader);
 	}
-	/* The call that made this one as a tail call returns with it. */
-	OPAQUE(thread);
-	if (thread->depth && awaits_exit(frame_at(thread, thread->depth - 1), thread->last_sp))
-		tail_call(regs, MAP(READERS), RUN_AGAIN);
+	leave_tail_caller(regs, thread);
 }

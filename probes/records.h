@@ -139,6 +139,7 @@ enum point_flags {
 	POINT_BODY = 0x800,       /* the body of an OpenMP region */
 	POINT_STATUS = 0x1000,    /* a failing result is an error code */
 	POINT_MAY_RECURSE = 0x2000,
+	POINT_CALLS_BACK = 0x4000, /* what it calls through a pointer is the program's code */
 };
 
 /* A probe point: the instruction that stands for one function's entry, in one file. */

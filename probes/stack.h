@@ -3,6 +3,8 @@
 
 #include "tables.h"
 
+#define RUN_AGAIN 0 /* in MAP_READERS, the probe program itself */
+
 /* The return address of a call that is being entered. */
 INLINE u64 caller_at(struct pt_regs *regs, struct thread *thread, u64 sp)
 {
@@ -56,13 +58,27 @@ INLINE void abandon(struct thread *thread)
 	count_untimed(frame_at(thread, --thread->depth));
 }
 
-/* Whether the point's own file made this call, by name. Through a pointer it calls user code, which may tail-call. */
-INLINE bool is_own_call(struct pt_regs *regs, struct thread *thread, struct point *point, u64 caller)
+/* Whether a frame's call has made a tail call that has yet to return, to the call with this stack pointer. */
+INLINE bool awaits_exit(struct frame *frame, u64 sp)
 {
-	s64 distance = caller - IP(regs);
+	return frame->sp == sp && (frame->point_flags & (POINT_AT_EXITS | POINT_UNTIMED)) == POINT_AT_EXITS;
+}
 
-	if (distance < point->text_start || distance >= point->text_end)
-		return false;
+/*
+ * The last step of a return: the call that made this one as a tail call returns with it. A reader that runs at return
+ * never goes back to the probe, so it takes this step itself.
+ */
+INLINE int leave_tail_caller(struct pt_regs *regs, struct thread *thread)
+{
+	OPAQUE(thread);
+	if (thread->depth && awaits_exit(frame_at(thread, thread->depth - 1), thread->last_sp))
+		tail_call(regs, MAP(READERS), RUN_AGAIN);
+	return 0;
+}
+
+/* Whether the instruction before this return address calls a function by name, and not through a pointer. */
+INLINE bool is_call_by_name(struct thread *thread, u64 caller)
+{
 	read_user(&thread->word, 8, caller - 8);
 #if defined(__TARGET_ARCH_arm64)
 	return thread->word >> 58 == 0x25; /* bl */
@@ -71,13 +87,29 @@ INLINE bool is_own_call(struct pt_regs *regs, struct thread *thread, struct poin
 #endif
 }
 
+/* Whether the point's own file made this call, by name. Through a pointer it calls user code, which may tail-call. */
+INLINE bool is_own_call(struct pt_regs *regs, struct thread *thread, struct point *point, u64 caller)
+{
+	s64 distance = caller - IP(regs);
+
+	return distance >= point->text_start && distance < point->text_end && is_call_by_name(thread, caller);
+}
+
 /* Whether the program's own code made this call, from inside a call to a library that would otherwise hide it. */
 INLINE bool is_from_callback(struct pt_regs *regs, struct thread *thread, struct point *point)
 {
+	u64 caller = caller_at(regs, thread, thread->last_sp), libs = 0;
+
+	/*
+	 * A callback that ends in a tail call passes on the address at which the library called it. A hidden call that
+	 * ends in one may pass on the trampoline.
+	 */
+	if (frame_at(thread, thread->depth - 1)->point_flags & POINT_CALLS_BACK && !is_trampoline(caller) &&
+	    !is_call_by_name(thread, caller))
+		return true;
 	struct process *process = element(MAP(PROCESSES), thread->slot);
 	if (!process)
 		return false;
-	u64 caller = caller_at(regs, thread, thread->last_sp), libs = 0;
 
 #pragma nounroll
 	for (u64 i = 0; i < MAX_PROGRAM_RANGES; i++) {

@@ -40,6 +40,8 @@ class Api:
     """False if a return probe would break the function. It is then counted but not timed."""
     runs_user_code: bool = False
     """The function runs the application's code, so calls of the same library inside it are counted."""
+    calls_back: bool = False
+    """The function may run the program's callbacks. None of the library's own code there ends in a traced tail call."""
     inner: bool = False
     """The library also calls it directly, from a function that runs user code or from a thread of its own."""
     binding: bool = False

@@ -18,7 +18,7 @@ from ebpf_trace.catalog.value import Value, integer_type
 from ebpf_trace.errors import UsageError
 from ebpf_trace.text import printable
 
-_FLAGS = ("essential", "returns", "runs_user_code", "inner", "sized", "support", "cancellable")
+_FLAGS = ("essential", "returns", "runs_user_code", "calls_back", "inner", "sized", "support", "cancellable")
 _RULE_KEYS = (
     *("names", "forms", "category", "errors", "benign", "worth", "read", "refine", "value", "type", "group"),
     *_FLAGS,

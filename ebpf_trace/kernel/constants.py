@@ -157,6 +157,7 @@ class PointFlag(IntEnum):
     BODY = 0x800
     STATUS = 0x1000
     MAY_RECURSE = 0x2000
+    CALLS_BACK = 0x4000
 
 
 @enum("FRAME")

@@ -79,7 +79,7 @@ int read_launch(struct pt_regs *regs)
 	}
 
 	if (frame->flags & FRAME_FAILED)
-		return 0;
+		return leave_tail_caller(regs, thread);
 	if (!settings->name)
 		launch_look_up(work, frame->kept[1]);
 	else if (!launch_keep_name(work, frame->kept[1]))
@@ -87,5 +87,5 @@ int read_launch(struct pt_regs *regs)
 	work->key.handle = user_word(thread, frame->kept[0]);
 	if (work->key.handle)
 		map_update(MAP(KERNEL_OF), &work->key, &work->id, 0);
-	return 0;
+	return leave_tail_caller(regs, thread);
 }

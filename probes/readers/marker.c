@@ -1,5 +1,6 @@
 /* The program's own regions, from its markers for any tool. */
 #include "readers/marker/passes.h"
+#include "stack.h"
 
 INLINE void set_paused(struct thread *thread, bool paused)
 {
@@ -107,7 +108,7 @@ int read_marker(struct pt_regs *regs)
 	if (thread->returning) {
 		if (frame->kept[1])
 			learn_handle(regs, thread, settings);
-		return 0;
+		return leave_tail_caller(regs, thread);
 	}
 	save_arguments(regs, thread);
 	frame->kept[0] = nth(thread, settings->yields);

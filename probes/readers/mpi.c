@@ -1,5 +1,6 @@
 /* Bytes, peer and tag of an MPI call. Only the C functions are read: a Fortran binding takes these from them. */
 #include "readers/mpi/requests.h"
+#include "stack.h"
 
 #define CHUNKS_AT_ONCE 8
 #define TYPES_AT_ONCE 32
@@ -247,7 +248,7 @@ int read_mpi(struct pt_regs *regs)
 
 	if (CACHE->phase == PHASE_ENTRY) {
 		if (!begin(regs, thread))
-			return 0;
+			return thread->returning ? leave_tail_caller(regs, thread) : 0;
 		if (SETTINGS->action == ACTION_START)
 			begin_start(thread);
 		else

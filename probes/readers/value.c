@@ -108,5 +108,5 @@ int read_value(struct pt_regs *regs)
 	OPAQUE(settings);
 	if (settings->next && (!thread->returning || settings->next_at_return))
 		tail_call(regs, MAP(READERS), settings->next);
-	return 0;
+	return thread->returning ? leave_tail_caller(regs, thread) : 0;
 }

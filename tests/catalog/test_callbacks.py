@@ -18,15 +18,17 @@ FROM_CALLBACKS = {
     **{"Allreduce": 10, "Error_class": 3, "Type_size": 5},
 }
 CALLS = {f"MPI_{name}": calls for name, calls in (FROM_MAIN | FROM_CALLBACKS | {"Comm_free": 2}).items()}
+NO_TAIL_CALLS = "-fno-optimize-sibling-calls"
 
 
 @pytest.mark.parametrize("variant", ["plain", "in a library", "at exits", "under a wrapper", "romio"])
 @pytest.mark.parametrize("mpi", MPIS)
 def test_callbacks_calls_are_counted(build, tmp_path, mpi, variant):
     compiler = f"mpicc.{mpi}"
-    command = [build("mpi_callbacks.c", compiler=compiler)]
+    command = [build("mpi_callbacks.c", NO_TAIL_CALLS, compiler=compiler)]
     if variant == "in a library":
-        command = [build("plays.c", build("mpi_callbacks.c", "-shared", "-fPIC", "-DAS_LIBRARY", compiler=compiler))]
+        library = build("mpi_callbacks.c", NO_TAIL_CALLS, "-shared", "-fPIC", "-DAS_LIBRARY", compiler=compiler)
+        command = [build("plays.c", library)]
     elif variant == "under a wrapper":
         command = ["env", f"LD_PRELOAD={build('pmpi_counter.c', '-shared', '-fPIC', compiler=compiler)}", *command]
     options = (*MPI, "--return-probes", "never" if variant == "at exits" else "auto")
@@ -42,3 +44,14 @@ def test_callbacks_calls_are_counted(build, tmp_path, mpi, variant):
         finalize, free = rows["MPI_Finalize"], rows["MPI_Comm_free"]
         assert finalize["self_ns"] <= finalize["total_ns"] - rows["MPI_Allreduce"]["total_ns"]
         assert free["total_ns"] == free["max_ns"]  # The inner call's time is part of the outer one's.
+
+
+@pytest.mark.parametrize("options", [(), ("--return-probes", "never"), ("--links", "multi")], ids=" ".join)
+@pytest.mark.parametrize("mpi", MPIS)
+def test_a_callbacks_tail_call_is_counted_and_marked(build, tmp_path, mpi, options):
+    run = trace(*mpirun(mpi, build("mpi_callbacks.c", compiler=f"mpicc.{mpi}")), options=(*MPI, *options), cwd=tmp_path)
+    assert run.status == 0, run.stderr
+    for rank in (0, 1):
+        rows = run.rows(rank=rank)
+        assert {name: row["calls"] for name, row in rows.items()} == CALLS
+        assert {name for name, row in rows.items() if not row["exact"]} == {"MPI_Comm_free", "MPI_Status_set_cancelled"}

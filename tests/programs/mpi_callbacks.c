@@ -1,4 +1,7 @@
-/* Every kind of callback makes MPI calls that nothing else in the program makes. It writes the file "out". */
+/*
+ * Every kind of callback makes MPI calls that nothing else in the program makes. It writes the file "out".
+ * The compiler may turn the last call of `on_free` and `on_query` into a jump.
+ */
 #include <mpi.h>
 #include <stdio.h>
 
@@ -30,8 +33,7 @@ static int on_copy(MPI_Comm comm, int key, void *state, void *in, void *out, int
 
 static int on_free(MPI_Comm comm, int key, void *value, void *state)
 {
-	after = MPI_Comm_free(&inner);
-	return MPI_SUCCESS;
+	return MPI_Comm_free(&inner);
 }
 
 static void on_error(MPI_Comm *comm, int *code, ...)
@@ -44,8 +46,7 @@ static void on_error(MPI_Comm *comm, int *code, ...)
 static int on_query(void *state, MPI_Status *status)
 {
 	MPI_Status_set_elements(status, MPI_BYTE, 0);
-	MPI_Status_set_cancelled(status, 0);
-	return MPI_SUCCESS;
+	return MPI_Status_set_cancelled(status, 0);
 }
 
 static int on_release(void *state) { return MPI_SUCCESS; }

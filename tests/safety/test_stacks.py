@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.drivers.harm import CALLS, STATUS
-from tests.harness import ENVIRONMENT, MPI, MPIS, OMP, trace
+from tests.harness import ENVIRONMENT, MPI, OMP, trace
 
 pytestmark = pytest.mark.kernel
 
@@ -36,9 +36,11 @@ def test_python_with_faulthandler_keeps_its_return_probes():
 
 
 @pytest.mark.parametrize("calls", ["-foptimize-sibling-calls", "-fno-optimize-sibling-calls"])
-@pytest.mark.parametrize("mpi", MPIS)
-def test_a_preloaded_wrapper_sees_its_true_callers(build, command_of, own_mpi, mpi, calls):
-    tool = build("harm/backtracing_tool.c", "-shared", "-fPIC", calls, compiler=f"mpicc.{mpi}")
+@pytest.mark.parametrize(
+    ("mpi", "way"), [("openmpi", "-UNO_UNWINDER"), ("mpich", "-UNO_UNWINDER"), ("openmpi", "-DNO_UNWINDER")]
+)
+def test_a_preloaded_wrapper_sees_its_true_callers(build, command_of, own_mpi, mpi, way, calls):
+    tool = build("harm/backtracing_tool.c", "-shared", "-fPIC", calls, way, compiler=f"mpicc.{mpi}")
     command = ["env", f"LD_PRELOAD={tool}", *command_of("ordinary", mpi)]
     untraced = subprocess.run(command, env=ENVIRONMENT | own_mpi, input="", capture_output=True, text=True)
     assert untraced.stdout.count("called from 0x") == CALLS["MPI_Barrier"]

@@ -66,7 +66,7 @@ def risk(elf: ElfFile, is_runtime: bool = False) -> str | None:
         return "is written in Go, which switches stacks"
     if library := stack_switcher(elf, is_runtime):
         return f"switches stacks ({library})"
-    if any(map(_Names(elf).calls, _STACK_WALKS)) and _is_wrapper(elf):
+    if any(map(_Names(elf).calls, _STACK_WALKS)) and is_wrapper(elf):
         return "wraps traced functions, and takes backtraces"
     if (is_runtime and not elf.is_executable) or _BINDINGS.match(elf.soname or ""):
         return None
@@ -134,7 +134,7 @@ def _handler_may_call_runtime(elf: ElfFile, is_runtime: bool) -> bool:
     return callback_may_call(elf, library_by_prefix)
 
 
-def _is_wrapper(elf: ElfFile) -> bool:
+def is_wrapper(elf: ElfFile) -> bool:
     """Whether this file is a tool, such as mpiP, that defines a library's functions and passes the calls on."""
     defined = elf.c_functions
     if any(name[0] in "Pp" and name[1:] in defined and library_by_prefix(name[1:]) for name in elf.imports):

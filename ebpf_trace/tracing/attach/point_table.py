@@ -212,6 +212,7 @@ def _flags(api: Api, placement: Placement) -> int:
     config = api.reader_config
     conditions = {
         PointFlag.RUNS_USER_CODE: api.runs_user_code,
+        PointFlag.CALLS_BACK: api.calls_back and not api.binding,
         PointFlag.INNER: api.inner,
         PointFlag.BINDING: api.binding,
         PointFlag.SIZED: api.sized,

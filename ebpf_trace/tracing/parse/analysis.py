@@ -7,7 +7,7 @@ from operator import or_
 from ebpf_trace.abi.discover import discover
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile, Symbol
 from ebpf_trace.binaries.elf.outlined import region_bodies
-from ebpf_trace.binaries.elf.risk import asks_the_loader, leaves_waits, risk, stack_switcher, unwinds
+from ebpf_trace.binaries.elf.risk import asks_the_loader, is_wrapper, leaves_waits, risk, stack_switcher, unwinds
 from ebpf_trace.binaries.elf.version import version
 from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86.ifunc import Resolvers
@@ -183,7 +183,7 @@ class FileAnalysis:
 
     def _place(self, function: Function, timing: int, slow_links: bool = False) -> Placement | None:
         api, symbol, elf = function.api, function.symbol, self._elf
-        point, at_exits = self._choose_point(function, timing)
+        point, at_exits = self._choose_point(function, timing, slow_links)
         if not point:
             return None
         kind_of = partial(self._kind_of_callee, api, slow_links)
@@ -211,7 +211,7 @@ class FileAnalysis:
         api = library.describe_symbol(symbol) if library in self._settings.catalog.libraries and library else None
         return Callee.PROBED if api and api.returns and self._settings.shows(api, slow_links) else Callee.UNKNOWN
 
-    def _choose_point(self, function: Function, timing: int) -> tuple[ProbePoint | None, bool]:
+    def _choose_point(self, function: Function, timing: int, slow_links: bool) -> tuple[ProbePoint | None, bool]:
         """The function's probe point, and whether it is timed at its exits.
 
         A return probe on an instruction replaces the return address of every process that traps there. So a process
@@ -231,7 +231,19 @@ class FileAnalysis:
                 return points.fast, True
             if api.own and self._asks_the_loader and self._chooser.exits(symbol.address, symbol.size) is None:
                 return points.fast, True
+            # A tool's wrapper may find its caller by its own return address, and no symbol shows that.
+            if api.binding and self._is_wrapper and self._all_exits_known(function, slow_links):
+                return points.fast, True
         return (points.spare, True) if timing & concerns(api) else (points.fast, False)
+
+    def _all_exits_known(self, function: Function, slow_links: bool) -> bool:
+        kind_of = partial(self._kind_of_callee, function.api, slow_links)
+        ways = self._chooser.ways_out(function.symbol.address, function.symbol.size, kind_of)
+        return ways is not None and not ways.tail_calls
+
+    @cached_property
+    def _is_wrapper(self) -> bool:
+        return is_wrapper(self._elf)
 
     @cached_property
     def _asks_the_loader(self) -> bool:

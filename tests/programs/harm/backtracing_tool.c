@@ -10,7 +10,12 @@ int MPI_Barrier(MPI_Comm comm)
 	void *frames[2] = {0};
 	Dl_info caller;
 
-	if (backtrace(frames, 2) == 2 && dladdr(frames[1], &caller))
+#ifdef NO_UNWINDER
+	frames[1] = __builtin_return_address(0);
+#else
+	backtrace(frames, 2);
+#endif
+	if (dladdr(frames[1], &caller))
 		printf("called from %#tx\n", (char *)frames[1] - (char *)caller.dli_fbase);
 	else
 		puts("called from nowhere");
