@@ -2,9 +2,11 @@
 
 import json
 import os
+from contextlib import suppress
 
 import pytest
 
+from ebpf_trace.linux import procfs
 from tests import harness
 from tests.cluster import nodes
 from tests.deploy import private_job
@@ -31,8 +33,19 @@ def home(public, build):
     return public / "home"
 
 
-def serve(home, granted, *options):
-    """Traces 12 calls. Returns the call sites in the job's profile, and what was said."""
+def has_reader():
+    for pid in procfs.with_descendants([os.getpid()]):
+        with suppress(OSError):
+            if b"confined_child" in procfs.read(f"/proc/{pid}/cmdline"):
+                return True
+    return False
+
+
+def serve(home, granted, *options, leaves_reader=False):
+    """Traces 12 calls. Returns the call sites in the job's profile, and what was said.
+
+    `leaves_reader` is whether a child that reads debug information must outlive the exporter.
+    """
     bounds = ",".join(["-all", *(f"+{name.lower()}" for name in granted)])
     limited = ("setpriv", f"--bounding-set={bounds}", "--inh-caps=-all", "--no-new-privs")
     shelf, log = home.with_name("profiles"), home.with_name("stderr")
@@ -44,9 +57,13 @@ def serve(home, granted, *options):
         harness.running(*node, *limited, harness.EBPF_TRACE, *arguments, stderr=stderr) as process,
     ):
         harness.until(lambda: "ebpf-trace: tracing this" in log.read_text() or process.poll() is not None)
+        served = nodes.Serving(process, home.parent)
+        if process.poll() is None:
+            served.await_probes()
         nodes.tell(job, 12)
         if process.poll() is None:
-            nodes.Serving(process, home.parent).stop()
+            served.stop()
+        harness.until(lambda: has_reader() == leaves_reader)
     paths = list(shelf.glob(f"{private_job.PROFILE}/*.json"))
     assert all(path.stat().st_uid == private_job.UID for path in paths)
     return [site for path in paths for site in private_job.call_sites(json.loads(path.read_text()))], log.read_text()
@@ -67,12 +84,12 @@ def test_without_one_something_is_lost(home, name, left):
     assert (sites == [] and left in said) if isinstance(left, str) else sites == left, (sites, said)
 
 
-@pytest.mark.parametrize(("dropped", "left"), [(set(), [("", 12)]), ({"KILL"}, [])])
-def test_kill_is_for_a_debug_file_that_never_answers(home, dropped, left):
+@pytest.mark.parametrize("dropped", [set(), {"KILL"}], ids=["with", "without"])
+def test_kill_is_for_a_debug_file_that_never_answers(home, dropped):
     (home / "job.debug").unlink()
     os.mkfifo(home / "job.debug", 0o644)
-    sites, said = serve(home, capabilities() - dropped)
-    assert sites == left, said
+    sites, said = serve(home, capabilities() - dropped, leaves_reader=bool(dropped))
+    assert sites == [("", 12)], said
 
 
 @pytest.mark.parametrize(("links", "added", "left"), [("multi", (), WHOLE), ("perf", (), []), ("perf", DROP_IN, WHOLE)])
