@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models import dashboard as model
 
 from dashboards import pages
 from dashboards.panels import BYTES_PER_S, COUNT, SECONDS, SHARE, Column, Panel, figure, graph, listing
-from dashboards.queries import JOB, WAITING, pop, rate, top
+from dashboards.queries import JOB, WAITING, late_ranks, pop, rate, top
 
 _RUNNING = f"sum by ({JOB}) (ebpf_trace_processes) > 0"
 _NAME = "{{slurm_job}}{{launch}} {{user}} {{namespace}}"
@@ -40,6 +40,12 @@ def page() -> model.Dashboard:
         figure("Oldest call", "The longest call in flight.", SECONDS, "max(ebpf_trace_oldest_call_age_seconds)"),
         figure("Alerts", "Those of ebpf-trace that are firing.", COUNT, f"count({_ALERTS}) or vector(0)"),
         _jobs(),
+        listing(
+            "Late ranks",
+            "How much less each waits than its job's median rank, over the last five minutes, and the cause if it is "
+            "clear. At most 100 ranks.",
+            Column("Lateness", SHARE, top(late_ranks("", f"{JOB}, rank, instance"), 100)),
+        ),
         listing(
             "Firing alerts",
             "Empty when all is well.",

@@ -47,7 +47,13 @@ def _missed() -> list[Panel]:
     return [
         graph("Lost", "Calls that went unrecorded.", PER_S, {"{{reason}}": rate("lost_total", _NODES, "reason")}, 8),
         graph("Inexact functions", "Counted once for each job and node.", COUNT, {"{{reason}}": inexact}, 8),
-        graph("Counted as other", "Names that found no room for series of their own.", COUNT, {"{{what}}": folded}, 8),
+        graph(
+            "Counted as other",
+            "Names that found no room for series of their own, and ranks whose split is left out.",
+            COUNT,
+            {"{{what}}": folded},
+            8,
+        ),
     ]
 
 

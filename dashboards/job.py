@@ -5,7 +5,8 @@ from grafana_foundation_sdk.models import dashboard as model
 
 from dashboards import pages, panels
 from dashboards.panels import BYTES_PER_S, COUNT, PER_S, SECONDS, SHARE, Column, Panel, figure, graph, listing
-from dashboards.queries import WAITING, calls, p99, pop, rate, seconds, top
+from dashboards.queries import WAITING, calls, late_ranks, p99, pop, rate, seconds, state_shares, top
+from ebpf_trace.profile.stacks import STATES
 
 _ID = 'slurm_job="$slurm_id", launch="$launch_id"'
 _JOB = f'{_ID}, user="$user", namespace="$namespace"'
@@ -65,6 +66,50 @@ def _ranks() -> list[Panel]:
             "A call is named once it is a second old. In a hang, the odd rank is in another call or in none.",
             Column("Age", SECONDS, top(f"max by (rank, instance, function, peer) ({_AGES})", 1000)),
             width=12,
+        ),
+    ]
+
+
+def _causes() -> list[Panel]:
+    least = f"bottomk(100, {_WAITING})"
+
+    def of_ranks(query: str) -> str:
+        return f"max by (rank, instance) ({query} and ignoring (state) {least})"
+
+    states = (
+        Column("I/O" if state == "io" else state.title(), SHARE, of_ranks(state_shares(_JOB, f'="{state}"', "5m")))
+        for state in STATES
+    )
+    faults = f"rate(ebpf_trace_rank_page_faults_total{{{_JOB}}}[5m])"
+    shares = state_shares(_JOB)
+    return [
+        listing(
+            "Late ranks",
+            "How much less each waits than the median rank, over the last five minutes. The cause is blank unless one "
+            "thing clearly differs from a typical rank. Empty when no rank is late.",
+            Column("Lateness", SHARE, top(late_ranks(_JOB, "rank, instance"), 1000)),
+            width=8,
+        ),
+        graph(
+            "Outside waits: the rank that waits least",
+            "Its lead thread's time by state, from samples. It may be another rank at each point.",
+            SHARE,
+            {"{{state}}": f"max by (state) ({shares} and ignoring (state) bottomk(1, {_WAITING}))"},
+            width=8,
+        ),
+        graph(
+            "Outside waits: the median rank",
+            "The median of each state, over the lead threads of all ranks.",
+            SHARE,
+            {"{{state}}": f"quantile by (state) (0.5, {shares})"},
+            width=8,
+        ),
+        listing(
+            "Time by rank",
+            "Each lead thread's last five minutes by state, from samples. At most 100 ranks: those that wait least.",
+            *states,
+            Column("Page faults a second", COUNT, of_ranks(faults)),
+            least_first=True,
         ),
     ]
 
@@ -160,6 +205,7 @@ def page() -> model.Dashboard:
     rows = {
         "Efficiency": _efficiency(),
         "Ranks": _ranks(),
+        "Causes": _causes(),
         "Functions": _functions(),
         "Latency": _latency(),
         "Regions": _regions(),

@@ -3,6 +3,8 @@
 JOB = "slurm_job, launch, user, namespace"
 """The labels that name a job, as in rules/recording.yml."""
 WAITING = "rank:ebpf_trace_waiting:ratio_rate5m"
+LATENESS = "rank:ebpf_trace_lateness:ratio_rate5m"
+CAUSE = "rank:ebpf_trace_cause:ratio_rate5m"
 
 
 def pop(metric: str) -> str:
@@ -30,6 +32,21 @@ def seconds(selector: str, by: str) -> str:
     It includes polling, and the estimate of what sampling missed.
     """
     return _summed(("call_duration_seconds_sum", "spin_seconds_total", "estimated_missed_seconds_total"), selector, by)
+
+
+def state_shares(selector: str, states: str = '!="waiting"', window: str = "$__rate_interval") -> str:
+    """For each rank, those states' shares of its lead thread's time."""
+    part, whole = (
+        f"rate(ebpf_trace_rank_state_seconds_total{{{each}}}[{window}])"
+        for each in (f"{selector}, state{states}", selector)
+    )
+    return f"{part} / ignoring (state) group_left () (sum without (state) ({whole}) > 0)"
+
+
+def late_ranks(selector: str, by: str) -> str:
+    """Each late rank's lateness, with the label `cause` if it has one."""
+    late = f"{LATENESS}{{{selector}}}"
+    return f"max by ({by}, cause) (0 * {CAUSE} + ignoring (cause) group_left () {late} or ignoring (cause) {late})"
 
 
 def p99(selector: str, by: str) -> str:

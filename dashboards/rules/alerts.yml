@@ -15,6 +15,7 @@ groups:
           summary: A process of this job has been in one call for {{ $value | humanizeDuration }}.
 
       # In a job that hangs, who waits least says only who has not got there.
+      # The cause is looked up for the summary. As a label, any change in it would end the alert and start a new one.
       - alert: EbpfTraceStraggler
         expr: |
           (
@@ -30,6 +31,12 @@ groups:
           summary: >-
             Rank {{ $labels.rank }} on {{ $labels.instance }} arrives last:
             the others lose {{ $value | humanizePercentage }} of their time waiting for it.
+            {{- with printf
+            "rank:ebpf_trace_cause:ratio_rate5m{instance=%q, rank=%q, slurm_job=%q, launch=%q, user=%q, namespace=%q}"
+            $labels.instance $labels.rank $labels.slurm_job $labels.launch $labels.user $labels.namespace | query }}
+            Cause: {{ first . | label "cause" }}, for {{ first . | value | humanizePercentage }} more of its time
+            than a typical rank.
+            {{- end }}
 
       # A function that fails at its first call starts above zero, where increase() sees nothing.
       # The functions left out are those that the catalog expects to fail in a healthy job.

@@ -64,6 +64,19 @@ def split(process: Process) -> Split | None:
     return lead if lead.window_ns else None
 
 
+def other_threads(process: Process) -> Split:
+    """The sum over all threads but the lead. A service thread's sleep says nothing of the program, and is left out."""
+    rest = split_of([thread for thread in process.thread_times if thread.role != "lead"])
+    idle_ns = sum(thread.sleep_ns for thread in process.thread_times if thread.role == "other")
+    return rest._replace(times_ns={**rest.times_ns, "sleep": rest.times_ns["sleep"] - idle_ns})
+
+
+def preempted_by_own_job(process: Process) -> float:
+    """The share of its time preempted for which a process of the same job had the CPU."""
+    by_own_job_ns = sum(each.time_ns for each in process.neighbours if each.same_job)
+    return by_own_job_ns / (sum(each.time_ns for each in process.neighbours) or 1)
+
+
 def stacks_of(processes: Iterable[Process]) -> list[StackTime]:
     """Each stack and state once, with its time in all these processes."""
     return list(unpack(process.stacks for process in processes if process.stacks))

@@ -1,6 +1,7 @@
 """Why a rank is late: how its time differs from a typical rank's. Without a clear difference there is no cause.
 
 Times here are shares of a rank's own window, because nodes are not traced for equally long.
+dashboards/causes.py restates `_judge` and `_extras` in PromQL.
 """
 
 from collections import Counter
@@ -18,14 +19,18 @@ DOMINANT = 0.6
 """The cause must be this share of all that the late rank spends more on."""
 EXPLAINED = 0.5
 """It must also explain this share of the lateness."""
-_STANDARD_ERRORS = 2
+STANDARD_ERRORS = 2
 """Each is taken at its largest, that of a coin toss."""
-_FEWEST_SAMPLES = 30
-_A_REASON = 0.15
+FEWEST_SAMPLES = 30
+A_REASON = 0.15
+KERNEL_SHARE = 0.4
+"""Extra work is called `kernel` above this share of it."""
+KERNEL_PER_BLOCKED = {"io": 3, "sleep": 1}
+"""Extra time in the kernel belongs to the blocking, up to so many times the extra time blocked."""
 _MOST_COMPARED = 16
 _FAULTS_PER_KERNEL_S = 4000
 """At this many page faults for each second in the kernel, the faults are worth naming."""
-_DELAYS = ("preempted", "throttled")
+DELAYS = ("preempted", "throttled")
 _STATES_OF = {
     "compute": ("user", "kernel"),
     "kernel": ("user", "kernel"),
@@ -74,13 +79,12 @@ def cause_of(late: Sequence[Process], others: Sequence[Process], lateness: float
 
 def _shares(process: Process) -> _Shares | None:
     lead = account.split(process)
-    if not lead or lead.samples < _FEWEST_SAMPLES:
+    if not lead or lead.samples < FEWEST_SAMPLES:
         return None
-    rest = account.split_of([thread for thread in process.thread_times if thread.role != "lead"])
-    idle_ns = sum(thread.sleep_ns for thread in process.thread_times if thread.role == "other")
+    rest = account.other_threads(process)
     return _Shares(
         {state: lead.share(state) for state in STATES[1:]},
-        {state: (rest.times_ns[state] - idle_ns * (state == "sleep")) / lead.window_ns for state in STATES[1:]},
+        {state: rest.times_ns[state] / lead.window_ns for state in STATES[1:]},
         (lead.page_faults + rest.page_faults) * 1e9 / lead.window_ns,
         lead.samples,
     )
@@ -100,8 +104,7 @@ def _best_seen(processes: Sequence[Process]) -> list[Process]:
 
 def _judge(process: Process, own: _Shares, typical: _Shares, lateness: float) -> tuple[str | None, float]:
     """One late rank's cause, and the share of its window that the cause takes beyond a typical rank's."""
-    by_own_job = sum(each.time_ns for each in process.neighbours if each.same_job)
-    by_own_job_share = by_own_job / (sum(each.time_ns for each in process.neighbours) or 1)
+    by_own_job_share = account.preempted_by_own_job(process)
     extras = _extras(own.lead, typical.lead, by_own_job_share)
     # A lead thread that sleeps, or waits in OpenMP, may be waiting for its other threads to finish their work.
     awake = sum(extra for name, extra in extras.items() if name != "sleep")
@@ -110,7 +113,7 @@ def _judge(process: Process, own: _Shares, typical: _Shares, lateness: float) ->
         extras = {name: helpers[name] + extras[name] * (name != "sleep") for name in extras}
     name = max(extras, key=extras.__getitem__)
     extra = extras[name]
-    chance = _STANDARD_ERRORS * sqrt(0.25 / own.samples + 0.25 / typical.samples)
+    chance = STANDARD_ERRORS * sqrt(0.25 / own.samples + 0.25 / typical.samples)
     is_clear = extra >= max(DOMINANT * sum(extras.values()), EXPLAINED * lateness, chance)
     return (name if is_clear else None), extra
 
@@ -121,22 +124,22 @@ def _extras(own: Mapping[str, float], typical: Mapping[str, float], by_own_job: 
     on_cpu = own["user"] + own["kernel"]
     work = max(on_cpu - typical["user"] - typical["kernel"], 0)
     in_kernel = min(more["kernel"], work)
-    extras = {"compute": 0.0, "kernel": 0.0, **{name: more[name] for name in (*_DELAYS, "io", "sleep")}}
+    extras = {"compute": 0.0, "kernel": 0.0, **{name: more[name] for name in (*DELAYS, "io", "sleep")}}
     # Writing a file takes the kernel's time as well as the disk's, and so do many short sleeps.
     blocked = max(("io", "sleep"), key=more.__getitem__)
-    if more[blocked] >= in_kernel / (3 if blocked == "io" else 1):
+    if more[blocked] >= in_kernel / KERNEL_PER_BLOCKED[blocked]:
         extras[blocked] += in_kernel
         work, in_kernel = work - in_kernel, 0
-    busy = "kernel" if in_kernel > 0.4 * work else "compute"
+    busy = "kernel" if in_kernel > KERNEL_SHARE * work else "compute"
     extras[busy] = work
     # On a busy CPU or under a quota, more work brings more delay with it. That delay belongs to the work.
-    for name in _DELAYS:
+    for name in DELAYS:
         with_work = min(own[name] * work / on_cpu if on_cpu else 0, extras[name])
         extras[name] -= with_work
         extras[busy] += with_work
     # The job's other ranks spin while they wait. If this one is late for another reason, that is why they preempt it.
     reason = max((busy, blocked), key=extras.__getitem__)
-    if extras[reason] >= _A_REASON:
+    if extras[reason] >= A_REASON:
         extras[reason] += extras["preempted"] * by_own_job
         extras["preempted"] *= 1 - by_own_job
     return extras
@@ -185,6 +188,8 @@ def _describe(
 def _main_neighbour(late: Sequence[Process]) -> tuple[list[Neighbour], float] | None:
     """For one late rank, the rows of the program that did most of the preempting, and its share of the window."""
     process, split = late[0], account.split(late[0])
+    if process.pid is None:
+        return None  # It was read from Prometheus, which has no neighbour's name or CPU.
     by_name: dict[tuple[str | None, bool], list[Neighbour]] = {}
     for each in process.neighbours:
         by_name.setdefault((each.comm, each.same_job), []).append(each)

@@ -1,7 +1,7 @@
 """A whole job as one profile, read from the Prometheus that scrapes its nodes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -11,7 +11,7 @@ from ebpf_trace.catalog.gpu import gpu_runtime
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.cluster import nodes
 from ebpf_trace.cluster.query import Prometheus, matchers
-from ebpf_trace.cluster.series import JobSeries
+from ebpf_trace.cluster.series import JobSeries, RankSplit
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile.labels import LAUNCH, LAUNCH_ID
 from ebpf_trace.profile.merge import coverage
@@ -20,7 +20,7 @@ from ebpf_trace.profile.sums import best_ns
 from ebpf_trace.text import printable
 
 WINDOW_S = 300
-"""The straggler and the efficiency are judged on this much of the recent past."""
+"""The straggler, its cause and the efficiency are judged on this much of the recent past."""
 
 _COARSE = "Percentiles come from the exporters' buckets. Those of `serve` put them within a factor of about two."
 
@@ -91,7 +91,7 @@ class JobReader:
             end_time=end_time,
             job=self._job,
             max_overhead=self._server.by("", budget, series.at).get(""),
-            processes=(*ranks, whole),
+            processes=(*(replace(process, neighbours=()) for process in ranks), whole),
             lost=series.lost(longest_ns / 1e9),
             notes=tuple(self._notes(series)),
         )
@@ -125,12 +125,15 @@ def _ranks_and_rest(series: JobSeries) -> tuple[list[Process], Process]:
     world_size = series.largest("world_size")
     ranks: dict[int, Process] = {}
     others = []
+    splits = series.splits()
     # A later step of the job may have the same rank on another node.
     for process in sorted(series.ranks(), key=lambda process: process.ended):
         if process.rank is None or process.rank in ranks:
             others.append(process)
         else:
-            ranks[process.rank] = replace(process, world_size=round(world_size) if world_size else None)
+            ranks[process.rank] = _with_split(
+                replace(process, world_size=round(world_size) if world_size else None), splits
+            )
     rest = Process(
         pid=None,
         comm="?",
@@ -141,18 +144,23 @@ def _ranks_and_rest(series: JobSeries) -> tuple[list[Process], Process]:
     return [ranks[rank] for rank in sorted(ranks)], rest
 
 
+def _with_split(process: Process, splits: Mapping[tuple[str, int | None], RankSplit]) -> Process:
+    split = splits.get((process.host or "", process.rank), RankSplit())
+    return replace(process, thread_times=split.thread_times, neighbours=split.neighbours)
+
+
 def _recently(series: JobSeries, ranks: Sequence[Process]) -> Sequence[Process]:
-    """Restates each rank's waiting over the same last few minutes. A job that has ended is judged on its whole run."""
+    """Restates each rank's waiting and split over the same last minutes. An ended job is judged on its whole run."""
     running_ns = [process.observed_ns for process in ranks if not process.ended]
     if not running_ns:
         return ranks
     window_ns = min(max(running_ns), WINDOW_S * 10**9)
-    shares = series.recent_waiting(f"{WINDOW_S}s")
+    shares, splits = series.recent_waiting(f"{WINDOW_S}s"), series.splits(f"{WINDOW_S}s")
 
     def recent(process: Process) -> Process:
         share = None if process.ended else shares.get((process.host or "", process.rank))
         waiting_ns = None if share is None else round(share * window_ns)
-        return replace(process, observed_ns=window_ns, stated_waiting_ns=waiting_ns)
+        return _with_split(replace(process, observed_ns=window_ns, stated_waiting_ns=waiting_ns), splits)
 
     return list(map(recent, ranks))
 

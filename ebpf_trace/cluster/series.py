@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from math import ceil, inf, sqrt
+from typing import NamedTuple
 
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.cluster import PORT
 from ebpf_trace.cluster.query import Prometheus, Sample
 from ebpf_trace.profile import histogram
 from ebpf_trace.profile.histogram import LATENCY, Buckets
-from ebpf_trace.profile.model import FunctionRow, InFlight, Kernel, Process, Region, RegionCall
+from ebpf_trace.profile.model import FunctionRow, InFlight, Kernel, Neighbour, Process, Region, RegionCall, ThreadTime
+from ebpf_trace.profile.stacks import STATES
 from ebpf_trace.profile.sums import undertimed
 
 _FUNCTION = ("lib", "function", "category")
@@ -38,6 +40,12 @@ def _number(label: str | None) -> int | None:
 
 def _key(labels: dict[str, str], names: Iterable[str]) -> _Key:
     return tuple(labels.get(name, "") for name in names)
+
+
+class RankSplit(NamedTuple):
+    thread_times: tuple[ThreadTime, ...] = ()
+    neighbours: tuple[Neighbour, ...] = ()
+    """These say only how much of the preempting was the job's own. They have no name, and their CPU is not known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +191,32 @@ class JobSeries:
         )
         shares = self._by(("instance", "rank"), f"({waited} + {missed}) / ({observed} > 0)")
         return {(host_of(instance), _number(rank)): share for (instance, rank), share in shares.items()}
+
+    def splits(self, window: str | None = None) -> dict[tuple[str, int | None], RankSplit]:
+        """By host and rank, the split of its time in the window, or of all its time."""
+
+        def read(name: str, *more: str) -> dict[_Key, float]:
+            counter = self._metric(f"rank_{name}_total")
+            return self._by(("instance", "rank", *more), f"increase({counter}[{window}])" if window else counter)
+
+        def times_ns(seconds: dict[_Key, float], key: _Key) -> dict[str, int]:
+            return {f"{state}_ns": _ns(seconds.get((*key, state), 0)) for state in STATES}
+
+        leads, others = read("state_seconds", "state"), read("other_threads_seconds", "state")
+        faults, by_job = read("page_faults"), read("preempted_by_job_seconds")
+        found = {}
+        for key, samples in read("samples").items():
+            lead = ThreadTime(
+                "lead", None, round(samples), **times_ns(leads, key), page_faults=round(faults.get(key, 0))
+            )
+            rest = ThreadTime("worker", **times_ns(others, key))
+            by_job_ns = _ns(by_job.get(key, 0))
+            by_others_ns = max(lead.preempted_ns + rest.preempted_ns - by_job_ns, 0)
+            found[host_of(key[0]), _number(key[1])] = RankSplit(
+                (lead, rest) if (*key, "user") in others else (lead,),
+                (Neighbour(None, None, 0, by_job_ns, same_job=True), Neighbour(None, None, 0, by_others_ns)),
+            )
+        return found
 
 
 def _in_flight(age: Sample | None) -> tuple[InFlight, ...]:

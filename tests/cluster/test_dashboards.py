@@ -16,9 +16,12 @@ each_dashboard = pytest.mark.parametrize("dashboard", DASHBOARDS.values(), ids=D
 
 
 def test_the_generated_files_are_current(tmp_path):
-    alerts = tmp_path / "alerts.yml"
-    run(sys.executable, "-m", "dashboards", tmp_path, "--alerts", alerts, cwd=ROOT, check=True)
-    assert alerts.read_text() == (RULES / "alerts.yml").read_text(), "run `.venv/bin/python -m dashboards`"
+    alerts, recording = tmp_path / "alerts.yml", tmp_path / "recording.yml"
+    run(
+        sys.executable, "-m", "dashboards", tmp_path, "--alerts", alerts, "--recording", recording, cwd=ROOT, check=True
+    )
+    for rules in (alerts, recording):
+        assert rules.read_text() == (RULES / rules.name).read_text(), "run `.venv/bin/python -m dashboards`"
     fresh, kept = ({path.name: path.read_text() for path in folder.glob("*.json")} for folder in (tmp_path, FOLDER))
     assert len(fresh) == 4 and fresh == kept, "run `.venv/bin/python -m dashboards`"
 

@@ -1,22 +1,18 @@
 """Cases for `promtool test rules`, on the rules as they are shipped. There is a sample each minute."""
 
-import json
+from functools import partial
 
 import pytest
 import yaml
 
+from tests.cluster.rule_cases import FILES, alert, run_case, written
 from tests.prometheus_server import RULES, promtool
 
 pytestmark = pytest.mark.standard
 
-FILES = [str(RULES / name) for name in ("recording.yml", "alerts.yml")]
 JOB = {"slurm_job": "7", "user": "ann"}
 NODE = {"job": "ebpf-trace", "instance": "a"}
 MINUTES = 40
-
-
-def written(labels):
-    return "{" + ",".join(f'{name}="{value}"' for name, value in labels.items()) + "}"
 
 
 def series(name, values, **labels):
@@ -51,29 +47,9 @@ def pop(*expected, at="10m"):
     ]
 
 
-def alert(name, at, summary=None, **labels):
-    """With no summary, it must not be firing."""
-    firing = {"exp_labels": {"severity": "warning"} | labels, "exp_annotations": {"summary": summary}}
-    return {"alertname": f"EbpfTrace{name}", "eval_time": at, "exp_alerts": [firing] if summary else []}
-
-
 @pytest.fixture
 def check(tmp_path):
-    def check(inputs, *expected):
-        case = {
-            "interval": "1m",
-            "input_series": inputs,
-            "promql_expr_test": [each for each in expected if "expr" in each],
-            "alert_rule_test": [each for each in expected if "alertname" in each],
-        }
-        order = ["ebpf-trace-recording", "ebpf-trace-jobs", "ebpf-trace-exporters"]
-        (tmp_path / "case.yml").write_text(
-            json.dumps({"rule_files": FILES, "group_eval_order": order, "tests": [case]})
-        )
-        result = promtool("test", "rules", tmp_path / "case.yml")
-        assert result.returncode == 0, result.stdout + result.stderr
-
-    return check
+    return partial(run_case, tmp_path)
 
 
 def test_promtool_accepts_the_files():

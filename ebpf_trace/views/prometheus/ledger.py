@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ebpf_trace.profile.labels import LAUNCH
 from ebpf_trace.profile.model import Process, Profile
-from ebpf_trace.views.prometheus import measurements, metrics
+from ebpf_trace.views.prometheus import measurements, metrics, split
 from ebpf_trace.views.prometheus.limits import Limits, Quota
 from ebpf_trace.views.prometheus.measurements import OTHER, Kind, Measurement, label_value
 from ebpf_trace.views.prometheus.metrics import Labels, Values
@@ -38,6 +38,8 @@ class _Account:
     """Where each rank, function, kernel or region is counted: under its own name, or under `other`."""
     named: Counter[Kind] = field(default_factory=Counter)
     counters: dict[Labels, Values] = field(default_factory=dict)
+    splits: dict[Labels, Values] = field(default_factory=dict)
+    """More counters of each rank, for which no series are held."""
 
 
 @dataclass(slots=True)
@@ -92,7 +94,8 @@ class Ledger:
             job = self._jobs[labels]
             if account := job.account or self._open(job, labels, jobs[labels][0].uid):
                 self._count(job, account, jobs[labels], gauges[account.labels])
-        return [*self._series(jobs, gauges), *self._node(profile)]
+        series = list(self._series(jobs, gauges))
+        return [*series, *self._splits(series, gauges), *self._node(profile)]
 
     def _follow_new_ranks(self, processes: Sequence[Process]) -> None:
         """A process that becomes a rank gains a `launch` label. Its earlier calls must not be counted again there."""
@@ -106,7 +109,7 @@ class Ledger:
                 key = measurement.kind, measurement.source
                 if key in old.marks:
                     source, target = old.marks[key], new.marks.setdefault(key, {})
-                    for part, value in measurement.counters.items():
+                    for part, value in (measurement.counters | measurement.split).items():
                         source[part] = source.get(part, 0) - value
                         target[part] = target.get(part, 0) + value
         self._rankless = {identity(p): p for p in processes if p.rank is None and not p.ended}
@@ -190,28 +193,45 @@ class Ledger:
                 growth = max(value - mark.get(part, 0), 0)
                 counters[part] = counters.get(part, 0) + growth
                 mark[part] = mark.get(part, 0) + growth
+            if measurement.split:
+                split.count(measurement.split, mark, account.splits.setdefault(place, {}))
             if dropped and measurement.kind is not Kind.RANK:
                 marks[key] = dict(measurement.counters)
             if measurement.gauges and (place not in gauges or _exceeds(measurement.gauges, gauges[place][1])):
                 gauges[place] = (measurement.gauge_labels, measurement.gauges)
         job.marks = marks
 
+    def _accounts(self) -> dict[Labels, _Account]:
+        of_jobs = {job.account.labels: job.account for job in self._jobs.values() if job.account}
+        return {self._overflow.labels: self._overflow, **self._spills, **of_jobs}
+
     def _series(
         self, jobs: dict[Labels, list[Process]], gauges: dict[Labels, _Gauges]
     ) -> Iterator[tuple[Labels, Values]]:
-        accounts = {self._overflow.labels: self._overflow, **self._spills}
         processes: defaultdict[Labels, list[Process]] = defaultdict(list)
         for labels, job in self._jobs.items():
             if job.account:
-                accounts[job.account.labels] = job.account
                 processes[job.account.labels] += jobs[labels]
-        for labels, account in accounts.items():
+        for labels, account in self._accounts().items():
             for place, counters in account.counters.items():
                 yield labels + place, dict(counters)
             for place, (more, values) in gauges[labels].items():
                 yield labels + place + more, values
             if processes[labels]:
                 yield from ((labels + more, values) for more, values in measurements.job_gauges(processes[labels]))
+
+    def _splits(
+        self, others: Sequence[tuple[Labels, Values]], gauges: dict[Labels, _Gauges]
+    ) -> list[tuple[Labels, Values]]:
+        # Only a running rank has a gauge.
+        splits = [
+            split.RankSplit(account.uid, labels, place, counters, ended=place not in gauges[labels])
+            for labels, account in self._accounts().items()
+            for place, counters in account.splits.items()
+        ]
+        used = _NODE_SERIES + sum(metrics.series_in(values, self._limits.bounds_ns) for _, values in others)
+        shown = list(split.fitting(splits, self._limits.series - used))
+        return [*shown, ((("what", "split"),), {(metrics.FOLDED, 0): len(splits) - len(shown)})]
 
     def _node(self, profile: Profile) -> Iterator[tuple[Labels, Values]]:
         for reason, number in profile.lost.items():

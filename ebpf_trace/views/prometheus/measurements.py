@@ -12,7 +12,7 @@ from ebpf_trace.profile.histogram import LATENCY
 from ebpf_trace.profile.merge import totals
 from ebpf_trace.profile.model import FunctionRow, Process
 from ebpf_trace.text import printable
-from ebpf_trace.views.prometheus import metrics
+from ebpf_trace.views.prometheus import metrics, split
 from ebpf_trace.views.prometheus.limits import Limits
 from ebpf_trace.views.prometheus.metrics import Labels, Values
 from ebpf_trace.views.times import age_ns, identity
@@ -56,6 +56,8 @@ class Measurement:
     gauges: Values = field(default_factory=dict)
     """If several measurements share labels, the largest gauge is exported."""
     gauge_labels: Labels = ()
+    split: Values = field(default_factory=dict)
+    """A rank's counters that split.py counts and finds room for."""
 
 
 def label_value(text: str) -> str:
@@ -91,7 +93,7 @@ JOB_GAUGES = 4
 def _rank(process: Process) -> Measurement:
     labels = Kind.RANK.labels("" if process.rank is None else str(process.rank))
     if process.ended:
-        return Measurement(Kind.RANK, labels, identity(process), _waiting(process))
+        return Measurement(Kind.RANK, labels, identity(process), _waiting(process), split=split.measure(process))
     waits = (call for call in process.in_flight if not call.runs_user_code)
     call = max(waits, key=lambda call: age_ns(call, process), default=None)
     oldest_ns = age_ns(call, process) if call else 0
@@ -100,7 +102,7 @@ def _rank(process: Process) -> Measurement:
         peer = "" if call.peer is None else str(call.peer)
         named = (*Kind.FUNCTION.labels(call.lib, call.name, call.category), ("peer", peer))
     gauges: Values = {(metrics.OLDEST_CALL, 0): oldest_ns}
-    return Measurement(Kind.RANK, labels, identity(process), _waiting(process), gauges, named)
+    return Measurement(Kind.RANK, labels, identity(process), _waiting(process), gauges, named, split.measure(process))
 
 
 def _waiting(process: Process) -> Values:

@@ -7,6 +7,8 @@ from itertools import accumulate
 from prometheus_client import Metric as Family
 from prometheus_client.utils import floatToGoString
 
+from ebpf_trace.profile.stacks import STATES
+
 Labels = tuple[tuple[str, str], ...]
 
 SUM = -1
@@ -20,14 +22,16 @@ class Metric:
     help: str
     per_unit: int = 1
     """The divisor that is applied on export. Times stay whole nanoseconds until then, so that sums are exact."""
+    by_state: bool = False
+    """Its parts are numbered like `STATES`, and each is a series with that `state` label."""
 
 
 Values = dict[tuple[Metric, int], float]
-"""The values of one set of labels, by metric and part. Only a histogram has parts other than 0."""
+"""The values of one set of labels, by metric and part. Most metrics have only part 0."""
 
 
-def _metric(name: str, kind: str, text: str) -> Metric:
-    return Metric(f"ebpf_trace_{name}", kind, text, 10**9 if name.endswith("_seconds") else 1)
+def _metric(name: str, kind: str, text: str, by_state: bool = False) -> Metric:
+    return Metric(f"ebpf_trace_{name}", kind, text, 10**9 if name.endswith("_seconds") else 1, by_state)
 
 
 DURATION = _metric("call_duration_seconds", "histogram", "Time from entry to return of the calls that were timed.")
@@ -51,6 +55,16 @@ RANK_MISSED_WAIT = _metric(
 )
 OLDEST_CALL = _metric("oldest_call_age_seconds", "gauge", "Age of the rank's oldest call in flight, or 0 with none.")
 
+RANK_STATE = _metric("rank_state_seconds", "counter", "Time of the rank's lead thread by state, from samples.", True)
+RANK_OTHER_THREADS = _metric(
+    "rank_other_threads_seconds", "counter", "Time of the rank's other threads by state, from samples.", True
+)
+RANK_PREEMPTED_BY_JOB = _metric(
+    "rank_preempted_by_job_seconds", "counter", "The part of the time preempted in which the same job had the CPU."
+)
+RANK_SAMPLES = _metric("rank_samples", "counter", "Samples of the state of the rank's lead thread.")
+RANK_PAGE_FAULTS = _metric("rank_page_faults", "counter", "Page faults of all the rank's threads.")
+
 PROCESSES = _metric("processes", "gauge", "The job's running processes that are traced here, by how calls are timed.")
 WORLD_SIZE = _metric("world_size", "gauge", "The job's ranks on all nodes.")
 OVERHEAD = _metric("estimated_overhead_ratio", "gauge", "Estimated slowdown of the job's most affected thread.")
@@ -70,6 +84,11 @@ SNAPSHOT_TIME = _metric("snapshot_duration_seconds", "gauge", "Time taken to rea
 START_TIME = _metric("start_time_seconds", "gauge", "When tracing began, since the epoch.")
 
 
+def series_in(values: Values, bounds_ns: Sequence[int]) -> int:
+    """How many series `families` makes of these values."""
+    return sum((len(bounds_ns) + 3) * (part == SUM) if metric.kind == "histogram" else 1 for metric, part in values)
+
+
 def families(series: Iterable[tuple[Labels, Values]], bounds_ns: Sequence[int]) -> Iterator[Family]:
     bounds = [*(floatToGoString(bound / 1e9) for bound in bounds_ns), "+Inf"]  # type: ignore[no-untyped-call]
     found: dict[Metric, Family] = {}
@@ -81,7 +100,8 @@ def families(series: Iterable[tuple[Labels, Values]], bounds_ns: Sequence[int]) 
                 found[metric] = Family(metric.name, metric.help, metric.kind)
             add = found[metric].add_sample
             if metric.kind != "histogram":
-                add(metric.name + "_total" * (metric.kind == "counter"), labels, value / metric.per_unit)
+                named = {**labels, "state": STATES[part]} if metric.by_state else labels
+                add(metric.name + "_total" * (metric.kind == "counter"), named, value / metric.per_unit)
             elif part == SUM:
                 counts = list(accumulate(values.get((metric, index), 0) for index in range(len(bounds))))
                 for bound, count in zip(bounds, counts, strict=True):
