@@ -3,16 +3,18 @@
 import ctypes.util
 import platform
 from collections.abc import Callable
+from contextlib import closing
 
 import click
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.calibration import calibrate
-from ebpf_trace.kernel.compiler import all_readers, compile_probes
+from ebpf_trace.kernel.compiler import all_readers, compile_probes, compile_sampler
 from ebpf_trace.kernel.features import LinkKind, link_kinds, require_kernel, require_privileges
 from ebpf_trace.kernel.links import Linker
 from ebpf_trace.kernel.maps import Limits, Maps
 from ebpf_trace.kernel.programs import Programs
+from ebpf_trace.kernel.sampling import KernelSampler
 from ebpf_trace.targets.events import Events
 from ebpf_trace.text import printable
 from ebpf_trace.views import units
@@ -27,6 +29,7 @@ def command() -> int:
         ("events", _events, {"privileges"}),
         ("BCC", _bcc, set()),
         ("probes", _probes, {"privileges", "kernel", "BCC"}),
+        ("sampler", _sampler, {"privileges", "kernel", "BCC"}),
         ("libdw", _libdw, set()),
     ]
     failed: set[str] = set()
@@ -75,6 +78,13 @@ def _probes() -> str:
         return "not tried, as this process may not run code from memory files"
     stepped = units.duration(costs.of_call(1, 1))
     return f"a traced call costs about {units.duration(costs.of_call(0, 1))}, or {stepped} where it is single-stepped"
+
+
+def _sampler() -> str:
+    maps = Maps(Limits(processes=1, threads=4, rows=1))
+    with closing(maps), closing(KernelSampler(compile_sampler(), maps, wait_libs=0)) as sampler:
+        sampler.tick_every(1_000_000_000)
+    return "can tell why a rank is late"
 
 
 def _libdw() -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import struct
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -50,11 +51,13 @@ class RawLook(NamedTuple):
 
 
 class KernelSampler:
-    """One thread at a time may use it. The constructor raises OSError if the kernel lacks something."""
+    """One thread at a time may use it, apart from `look_at`. It raises OSError if the kernel lacks something."""
 
     def __init__(self, compiled: Compiled, maps: Maps, wait_libs: int) -> None:
         self._cpus = perf.online_cpus()
         self._timers: list[int] = []
+        self._looking = threading.Lock()
+        self._is_closed = False
         self._open, self._ticking = ExitStack(), ExitStack()
         self._shared = SharedArray("sampling", Sampling, 1)
         self.control = self._shared[0]
@@ -123,22 +126,30 @@ class KernelSampler:
             yield _restored(look, record[ctypes.sizeof(look) + look.registers[_RSP] % PAGE_BYTES :], look.weight_ns)
 
     def look_at(self, index: int, weight_ns: int, in_waits: bool) -> RawLook | None:
-        """Looks at a watched thread, if it is off the CPU and stays so while its stack is read."""
-        bpf.run_program(self._look_at, index)
-        look = LookRecord.from_buffer_copy(self.control.look)
-        if look.state >= State.RUNNING or (look.state == State.WAITING and not in_waits):
+        """Looks at a watched thread, if it is off the CPU and stays so while its stack is read.
+
+        Any thread may call it. It can block for as long as the process likes, since reading a stack may page it in.
+        """
+        look = self._off_cpu(index)
+        if not look or (look.state == State.WAITING and not in_waits):
             return None
         stack = read_memory(self.watches[index].tid, look.registers[_RSP], LOOK_PAGES * PAGE_BYTES)
-        bpf.run_program(self._look_at, index)
-        after = self.control.look
-        return (
-            _restored(look, stack, weight_ns)
-            if after.state < State.RUNNING and after.switches == look.switches
-            else None
-        )
+        after = self._off_cpu(index)
+        has_not_run = after and (after.serial, after.switches) == (look.serial, look.switches)
+        return _restored(look, stack, weight_ns) if has_not_run else None
+
+    def _off_cpu(self, index: int) -> LookRecord | None:
+        with self._looking:
+            if self._is_closed:
+                return None
+            bpf.run_program(self._look_at, index)
+            look = LookRecord.from_buffer_copy(self.control.look)
+        return look if look.state < State.RUNNING else None
 
     def close(self) -> None:
         self.stop_ticks()
+        with self._looking:
+            self._is_closed = True
         self._open.close()
 
 

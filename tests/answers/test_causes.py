@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import pytest
 from ebpf_trace.analysis import account
 from ebpf_trace.profile.file import to_json
 from tests.cluster.nodes import as_user, node, serving
-from tests.drivers.causes import CPUS, hogs, job, late_pid, profile_of, quota
+from tests.drivers.causes import CPUS, hogs, job, late_pid, on_disk, profile_of, quota
 from tests.harness import MPIS, attached, mpirun, printed, running, trace, until
 from tests.paths import marked
 
@@ -30,13 +29,6 @@ def in_function(name):
     return f"in `{name}` ({marked('causes.c', name)})"
 
 
-@pytest.fixture
-def on_disk():
-    """/tmp may be in memory."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        yield folder
-
-
 @pytest.mark.slow_variants
 @each_mpi
 @pytest.mark.parametrize(
@@ -50,8 +42,9 @@ def on_disk():
         ("sleep", "sleep", "next_batch", "sleeps"),
     ],
 )
-def test_a_cause_in_the_program(build, on_disk, mpi, planted, cause, function, words):
-    found, text = straggler(trace(*job(build, mpi, planted), options=(), cwd=on_disk))
+def test_a_cause_in_the_program(build, mpi, planted, cause, function, words):
+    with on_disk() as folder:
+        found, text = straggler(trace(*job(build, mpi, planted), options=(), cwd=folder))
     assert found == cause, text
     assert in_function(function) in text and words in text
     assert 35 <= int(re.search(r"costs the job (\d+)%", text)[1]) <= 85

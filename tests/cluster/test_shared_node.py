@@ -125,6 +125,16 @@ def test_a_body_address_with_its_top_bit_set(shared):
     assert region["site"]["offset"] >> 63
 
 
+def test_a_stack_that_cannot_be_read_holds_up_no_other_job(shared):
+    """A stack on a hung file server does the same. Only root may make another process wait for a userfaultfd."""
+    good, bad = shared.start(GOOD, ALICE), shared.start(BAD, 0)
+    with shared.serving() as served:
+        tell(bad, "freeze")
+        tell(good, "barriers 20")
+        assert served.total(CALLS, slurm_job=GOOD) == 20
+    shared.assert_exact(GOMP_barrier=20)
+
+
 @either_user
 def test_a_job_that_polls_is_sampled_alone(shared, build, bad_uid):
     shared.program = build("tenant.c", "-fopenmp", f"-I{include()}", "-DWITH_MPI", compiler="mpicc.mpich")

@@ -21,7 +21,7 @@ from tests.prometheus_server import RULES, Prometheus
 pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 
 JOB = "4711"
-LATE = "Rank 1 on node1 arrives last: the other 3 ranks wait"
+LATE = r"Rank 1 on node1 arrives last, and costs the job \d+%: it sleeps for \d+% of its time\. The other 3 ranks wait"
 WAITING = "rank:ebpf_trace_waiting:ratio_rate5m"
 REDUCTIONS = 'ebpf_trace_call_duration_seconds_count{function="MPI_Allreduce", instance="%s:10435"}'
 MOST_PER_S = 10
@@ -68,7 +68,7 @@ def cluster(build, libcuda, tmp_path_factory):
 
 
 def summary(cluster):
-    return top(cluster.prometheus.url, "--job", JOB)
+    return " ".join(top(cluster.prometheus.url, "--job", JOB).split())
 
 
 def value(cluster, expression):
@@ -79,7 +79,7 @@ def value(cluster, expression):
 def test_top_lists_the_job_and_names_the_straggler(cluster):
     assert re.search(rf"^{JOB} +root +2 +4 +4 ", top(cluster.prometheus.url), re.MULTILINE)
     text = summary(cluster)
-    assert "4 ranks on 2 hosts" in text and LATE in text and "The job waits longest in MPI_Allreduce." in text
+    assert "4 ranks on 2 hosts" in text and re.search(LATE, text) and "The job waits longest in MPI_Allreduce." in text
     assert "CUDA calls fail: cu" in text and "stencil" in text
 
 
@@ -177,4 +177,4 @@ def test_restarting_an_exporter_breaks_no_rate(cluster):
     assert all(0 < float(rate) <= MOST_PER_S for _, rate in rates["values"])
 
     text = summary(cluster)
-    assert LATE in text and "The exporter was restarted on node2." in text and "No answer" not in text
+    assert re.search(LATE, text) and "The exporter was restarted on node2." in text and "No answer" not in text

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -13,10 +15,11 @@ from tests import harness
 CPUS = sorted(os.sched_getaffinity(0))[:2]
 
 
-def job(build, mpi, cause, steps=80, late_rank_first=":", flags=()):
-    """`late_rank_first` is a shell command that rank 1 runs before the program."""
+def job(build, mpi, cause, steps=80, late_rank_first=":", flags=(), prefixes=((), ())):
+    """`late_rank_first` is a shell command that rank 1 runs before the program. Each rank has one of `prefixes`."""
     rank = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"
-    script = f'cpu={CPUS[0]}; if [ {rank} = 1 ]; then cpu={CPUS[-1]}; {late_rank_first}; fi; exec taskset -c $cpu "$@"'
+    early, late = (shlex.join(map(str, ("taskset", "-c", CPUS[-n], *prefixes[n]))) for n in (0, 1))
+    script = f'if [ {rank} = 1 ]; then {late_rank_first}; exec {late} "$@"; fi; exec {early} "$@"'
     return harness.mpirun(
         mpi, "sh", "-c", script, "sh", build("causes.c", *flags, compiler=f"mpicc.{mpi}"), cause, steps
     )
@@ -28,6 +31,11 @@ def late_pid(process):
 
 def profile_of(run):
     return from_json(json.dumps(run.profile))
+
+
+def on_disk():
+    """A temporary folder. /tmp may be in memory."""
+    return tempfile.TemporaryDirectory(dir="/var/tmp")
 
 
 @contextmanager

@@ -6,13 +6,16 @@
 #include <dlfcn.h>
 #include <ebpf_trace.h>
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 #ifdef WITH_MPI
@@ -58,6 +61,24 @@ static void *call_and_stay(void *unused)
 	arrived++;
 	pause();
 	return NULL;
+}
+
+/* Starts a thread with a page just above its stack that never arrives. Returns once another process waits for that page. */
+static void freeze_a_reader(void)
+{
+	enum { SIZE = 1 << 20 };
+	char *stack = mmap(NULL, SIZE + 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct uffdio_register page = {{(unsigned long)stack + SIZE, 4096}, UFFDIO_REGISTER_MODE_MISSING};
+	int faults = syscall(SYS_userfaultfd, 0);
+	pthread_attr_t attributes;
+
+	if (ioctl(faults, UFFDIO_API, &(struct uffdio_api){UFFD_API}) || ioctl(faults, UFFDIO_REGISTER, &page))
+		exit(3);
+	pthread_attr_init(&attributes);
+	pthread_attr_setstack(&attributes, stack, SIZE);
+	pthread_create(&spinner, &attributes, call_and_stay, NULL);
+	if (read(faults, &(struct uffd_msg){}, sizeof(struct uffd_msg)) < 0)
+		exit(3);
 }
 
 static void body(void *unused)
@@ -113,6 +134,8 @@ static void obey(const char *word, const char *text)
 			pthread_create(&thread, NULL, call_and_stay, NULL);
 		while (arrived < count)
 			usleep(1000);
+	} ON("freeze") {
+		freeze_a_reader();
 	} ON("sites") {
 		from_many_sites(count);
 	} ON("query") { /* an OpenMP function that takes no arguments */

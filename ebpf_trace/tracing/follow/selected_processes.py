@@ -17,8 +17,8 @@ from ebpf_trace.targets.events import Event, Execed, Exited, Forked, Mapped, Ove
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.tracing.follow.inspection import Inspection, Inspector, library_kb
 from ebpf_trace.tracing.follow.selected_process import EXIT_NS, SelectedProcess
-from ebpf_trace.tracing.follow.workers import Workers
 from ebpf_trace.tracing.mailbox import Mailbox
+from ebpf_trace.tracing.workers import Workers
 
 _BATCH_NS = 5_000_000
 """A program maps its libraries in a rush, and most forks are followed by an exec."""

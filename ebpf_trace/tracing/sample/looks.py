@@ -1,14 +1,16 @@
 """Decides which processes get looks, and takes those at threads that are off the CPU."""
 
 import random
-from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from functools import partial
 
 from ebpf_trace.kernel.constants import ALWAYS
 from ebpf_trace.kernel.sampler_records import Odds
 from ebpf_trace.kernel.sampling import KernelSampler, RawLook
 from ebpf_trace.tracing.sample import attribution, pace
 from ebpf_trace.tracing.sample.sampled_process import SampledProcess
+from ebpf_trace.tracing.workers import Workers
 
 _MEMORY_NS = 3_000_000_000
 """How far back the choice of the late rank looks."""
@@ -25,6 +27,10 @@ class Looks:
     def __init__(self, kernel: KernelSampler) -> None:
         self._kernel = kernel
         self._intervals_ns: dict[SampledProcess, int] = {}
+        self._workers = Workers()
+        self._taken: deque[RawLook] = deque()
+        self._busy: set[int] = set()
+        """The serials of the processes that a worker is to look at. The workers write only this and `_taken`."""
 
     def plan(self, processes: Collection[SampledProcess], now_ns: int) -> None:
         """Call it when the samples have been collected, with the processes that are alive."""
@@ -54,8 +60,11 @@ class Looks:
         return min((process.look_due_ns for process in self._intervals_ns), default=None)
 
     def take(self, now_ns: int) -> Iterator[RawLook]:
-        """The ticks' looks, and new ones at the processes whose turn has come."""
+        """Yields the looks that have been taken, and has workers look at the processes whose turn has come."""
         yield from self._kernel.take_looks()
+        while self._taken:
+            yield self._taken.popleft()
+        self._workers.unblock()
         # The same factor for all keeps their turns together, and its changing keeps them out of step with a loop.
         factor = random.uniform(0.7, 1.3)
         for process, interval_ns in self._intervals_ns.items():
@@ -65,9 +74,18 @@ class Looks:
             process.look_due_ns = now_ns + round(interval_ns * factor)
             threads = (each for each in process.threads.values() if process.matters_asleep(each))
             watches = [thread.watch for thread in threads if thread.watch is not None]
-            for watch in (chosen := random.sample(watches, min(len(watches), _THREADS_PER_LOOK))):
-                if look := self._kernel.look_at(watch, weight_ns * len(watches) // len(chosen), process.in_focus):
-                    yield look
+            if watches and (serial := process.traced.slot.serial) not in self._busy:
+                self._busy.add(serial)
+                task = partial(self._look_at, serial, watches, weight_ns, process.in_focus)
+                self._workers.submit(process.traced.user.uid, task)
+
+    def _look_at(self, serial: int, watches: Sequence[int], weight_ns: int, in_waits: bool) -> None:
+        chosen = random.sample(watches, min(len(watches), _THREADS_PER_LOOK))
+        try:
+            looks = (self._kernel.look_at(watch, weight_ns * len(watches) // len(chosen), in_waits) for watch in chosen)
+            self._taken.extend([look for look in looks if look and look.serial == serial])
+        finally:
+            self._busy.discard(serial)
 
     def forget(self, process: SampledProcess) -> None:
         self._intervals_ns.pop(process, None)

@@ -30,7 +30,7 @@ class _Queue:
 
 
 class Workers:
-    """The control thread calls its methods. A task must catch its own exceptions."""
+    """A task must catch its own exceptions."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -61,7 +61,7 @@ class Workers:
 
     def _add_thread(self, uid: int, queue: _Queue) -> None:
         queue.threads += 1
-        threading.Thread(target=self._serve, args=(uid, queue), name=f"inspector {uid}", daemon=True).start()
+        threading.Thread(target=self._serve, args=(uid, queue), name=f"worker {uid}", daemon=True).start()
 
     def _serve(self, uid: int, queue: _Queue) -> None:
         task = self._next(uid, queue, summoned=True)
