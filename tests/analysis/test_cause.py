@@ -1,0 +1,78 @@
+"""The cause and the culprit, on ranks whose time is given. tests/answers/test_causes.py plants them in real jobs."""
+
+from dataclasses import replace
+
+import pytest
+
+from ebpf_trace.analysis.cause import cause_of
+from ebpf_trace.profile.model import Neighbour
+from ebpf_trace.profile.stacks import Frame
+from tests.made_up_jobs import SECOND, own, process, with_stacks
+
+MAIN, MEMCPY = own("main", 1), Frame("memcpy", "libc.so.6")
+USUAL = ((MAIN, own("relax", 10)), "user", 3), ((MAIN, own("pack", 20), MEMCPY), "user", 1)
+
+
+def rank(number, *more, **fields):
+    """Ten seconds: the usual work, these further rows, and waiting for the rest."""
+    waiting = ((MAIN,), "waiting", 6 - sum(seconds for _, _, seconds in more))
+    return with_stacks(process(rank=number, **fields), *USUAL, *more, waiting)
+
+
+def cause(*late, lateness=0.5):
+    found = cause_of(late, [rank(7), rank(8)], lateness)
+    return found and (found.name, found.text)
+
+
+def test_a_function_that_takes_longer_is_named_with_the_line_that_grew():
+    late = rank(0, ((MAIN, own("relax", 12)), "user", 4.5))
+    assert cause(late) == ("compute", "it spends 2.5 times as long in `relax` (solver.c:12)")
+
+
+def test_time_in_a_library_names_the_function_that_called_it():
+    late = rank(0, ((MAIN, own("pack", 20), MEMCPY), "user", 5))
+    assert cause(late) == ("compute", "it spends 6.0 times as long in `pack` (solver.c:20)")
+
+
+def test_a_helper_is_named_with_the_caller_that_brought_the_extra_time():
+    late = rank(0, ((MAIN, own("refine", 30), own("pack", 20), MEMCPY), "user", 5))
+    assert cause(late)[1].endswith("in `pack` (solver.c:20), called from `refine` (solver.c:30)")
+
+
+def test_work_that_is_spread_evenly_names_no_function():
+    late = rank(0, *(((MAIN, own(name, 5)), "user", 1.6) for name in "abc"))
+    assert cause(late) == ("compute", "it computes for longer than a typical rank")
+
+
+def test_several_late_ranks_need_one_cause():
+    asleep, busy = (((MAIN, own("load", 8)), state, 5) for state in ("sleep", "user"))
+    assert cause(rank(0, asleep), rank(1, asleep)) == (
+        "sleep",
+        "they sleep in `load` (solver.c:8), for 50% of their time",
+    )
+    assert cause(rank(0, asleep), rank(1, busy)) is None
+
+
+def test_a_difference_that_explains_little_of_the_lateness_is_no_cause():
+    late = rank(0, ((MAIN, own("load", 8)), "io", 2))
+    assert (cause(late, lateness=0.2)[0], cause(late, lateness=0.5)) == ("io", None)
+
+
+def test_too_few_samples_are_no_cause():
+    late = rank(0, ((MAIN,), "io", 5))
+    assert cause(replace(late, thread_times=(replace(late.thread_times[0], samples=20),))) is None
+
+
+@pytest.mark.parametrize(
+    ("neighbours", "text"),
+    [
+        ([(912, "backup", False)], "`backup` (PID 912) takes 48% of its CPU 14"),
+        ([(912, "cc1", False), (913, "cc1", False)], "`cc1` takes 48% of its CPU 14"),
+        ([(None, None, False)], "a process outside the job takes 48% of its CPU 14"),
+        ([(101, "app", True)], "another rank of the job takes 48% of its CPU 14"),
+        ([(1, "a", False), (2, "b", False), (3, "c", False)], "it waits for a CPU for 50% of its time"),
+    ],
+)
+def test_a_neighbour_is_named_only_if_it_did_most_of_the_preempting(neighbours, text):
+    rows = tuple(Neighbour(pid, comm, 14, int(4.8 * SECOND / len(neighbours)), ours) for pid, comm, ours in neighbours)
+    assert cause(rank(0, ((MAIN, own("relax", 10)), "preempted", 5), neighbours=rows)) == ("preempted", text)
