@@ -118,7 +118,7 @@ PMIX = Launcher("PMIx", frozenset(), "PMIX_RANK", (), id_variables=(("PMIX_NAMES
 LAUNCHERS = (TORCHRUN, OPEN_MPI, PALS, HYDRA, SLURM, PMIX)
 """Innermost first, as they usually nest. The order decides only where the process tree does not.
 
-PALS comes before Hydra because it sets Hydra's variables too. PMIx is last because several others set its variables.
+PALS comes before Hydra because it sets Hydra's variables too. PMIx counts only alone, as others set its variables.
 """
 
 

@@ -19,7 +19,7 @@ def test_waiting_for_a_busy_gpu_is_healthy(on_the_double, twin):
     run = on_the_double(twin)
     assert run.findings == {}
     assert [(kernel["name"], kernel["calls"]) for kernel in run.process()["kernels"]] == [("stencil(double*, int)", 10)]
-    assert "stencil(double*, int)" in run.stderr
+    assert "  stencil\n" in run.stderr
 
 
 @pytest.mark.parametrize(

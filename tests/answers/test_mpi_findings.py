@@ -22,7 +22,7 @@ def test_a_straggler_is_named_above_the_table(build, mpi, ranks, others):
     run = run_to_end(build, "late", mpi, ranks)
     [late] = run.profile["findings"]
     assert (late["kind"], late["ranks"], late["sampled"]) == ("straggler", [1], False)
-    assert late["text"].startswith(f"Rank 1 arrives last: the {others}")
+    assert late["text"].startswith("Rank 1 arrives last, and costs the job") and f". The {others}" in late["text"]
     assert late["text"].endswith(f"time in MPI_Allreduce ({line('wait')}).")
     assert run.stderr.index(late["text"]) < run.stderr.index("Parallel efficiency") < run.stderr.index("\nfunction")
     [pop] = run.profile["efficiency"]

@@ -42,7 +42,8 @@ def test_lines_and_the_matrix_in_world_ranks(build, mpi):
 
 
 def test_without_debug_information_a_site_is_a_symbol_and_an_offset(build):
-    run = trace(*mpirun("openmpi", build("neighbours.c", "-g0", compiler="mpicc.openmpi"), ranks=3), options=())
+    program = build("neighbours.c", "-g0", compiler="mpicc.openmpi")
+    run = trace(*mpirun("openmpi", program, ranks=3), options=("--all-rows",))
     found = [row["site"] for row in run.process(rank=0)["call_sites"] if row["name"] == "MPI_Isend"]
     assert sorted((site["function"], site["line"]) for site in found) == [("pass_back", None), ("pass_on", None)]
     assert all(0 < site["offset"] < 200 for site in found)

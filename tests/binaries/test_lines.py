@@ -52,7 +52,8 @@ def test_debug_sections_compressed_with_zstd(build, tmp_path, compiler):
 def test_less_and_less_is_known(build):
     symbols, stripped = build("named.cpp", "-g0"), build("named.cpp", "-s")
     function, _ = offsets_of(symbols)
-    assert str(locate_in(symbols, [function + 1])[0]) == "solver::step(int)+0x1"
+    [named] = locate_in(symbols, [function + 1])
+    assert (named.function, str(named)) == ("solver::step(int)", "solver::step+0x1")
     assert locate_in(stripped, [function + 1, 1 << 40]) == [
         Location(str(stripped), at) for at in (function + 1, 1 << 40)
     ]

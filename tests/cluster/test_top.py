@@ -213,7 +213,7 @@ def test_forged_labels_stay_text_in_a_summary(cluster, options):
 def test_forged_labels_stay_text_in_every_pane(cluster):
     with Pty([EBPF_TRACE, "top", "--prometheus", cluster.url, "--job", "66"]) as pty:
         pty.expect(rb"\x1b]0;title")
-        for key, name in enumerate(("findings", "ranks", "in flight", "sites", "kernels", "regions", "detail"), 2):
+        for key, name in enumerate(("findings", "ranks", "flight", "sites", "kernels", "regions", "detail", "time"), 2):
             pty.press(b"%d" % key)
             pty.expect(f"{key} {name}".encode())
         pty.press(b"q")
