@@ -58,7 +58,8 @@ def _end_within(child: subprocess.Popen[bytes], limit_s: float) -> None:
         ending.poll(max(limit_s, 0) * 1000)
     finally:
         os.close(pidfd)
-        child.kill()
+        with contextlib.suppress(PermissionError):  # Without CAP_KILL, another user's child is left to end by itself.
+            child.kill()
         # A child that reads from a dead file server cannot die yet, and is not waited for.
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(0.1)

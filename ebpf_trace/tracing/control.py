@@ -43,6 +43,8 @@ _HOT_MARKERS = (
     "Raise --max-overhead, or give --exact."
 )
 
+_NO_MAIN_THREAD = "The main thread of {} has exited. The kernel may not trace its other threads."
+
 
 class _Stop(NamedTuple):
     """A started command's process is stopped until this is answered."""
@@ -172,6 +174,8 @@ class Control:
         for process in news.ended:
             self._awaiting_slot.pop(process, None)
             self.unread -= {process.pid}
+            if process.outlived_main_thread and not process.inspection.identity:
+                self._notes.add(_NO_MAIN_THREAD.format(f"PID {process.pid}"), None)
             if not process.execed:
                 self.holds.forget(process.pid)
             if (ended_job := self.attacher.detach(process)) and self._governor:
@@ -222,9 +226,7 @@ class Control:
         if inspection.main_thread_gone and inspection.identity:
             if self._starting or process.outlived_main_thread:
                 self.attacher.mark_inexact(process)
-                name = inspection.identity.comm
-                note = f"The main thread of {name} has exited. The kernel may not trace its other threads."
-                self._notes.add(note, inspection.identity)
+                self._notes.add(_NO_MAIN_THREAD.format(inspection.identity.comm), inspection.identity)
             elif not process.main_thread_ended_ns:
                 self._selected.await_exit(process)
 

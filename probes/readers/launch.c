@@ -80,11 +80,18 @@ int read_launch(struct pt_regs *regs)
 
 	if (frame->flags & FRAME_FAILED)
 		return leave_tail_caller(regs, thread);
-	if (!settings->name)
+	bool is_known = true;
+
+	if (settings->name)
+		is_known = launch_keep_name(work, frame->kept[1]);
+	else
 		launch_look_up(work, frame->kept[1]);
-	else if (!launch_keep_name(work, frame->kept[1]))
-		work->id = user_word(thread, frame->kept[0]) & ~KERNEL_IS_NAMED; /* not the name that it had before */
-	work->key.handle = user_word(thread, frame->kept[0]);
+	/* Finding these again keeps them off the stack. */
+	OPAQUE(thread);
+	work = (void *)thread->scratch;
+	work->key.handle = user_word(thread, current_frame(thread)->kept[0]);
+	if (!is_known)
+		work->id = work->key.handle & ~KERNEL_IS_NAMED; /* not the name that it had before */
 	if (work->key.handle)
 		map_update(MAP(KERNEL_OF), &work->key, &work->id, 0);
 	return leave_tail_caller(regs, thread);

@@ -4,9 +4,9 @@ import json
 import os
 from contextlib import suppress
 
+import psutil
 import pytest
 
-from ebpf_trace.linux import procfs
 from tests import harness
 from tests.cluster import nodes
 from tests.deploy import private_job
@@ -34,9 +34,9 @@ def home(public, build):
 
 
 def has_reader():
-    for pid in procfs.with_descendants([os.getpid()]):
-        with suppress(OSError):
-            if b"confined_child" in procfs.read(f"/proc/{pid}/cmdline"):
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "confined_child" in " ".join(child.cmdline()):
                 return True
     return False
 

@@ -28,7 +28,7 @@ class SelectedProcess:
     main_thread_ended_ns: int | None = None
     """0 if it is not known whether it has, since events were lost."""
     outlived_main_thread: bool = False
-    """The latest inspection began well after the main thread's end."""
+    """It mapped code after its main thread's end, or its latest inspection began well after that."""
 
     _announced: list[Mapping] = field(default_factory=list)
     _relist: bool = True
@@ -52,6 +52,7 @@ class SelectedProcess:
         return bool(self._announced or self._relist or self._new_bodies)
 
     def announce(self, mapping: Mapping) -> None:
+        self.outlived_main_thread |= bool(self.main_thread_ended_ns)
         if len(self._announced) < _MOST_ANNOUNCED:
             self._announced.append(mapping)
         else:
@@ -75,5 +76,5 @@ class SelectedProcess:
         self._announced, self._relist, self._new_bodies = [], False, False
         self.inspecting_since_ns = now_ns = time.monotonic_ns()
         self.inspections_begun += 1
-        self.outlived_main_thread = now_ns >= (self.main_thread_ended_ns or now_ns) + EXIT_NS
+        self.outlived_main_thread |= now_ns >= (self.main_thread_ended_ns or now_ns) + EXIT_NS
         return Changes(announced, relist, self._bodies, self.main_thread_ended_ns is not None)
