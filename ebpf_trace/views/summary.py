@@ -73,7 +73,8 @@ def summary_lines(profile: Profile, width: int | None, all_rows: bool = False) -
         yield []
         yield from _sentences(efficiency, "", width)
     yield []
-    table = _functions(profile, functions)
+    unseen = {} if all_rows else _unseen(functions)
+    table = _functions(profile, {key: used for key, used in functions.items() if key not in unseen})
     wanted = {key for key, used in functions.items() if _is_wanted(used)}
     large, small = (list(table.rows), []) if all_rows else _split_off_small(table, wanted)
     if functions:
@@ -81,10 +82,14 @@ def summary_lines(profile: Profile, width: int | None, all_rows: bool = False) -
     else:
         yield [("No calls were recorded.", "")]
     if small:
-        yield _small_functions(small, functions, width)
+        calls = units.plural(sum(functions[row.key[0], row.key[1]].row.calls for row in small), "call")
+        start = f"{len(small):,} more, each under {_SMALL:.1%} ({calls}; see --all-rows)"
+        yield _folded(start, (row.cells[0].text for row in small), width)
+    if unseen:
+        yield _folded(f"{len(unseen):,} more were sampled, and no call was seen", unseen.values(), width)
 
     used_marks = {mark for used in functions.values() for mark in marks.of(used.row)}
-    for title, aside, table, most in _sections(profile, functions, {row.key for row in small}, all_rows):
+    for title, aside, table, most in _sections(profile, functions, {*unseen, *(row.key for row in small)}, all_rows):
         large, small = (list(table.rows), []) if all_rows or title == "Regions" else _split_off_small(table, wanted)
         if rows := large[: None if all_rows else most]:
             cut = f"{len(rows)} of {len(table.rows):,}" if len(rows) < len(large) else ""
@@ -176,11 +181,15 @@ def _split_off_small(table: Table, wanted: Container[tuple[str, ...]]) -> tuple[
     return (large, small) if len(small) > 1 and stands_out else (list(table.rows), [])
 
 
-def _small_functions(rows: Sequence[Row], functions: Mapping[Key, Usage], width: int | None) -> Line:
-    calls = sum(functions[row.key[0], row.key[1]].row.calls for row in rows)
-    start = f"{len(rows):,} more, each under {_SMALL:.1%} ({units.plural(calls, 'call')}; see --all-rows):"
-    names = ", ".join(row.cells[0].text for row in rows)
-    return [(textwrap.shorten(f"{start} {names}", width or _USUAL_WIDTH, placeholder=" ..."), "dim")]
+def _unseen(functions: Mapping[Key, Usage]) -> dict[Key, str]:
+    """The names of the functions that have a row only because their probes were off, if they would crowd the rest."""
+    rows = {key: used.row for key, used in functions.items() if not _is_wanted(used)}
+    unseen = {key: printable(short_name(row.name)) for key, row in rows.items() if row.sampled and not row.calls}
+    return unseen if 1 < len(unseen) < len(functions) else {}
+
+
+def _folded(start: str, names: Iterable[str], width: int | None) -> Line:
+    return [(textwrap.shorten(f"{start}: {', '.join(names)}", width or _USUAL_WIDTH, placeholder=" ..."), "dim")]
 
 
 def _header(profile: Profile) -> Iterator[Line]:

@@ -130,7 +130,7 @@ def test_a_bursty_program_gets_no_wrong_estimate(build, arguments, probes):
     program = build("paced_calls.c", "-fopenmp", "-pthread")
     run = trace(program, *arguments.split(), options=("--return-probes", probes))
     calls = int(run.stdout.partition("made ")[2].split()[0])
-    (row,) = (row for process in run.processes for row in process["functions"])
+    (row,) = (row for process in run.processes for row in process["functions"] if row["calls"])
     assert row["calls"] <= calls
     if row["sampled"]:
         assert row["estimated_calls"] in (None, pytest.approx(calls, rel=0.2))

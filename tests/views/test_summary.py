@@ -251,3 +251,10 @@ def test_a_reader_that_has_gone_is_no_failure(connect, pytestconfig):
 def test_a_full_disk_is_one():
     with open("/dev/full", "w") as full, pytest.raises(TraceError, match="No space left"):
         print_summary(solver(), full)
+
+
+def test_sampled_functions_with_no_call_seen_are_one_line():
+    unseen = (FunctionRow("omp", name, 0, sampled=True, exact=False) for name in ("GOMP_barrier", "GOMP_single"))
+    job = profile(process(row("GOMP_parallel", [SECOND], lib="omp"), *unseen))
+    assert "\n2 more were sampled, and no call was seen: GOMP_barrier, GOMP_single\n" in summary(job)
+    assert fields(summary(job, all_rows=True), "GOMP_single")["calls"] == "0"

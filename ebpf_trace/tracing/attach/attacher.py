@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.catalog.roles import Role
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.constants import MAX_PROGRAM_RANGES, PointFlag
 from ebpf_trace.kernel.links import Linker
@@ -238,11 +237,11 @@ class Attacher:
         codes = _program_code(process.inspection)
         if not process.slot.serial or codes == process.program_code:
             return
-        process.program_code, markers = codes, self._settings.catalog.with_role(Role.MARKERS)
+        process.program_code = codes
         if len(codes) > MAX_PROGRAM_RANGES:
             self._notes.add(_MANY_CALLERS, process.identity)
         wanted = [
-            (mapping.start, mapping.end - mapping.start, self._table.all_libs_but(facts.libs - markers))
+            (mapping.start, mapping.end - mapping.start, self._table.all_libs_but(_linked_in(facts)))
             for mapping, facts in codes[:MAX_PROGRAM_RANGES]
         ]
         for record, new in itertools.zip_longest(self._maps.processes[process.slot.number].program, wanted):
@@ -369,6 +368,11 @@ class Attacher:
 
     def close(self) -> None:
         self._other_tracers.close()
+
+
+def _linked_in(facts: FileFacts) -> set[str]:
+    """The libraries that may call themselves from this file. Our own marker has no return probe, and calls nothing."""
+    return {each.api.lib for each in facts.functions if each.api.returns or not each.api.is_marker}
 
 
 def _program_code(inspection: Inspection) -> list[tuple[Mapping, FileFacts]]:
