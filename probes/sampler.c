@@ -160,6 +160,7 @@ INLINE void check(struct watch *watch, u64 now_ns)
 		return;
 
 	watch->faults = faults_of(key.task);
+	key.cpu = key.state == STATE_IO || key.state == STATE_SLEEP;
 	if (watched_is_waiting(watch, key.state))
 		key.state = STATE_WAITING;
 	else if (key.state != STATE_RUNNING)

@@ -40,7 +40,7 @@ struct sample_key {
 	u64 address; /* in user space. For a neighbour, its PID in the first namespace */
 	u32 serial;
 	u16 state;
-	u16 cpu; /* only for a neighbour */
+	u16 cpu; /* a neighbour's. For a traced thread, 1 if it is blocked, in a wait or outside one */
 };
 
 struct sample {

@@ -17,8 +17,10 @@ _MEMORY_NS = 3_000_000_000
 _REFOCUS_NS = 60_000_000_000
 """A process that comes into focus gets a young one's pace, but no more often than this."""
 _THREADS_PER_LOOK = 3
-_LIBRARY_BOOST = 8
-_ENOUGH_LIBRARY_LOOKS = 1000
+_OFF_CPU_SHARE = 0.01
+"""With less of its recent time off the CPU, a process is not worth waking for. Ticks take its looks."""
+_LIBRARY_BOOST = 5
+_ENOUGH_LIBRARY_LOOKS = 200
 
 
 class Looks:
@@ -49,7 +51,10 @@ class Looks:
             # The first choice is made before any sample, and so says nothing.
             process.was_in_focus |= process.in_focus and bool(process.judged[1])
             interval_ns = pace.look_ns(now_ns - process.focused_ns, peers[process.in_focus])
-            self._intervals_ns[process] = interval_ns
+            if process.recent_off_cpu_ns >= _OFF_CPU_SHARE * process.recent[1]:
+                self._intervals_ns[process] = interval_ns
+            else:
+                process.looked_ns = now_ns
             process.look_due_ns = min(process.look_due_ns, process.looked_ns + 2 * interval_ns)
             chance = ALWAYS * self._kernel.control.period_ns / interval_ns
             outside = min(round(chance * _boost(process)), ALWAYS)
@@ -96,13 +101,14 @@ def _recent_waiting(process: SampledProcess) -> float:
     waiting_ns, window_ns = (now - then for now, then in zip(process.judged, before, strict=True))
     kept = max(1 - max(window_ns, 0) / _MEMORY_NS, 0)
     process.recent = process.recent[0] * kept + waiting_ns, process.recent[1] * kept + window_ns
+    process.recent_off_cpu_ns, process.new_off_cpu_ns = process.recent_off_cpu_ns * kept + process.new_off_cpu_ns, 0
     return process.recent[0] / process.recent[1] if process.recent[1] > 0 else 0.5
 
 
 def _boost(process: SampledProcess) -> float:
     """Ticks place the time in the program's own code. Only looks can place the time in a library, so it needs more."""
     lead = process.lead
-    if not (lead and lead.ticked_ns) or process.library_looks > _ENOUGH_LIBRARY_LOOKS:
+    if not (lead and lead.ticked_ns) or process.library_looks + len(process.pending) > _ENOUGH_LIBRARY_LOOKS:
         return 1
     in_libraries_ns = sum(ns for (_, module), ns in lead.ticked_ns.items() if not (module.is_own or module.is_runtime))
     return 1 + (_LIBRARY_BOOST - 1) * in_libraries_ns / lead.ticked_ns.total()

@@ -24,6 +24,8 @@ K = TypeVar("K", bound=Hashable)
 _KEPT_PLACES = 16_384
 _MOST_LINES = 600
 _MOST_LOOKS = 300
+_LOOK_BYTES = 2000
+"""About what a look takes apart from its stack."""
 _CLONE = re.compile(r"(\.(cold|(constprop|isra|part|lto_priv|llvm)\.\d+))+$")
 
 
@@ -40,12 +42,13 @@ class Namer:
             self._note(process, process.add_stack(pending, stack))
         else:
             process.pending.append(pending)
+            process.pending_bytes += len(look.stack) + _LOOK_BYTES
 
     def unwind(self, processes: Sequence[SampledProcess]) -> None:
         for user, theirs in _by_user([process for process in processes if process.pending]):
             looks = [(process, pending) for process in theirs for pending in process.pending]
             for process in theirs:
-                process.pending = []
+                process.pending, process.pending_bytes = [], 0
             stacks = self._unwinder.unwind([each.start for _, each in looks], *user, root_of(theirs[0].traced.handle))
             for (process, pending), stack in zip(looks, stacks, strict=True):
                 if stack:

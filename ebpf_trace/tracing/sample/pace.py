@@ -14,7 +14,8 @@ FIRST_NS = 100_000_000
 """A process is not sampled before it has been traced for this long."""
 _SHORTEST_TICK_NS = 10_000_000
 _LONGEST_TICK_NS = 1_000_000_000
-_YOUNG_NS = 20_000_000_000
+_HALVED_AT_NS = (5_000_000_000, 20_000_000_000)
+"""The ages at which the rate of the ticks is halved."""
 _BUDGET_SHARE = 0.1
 _SECOND_NS = 1_000_000_000
 _LATER_BY = 0.1
@@ -24,17 +25,18 @@ _LATER_BY = 0.1
 def tick_ns(age_ns: int, max_overhead: float | None) -> float:
     """The mean period of the ticks, given the age of the youngest process."""
     affordable_ns = TICK_COST_NS / (max_overhead * _BUDGET_SHARE) if max_overhead else 0
-    return min(max(_SHORTEST_TICK_NS * (1 if age_ns < _YOUNG_NS else 2), affordable_ns), _LONGEST_TICK_NS)
+    wanted_ns = _SHORTEST_TICK_NS << sum(age_ns >= each for each in _HALVED_AT_NS)
+    return min(max(wanted_ns, affordable_ns), _LONGEST_TICK_NS)
 
 
 def collect_ns(age_ns: int) -> int:
     """How long the kernel sums samples before they are taken out."""
-    return min(max(age_ns // 2, FIRST_NS), _SECOND_NS)
+    return max(min(age_ns // 2, _SECOND_NS), min(age_ns // 6, 3 * _SECOND_NS), FIRST_NS)
 
 
 def look_ns(age_ns: int, peers: int) -> int:
     """The time between looks at a process. `peers` is how many processes share the allowance of four."""
-    return min(max(age_ns // 30, 25_000_000), _SECOND_NS) * max(peers, 4) // 4
+    return min(max(age_ns // 15, 40_000_000), 2 * _SECOND_NS) * max(peers, 4) // 4
 
 
 def in_focus(waiting: Mapping[K, float], before: Set[K]) -> set[K]:

@@ -101,9 +101,12 @@ class SampledProcess:
         """Its lead thread's recent waiting and window."""
         self.judged = (0, 0)
         """The same two over the whole run, when `recent` was last brought up to date."""
+        self.recent_off_cpu_ns = self.new_off_cpu_ns = 0.0
+        """The time that only a look from outside can explain: as of `recent`, and since then."""
 
         # Addresses become names in batches, as that takes a child process. Until then their files stay open.
         self.pending: list[PendingLook] = []
+        self.pending_bytes = 0
         self.unnamed_ns: Counter[tuple[int, Place]] = Counter()
         self.unnamed_looks_ns: Counter[tuple[Seen, tuple[Place, ...]]] = Counter()
         self.files: dict[Module, MappedFile] = {}
@@ -152,7 +155,7 @@ class SampledProcess:
         """A library's service threads sleep all the time, which says nothing about the program."""
         return thread.makes_calls or thread.tid == self.traced.handle.pid
 
-    def add_sample(self, task: int, address: int, state: int, time_ns: int, count: int) -> None:
+    def add_sample(self, task: int, address: int, state: int, time_ns: int, count: int, is_blocked: bool) -> None:
         thread = self.threads.get(task, self.unwatched)
         is_placed = address and (state != State.SLEEP or self.matters_asleep(thread))
         place = self.place_of(address, self.image) if is_placed else Place(NOWHERE, 0)
@@ -161,6 +164,8 @@ class SampledProcess:
         else:
             thread.checked_ns[state, place.module] += time_ns
             thread.samples += count
+        if is_blocked and self.matters_asleep(thread):
+            self.new_off_cpu_ns += time_ns
         if place.module.is_own:
             self.unnamed_ns[state, place] += time_ns
 

@@ -30,7 +30,8 @@ from ebpf_trace.tracing.sample.watches import Watches
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import TracedProcess
 
-_MOST_PENDING_LOOKS = 64
+_MOST_PENDING_BYTES = 8 << 20
+"""Of stacks that wait for a child to read their unwind rules."""
 _MOST_UNNAMED = 30_000
 _UNLOADED_NS = 2_000_000_000
 """How long we may keep a file open that its process has unmapped."""
@@ -236,7 +237,7 @@ class Sampler:
                 who = Neighbour(pid or None, name, cpu, 0, same_job) if is_shown else Neighbour(None, None, cpu, 0)
                 process.neighbours[who] += time_ns
             else:
-                process.add_sample(task, address, state, time_ns, count)
+                process.add_sample(task, address, state, time_ns, count, is_blocked=bool(cpu))
         self._take_looks(now_ns)
         self._watches.refresh(self._processes)
         cost = pace.TICK_COST_NS / (self._kernel.control.period_ns or float("inf"))
@@ -272,7 +273,7 @@ class Sampler:
         processes = list(self._processes.values())
         if sum(len(each.unnamed_ns) + len(each.unnamed_looks_ns) for each in processes) > _MOST_UNNAMED:
             self._batch(processes)
-        elif sum(len(each.pending) for each in processes) > _MOST_PENDING_LOOKS:
+        elif sum(each.pending_bytes for each in processes) > _MOST_PENDING_BYTES:
             self._batch(processes, names=False)
         if overdue := [each for each in processes if each.unloaded_ns and now_ns - each.unloaded_ns > _UNLOADED_NS]:
             self._namer.name([process for process in overdue if process.holds_unloaded()])
