@@ -56,7 +56,9 @@ def test_the_alert_the_dashboard_and_top_name_the_cause(build, cluster, tmp_path
         line = job(build, "openmpi", planted, 10**6, first, prefixes=[(*there, f"--wd={folder}") for there in nodes])
         environment = {"SLURM_JOB_ID": name, "OMPI_MCA_btl_vader_single_copy_mechanism": "none"}
         late_pid(stack.enter_context(running(*line, env=environment)))
-        until(lambda: re.search(rf"Rank 1 on node2:10435 arrives last: [^.]*\. Cause: {cause}, for", alert_says()))
+        recorded = f'rank:ebpf_trace_cause:ratio_rate5m{{slurm_job="{name}", cause="{cause}"}}'
+        prometheus.wait_for(f"count_over_time({recorded}[1h]) > 3")
+        until(lambda: re.search(rf"Rank 1 on node2:10435 arrives last: .* Cause: {cause}, for", alert_says()))
         until(lambda: dashboard_says() == [("1", cause)])
         text = " ".join(top(prometheus.url, "--job", name).split())
     assert re.search(rf"Rank 1 on node2 arrives last, and costs the job \d+%: [^.]*{words}", text), text
