@@ -11,9 +11,11 @@ import psutil
 
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.bpf import MapType
+from ebpf_trace.kernel.sampler_records import Sample, SampleKey
 from ebpf_trace.linux import procfs
 
 _PIDFD_GETFD = 438
+_SAMPLES = ctypes.sizeof(SampleKey), ctypes.sizeof(Sample)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -55,11 +57,14 @@ def maps_mb(pids: Iterable[int]) -> float:
 
 
 def hash_entries(pids: Iterable[int]) -> int:
-    """Hash maps are allocated whole, so a leak in one shows only in its number of entries."""
+    """Hash maps are allocated whole, so a leak in one shows only in its number of entries.
+
+    The sampler's sums are left out, as they are emptied every few seconds.
+    """
     entries = 0
     for pid, number, facts in _maps(pids):
-        if int(facts["map_type"]) in (MapType.HASH, MapType.LRU_HASH):
-            key_size, value_size = int(facts["key_size"]), int(facts["value_size"])
+        key_size, value_size = int(facts["key_size"]), int(facts["value_size"])
+        if int(facts["map_type"]) in (MapType.HASH, MapType.LRU_HASH) and (key_size, value_size) != _SAMPLES:
             pidfd = os.pidfd_open(pid)
             fd = _libc.syscall(_PIDFD_GETFD, pidfd, number, 0)
             os.close(pidfd)

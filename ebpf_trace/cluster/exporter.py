@@ -13,6 +13,7 @@ from ebpf_trace.analysis.ranks import notes_on_ranks
 from ebpf_trace.cluster.shelf import Shelf
 from ebpf_trace.cluster.watch import Node
 from ebpf_trace.errors import TraceError
+from ebpf_trace.linux.syscall import trim_heap
 from ebpf_trace.process.owner import slurm_jobs
 from ebpf_trace.profile.labels import LAUNCH
 from ebpf_trace.profile.model import Profile
@@ -107,6 +108,7 @@ class Exporter:
         if finished:
             self.tracer.forget(finished)
             self._jobs = {job: seen for job, seen in self._jobs.items() if job not in finished}
+            trim_heap()
 
     def _save(self, jobs: list[JobLabels], node_profile: Callable[[], Profile]) -> None:
         if not self._shelf or not jobs:

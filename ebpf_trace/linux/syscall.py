@@ -51,6 +51,12 @@ def read_memory(thread: int, address: int, size: int) -> bytes:
     return ctypes.string_at(copy, max(libc.process_vm_readv(thread, ours, one, theirs, one, no_flags), 0))
 
 
+def trim_heap() -> None:
+    """Gives freed memory back to the kernel. glibc would keep each thread's peak for good, and other libcs do not."""
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 def last_error() -> OSError:
     """The exception for the errno that this thread's last call into `libc` set."""
     code = ctypes.get_errno()
