@@ -104,9 +104,10 @@ def test_rank_0_starts_rank_1_and_both_have_slurms_number_0(build, tmp_path, way
     as_slurms = "env -u OMPI_COMM_WORLD_RANK -u PMI_RANK SLURM_PROCID=0 SLURM_NTASKS=2 SLURM_STEP_ID=0"
     child = f"until [ -e {handed} ]; do sleep 0.01; done; . {handed}; exec {as_slurms} {program} {gate}"
     first = f"{as_slurms} {program} {gate} starts {shlex.quote(child)}; touch {ended}"
-    second = f"export -p > {handed}.new; mv {handed}.new {handed}; until [ -e {ended} ]; do sleep 0.05; done"
+    hand_over = f"(export PMIX_RANK=1; export -p) > {handed}.new; mv {handed}.new {handed}"
+    second = f"{hand_over}; until [ -e {ended} ]; do sleep 0.05; done"
     by_port = ["-pmi-port"] * (mpi == "mpich")
-    no_rank = ("env", "-u", "OMPI_COMM_WORLD_RANK")
+    no_rank = ("env", "-u", "OMPI_COMM_WORLD_RANK", "-u", "PMIX_RANK")
     command = [f"mpirun.{mpi}", *by_port, "-n", "1", "sh", "-c", first, ":", "-n", "1", *no_rank, "sh", "-c", second]
     runs, ranks = observe(way, tmp_path, command, 2)
     check_one_world(way, runs, ranks)

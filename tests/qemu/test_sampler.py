@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.kernel, pytest.mark.slow]
 
 
 def test_time_on_and_off_the_cpu_is_placed(build):
-    assert compile_sampler().missing == ()
+    assert not compile_sampler().missing
     run = trace(*job(build, "mpich", "sleep", steps=300), options=("--exact",))
     late = [process for process in profile_of(run).processes if process.rank == 1]
     times_ns = {row.frame.function: row.times_ns for row in account.by_function(late)}
