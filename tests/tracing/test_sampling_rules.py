@@ -46,8 +46,8 @@ def test_ticks_take_at_most_a_tenth_of_the_budget(budget):
     assert all(pace.TICK_COST_NS / pace.tick_ns(age, budget) <= 1.001 * budget / 10 for age in (0, 3600 * SECOND))
 
 
-def test_looks_at_a_whole_node_are_no_more_frequent_than_at_four_ranks():
-    assert 128 / pace.look_ns(60 * SECOND, 128) == pytest.approx(4 / pace.look_ns(60 * SECOND, 4))
+def test_looks_at_a_whole_node_are_no_more_frequent_than_at_two_ranks():
+    assert 128 / pace.look_ns(60 * SECOND, 128) == pytest.approx(2 / pace.look_ns(60 * SECOND, 2))
 
 
 def test_the_focus_is_on_the_late_rank_and_a_typical_one_and_does_not_follow_noise():

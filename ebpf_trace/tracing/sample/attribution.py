@@ -39,7 +39,7 @@ def _alike(cell: Cell) -> list[list[Cell]]:
 
 
 def _waiting_share(process: SampledProcess, cell: Cell) -> float:
-    for cells in _alike(cell):
+    for cells in _alike(cell) if process.seen_ns else ():
         inside, outside = (sum(process.seen_ns[Seen(each, waits)] for each in cells) for waits in (True, False))
         if inside or outside:
             return inside / (inside + outside)

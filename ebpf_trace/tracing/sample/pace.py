@@ -18,6 +18,9 @@ _HALVED_AT_NS = (5_000_000_000, 20_000_000_000)
 """The ages at which the rate of the ticks is halved."""
 _BUDGET_SHARE = 0.1
 _SECOND_NS = 1_000_000_000
+_COLLECT_NS_EACH = 25_000_000
+_TICKS_THAT_FIT = 150
+"""So many ticks on each CPU fit in the kernel's sums, even if each of their checks finds a new address."""
 _LATER_BY = 0.1
 """A rank must wait this much less of its time than the one in focus, to take its place."""
 
@@ -29,14 +32,16 @@ def tick_ns(age_ns: int, max_overhead: float | None) -> float:
     return min(max(wanted_ns, affordable_ns), _LONGEST_TICK_NS)
 
 
-def collect_ns(age_ns: int) -> int:
-    """How long the kernel sums samples before they are taken out."""
-    return max(min(age_ns // 2, _SECOND_NS), min(age_ns // 6, 3 * _SECOND_NS), FIRST_NS)
+def collect_ns(age_ns: int, processes: int) -> int:
+    """How long the kernel sums samples before they are taken out. Each process adds to what that costs."""
+    usual_ns = max(min(age_ns // 2, _SECOND_NS), min(age_ns // 6, 3 * _SECOND_NS), FIRST_NS)
+    fills_ns = _TICKS_THAT_FIT * tick_ns(age_ns, None)
+    return max(usual_ns, round(min(processes * _COLLECT_NS_EACH, max(age_ns, _SECOND_NS), fills_ns)))
 
 
 def look_ns(age_ns: int, peers: int) -> int:
-    """The time between looks at a process. `peers` is how many processes share the allowance of four."""
-    return min(max(age_ns // 15, 40_000_000), 2 * _SECOND_NS) * max(peers, 4) // 4
+    """The time between looks at a process. `peers` is how many processes share the allowance of two."""
+    return min(max(age_ns // 15, 40_000_000), 2 * _SECOND_NS) * max(peers, 2) // 2
 
 
 def in_focus(waiting: Mapping[K, float], before: Set[K]) -> set[K]:
