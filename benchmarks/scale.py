@@ -24,14 +24,14 @@ def _scrape_s(address: str) -> float:
     return time.perf_counter() - began
 
 
-def _measure(bench: Bench, program: Path, ranks: int, share: float) -> Iterator[Figure]:
+def _measure(bench: Bench, program: Path, ranks: int, share: float, *options: str) -> Iterator[Figure]:
     """The targets are those of 256 ranks times `share`, above those of one process for starting and for memory."""
     env = using(bench.private("mpi")) | {"OMPI_MCA_btl_vader_backing_directory": str(bench.folder())}
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     with (
         worker(*mpirun("openmpi", program, ranks=ranks), env=env, stderr=subprocess.DEVNULL) as job,
-        tracers.ebpf_trace(bench, job.pid, "--listen", address) as tracer,
+        tracers.ebpf_trace(bench, job.pid, "--listen", address, *options) as tracer,
     ):
         time.sleep(_SETTLE_S)
         ours = procfs.with_descendants([tracer.process.pid])
@@ -47,14 +47,16 @@ def _measure(bench: Bench, program: Path, ranks: int, share: float) -> Iterator[
     active = [sum(row["calls"] > 0 for row in each["functions"]) for each in tracer.profile()["processes"]]
     expect(f"ranks with {_FUNCTIONS} functions counted", active.count(_FUNCTIONS), ranks)
 
-    yield Figure(f"{ranks} ranks: ready", tracer.ready_s, "s", at_most=1.5 + share * (5 - 1.5))
-    yield Figure(f"{ranks} ranks: the tracer's share of one core", cpu_percent, "%", at_most=share * 3)
-    yield Figure(f"{ranks} ranks: peak resident", peak_mb, "MB", at_most=70 + share * (150 - 70))
-    yield Figure(f"{ranks} ranks: BPF maps, in the kernel", maps_mb, "MB")
-    yield median(f"{ranks} ranks: a scrape", scrapes_s, "s", at_most=share * 1)
+    label = ", ".join((f"{ranks} ranks", *options))
+    yield Figure(f"{label}: ready", tracer.ready_s, "s", at_most=1.5 + share * (5 - 1.5))
+    yield Figure(f"{label}: the tracer's share of one core", cpu_percent, "%", at_most=share * 3)
+    yield Figure(f"{label}: peak resident", peak_mb, "MB", at_most=70 + share * (150 - 70))
+    yield Figure(f"{label}: BPF maps, in the kernel", maps_mb, "MB")
+    yield median(f"{label}: a scrape", scrapes_s, "s", at_most=share * 1)
 
 
 def run(bench: Bench) -> Iterator[Figure]:
     program = bench.build("forty_functions.c", compiler=MPICC)
     for ranks, share in bench.size([(256, 1), (25, 0.1)], [(25, 0.1)]):
         yield from _measure(bench, program, ranks, share)
+        yield from _measure(bench, program, ranks, share, "--no-stacks")
