@@ -6,8 +6,8 @@
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
-    puts("ready");
-    fflush(stdout);
+    /* One write: MPICH leaves stdout unbuffered, and the lines of puts would mix between ranks. */
+    dprintf(STDOUT_FILENO, "ready\n");
     while (access(argv[1], F_OK))
         usleep(10000);
     for (int i = 0; i < 25; i++)

@@ -41,8 +41,8 @@ __attribute__((noinline)) static void deadlock(void)
 static void hang(int rank, const char *fault)
 {
     int message;
-    puts("hanging");
-    fflush(stdout);
+    /* One write: MPICH leaves stdout unbuffered, and the lines of puts would mix between ranks. */
+    dprintf(STDOUT_FILENO, "hanging\n");
     if (strstr(fault, "deadlock")) {
         deadlock();
     } else if (rank == 1) {
