@@ -1,6 +1,7 @@
 /*
  * causes CAUSE STEPS: every rank computes in `relax`, and then all reduce. Rank 1 also has the planted cause.
- * Work is counted in iterations, so a rank that gets less of a CPU takes longer. A test gives that from outside.
+ * Work is counted in CPU time, so a rank that gets less of a CPU takes longer. A test gives that from outside.
+ * Iterations would not do: the CPUs of a virtual machine can differ in speed by a factor of two.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -14,12 +15,13 @@
 
 #define APART __attribute__((noinline, noclone))
 #define BYTES (8 << 20)
-#define SPIN(rounds) for (long i = 0; i < (rounds); i++) { sink = sink * 1.0000001 + 1; }
+#define SPIN(ms) \
+	for (double end = cpu_ms() + (ms); cpu_ms() < end;) \
+		for (int i = 0; i < 100000; i++) { sink = sink * 1.0000001 + 1; }
 
 static volatile double sink;
 static volatile size_t bytes = BYTES;
 static char from[BYTES], to[BYTES];
-static long rounds_per_ms;
 
 static double cpu_ms(void)
 {
@@ -39,12 +41,12 @@ static double wall_ms(void)
 
 APART void relax(int ms)
 {
-	SPIN(ms * rounds_per_ms) /* @relax */
+	SPIN(ms) /* @relax */
 }
 
 APART void build_lists(int ms)
 {
-	SPIN(ms * rounds_per_ms) /* @build_lists */
+	SPIN(ms) /* @build_lists */
 }
 
 APART void pack_halo(int ms)
@@ -107,11 +109,7 @@ int main(int argc, char **argv)
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-	rounds_per_ms = 1000000;
-	double began_ms = cpu_ms();
-	relax(5);
-	rounds_per_ms = 5e6 / (cpu_ms() - began_ms);
-	MPI_Bcast(&rounds_per_ms, 1, MPI_LONG, 0, MPI_COMM_WORLD);
+	MPI_Barrier(MPI_COMM_WORLD);
 	if (rank == 1) {
 		printf("late %d\n", getpid());
 		fflush(stdout);
