@@ -14,6 +14,7 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 
 from ebpf_trace.profile.columns import Column, Count, FromKey, LatencyBuckets, SizeBuckets, absent_values, columns_of
+from ebpf_trace.profile.communicators import Communicator
 from ebpf_trace.profile.model import FunctionRow, Location, Process, Profile
 from ebpf_trace.profile.stacks import Stacks
 from ebpf_trace.text import printable
@@ -103,9 +104,9 @@ def _tidying(cls: type) -> tuple[list[tuple[str, Callable[[Any], Any]]], list[st
 def _converter(hint: Any) -> Callable[[Any], Any] | None:
     if hint is str:
         return _text
-    if hint is Location:
-        _, values = _keys(Location)
-        return lambda location: _shared_location(values(location))
+    if hint in (Location, Communicator):
+        _, values = _keys(hint)
+        return lambda value: _shared(hint, values(value))
     if hint is Stacks:
         return lambda stacks: replace(stacks, names=tuple(map(_text, stacks.names)))
     if hint in (LatencyBuckets, SizeBuckets):
@@ -124,11 +125,11 @@ def _mapping(pairs: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 @lru_cache(maxsize=4096)
-def _shared_location(values: tuple[Any, ...]) -> Location:
-    """Every rank has the same call sites, so one object serves them all."""
-    location = Location(*values)
-    _tidy([location])
-    return location
+def _shared(cls: Callable[..., T], values: tuple[Any, ...]) -> T:
+    """Many ranks have the same call sites and communicators, so one object serves them all."""
+    value = cls(*values)
+    _tidy([value])
+    return value
 
 
 @cache

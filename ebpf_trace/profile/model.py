@@ -19,7 +19,9 @@ from ebpf_trace.profile.columns import (
     Real,
     SizeBuckets,
 )
+from ebpf_trace.profile.communicators import Communicator
 from ebpf_trace.profile.histogram import LATENCY
+from ebpf_trace.profile.history import History
 from ebpf_trace.profile.names import short_name
 from ebpf_trace.profile.stacks import Stacks
 
@@ -75,6 +77,8 @@ class FunctionRow:
     """For a sampled row, this field and the next two are the bounds that the samples put on the whole run."""
     least_ns: Annotated[Count | None, sums.LEAST_TIME, NotInCsv()] = None
     most_ns: Annotated[Count | None, sums.MOST_TIME, NotInCsv()] = None
+    fastest: Annotated[SizeBuckets, sums.LEAST_BY_BUCKET] = ()
+    """For each bucket of `sizes`, the nanoseconds of its fastest call."""
 
     @property
     def bytes(self) -> int | None:
@@ -109,6 +113,20 @@ class Location:
 
 
 @dataclass(frozen=True, slots=True)
+class Request:
+    """A nonblocking operation that a call waits or polls for, and that is not known to be complete."""
+
+    name: str
+    """The call that started it, such as MPI_Irecv or MPI_Ibarrier."""
+    peer: Count | None = None
+    tag: int | None = None
+    wildcard: bool = False
+    communicator: Communicator | None = None
+    pending: bool | None = None
+    """True if the library still holds it as incomplete. None if that cannot be read, so it may be complete."""
+
+
+@dataclass(frozen=True, slots=True)
 class InFlight:
     """A call that has not returned. If the process has ended, the call never returned."""
 
@@ -128,6 +146,16 @@ class InFlight:
     sampled: bool = False
     runs_user_code: bool = False
     """The call is a parallel region or a task, so a long one means work and not waiting."""
+    communicator: Communicator | None = None
+    wildcard: bool = False
+    """It receives from any member of its communicator."""
+    root: Count | None = None
+    """The world rank of a collective's root."""
+    requests: tuple[Request, ...] = ()
+    unknown_requests: Count = 0
+    """How many more requests it may be waiting for, of which nothing is known."""
+    looked: bool = False
+    """It was found on the thread's stack and not by a probe, so its age is a lower bound."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +192,33 @@ class Peer:
     calls: Annotated[Count, sums.SUM]
     bytes: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN]
     inbound: Annotated[bool, sums.KEY] = False
+
+
+@dataclass(frozen=True, slots=True)
+class PeerWait:
+    """Time in point-to-point calls, and in waits for their requests, by the rank on the other side."""
+
+    lib: Annotated[str, sums.KEY]
+    rank: Annotated[Count | None, sums.KEY]
+    """A world rank. None for a wildcard, or where it cannot be mapped."""
+    calls: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
+    """A wait for several requests is divided among their peers."""
+    wildcard: Annotated[bool, sums.KEY] = False
+
+
+@dataclass(frozen=True, slots=True)
+class CommunicatorTime:
+    """The finished calls on one communicator, with the waits and polls for their requests."""
+
+    communicator: Annotated[Communicator, sums.KEY]
+    calls: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
+    collectives: Annotated[Count, sums.SUM] = 0
+    """This field and the next are the part of `calls` and `total_ns` that is collective."""
+    collective_ns: Annotated[Count, sums.SUM] = 0
+    begun: Annotated[Count | None, sums.DROPPED] = None
+    """The collectives that the process has begun on it since its creation. None unless every one was seen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -310,6 +365,17 @@ class Process:
     thread_times: Annotated[tuple[ThreadTime, ...], sums.TABLE] = ()
     neighbours: Annotated[tuple[Neighbour, ...], sums.LARGEST] = ()
     stacks: Annotated[Stacks | None, sums.STACKS] = None
+    communicators: Annotated[tuple[CommunicatorTime, ...], sums.TABLE] = ()
+    peer_waits: Annotated[tuple[PeerWait, ...], sums.TABLE] = ()
+    quiet_ns: Annotated[Count | None, sums.DROPPED] = None
+    """For how long none of its threads has been seen to make progress. None if that is not known."""
+    active_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
+    """The part of `observed_ns` from the return of Init to the return of Finalize."""
+    communicating_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
+    """How much of `active_ns` the threads that stand for the rank spent in MPI and SHMEM."""
+    history: Annotated[History | None, sums.DROPPED] = None
+    recent: Annotated[History | None, sums.DROPPED] = None
+    """The last half minute in finer slices, once those of `history` are too long to show it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -338,6 +404,12 @@ class Efficiency:
     sampled: bool = False
     upper_bound: bool = False
     """Some waits are only lower bounds. The two efficiencies are then upper bounds, and load balance is unreliable."""
+    serialisation_efficiency: Real | None = None
+    """This field and the next are estimates, and their product is the communication efficiency."""
+    transfer_efficiency: Real | None = None
+    balance_within_nodes: Real | None = None
+    """This field and the next are given for a job on several nodes, and their product is the load balance."""
+    balance_between_nodes: Real | None = None
 
 
 @dataclass(frozen=True, slots=True)

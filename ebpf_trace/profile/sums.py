@@ -149,6 +149,7 @@ EARLIEST = Rule(lambda values, _: min(filter(None, values), default=None))
 ALL = Rule(lambda values, _: all(values))
 ANY = Rule(lambda values, _: any(values))
 HISTOGRAM = Rule(lambda values, _: histogram.add(values))
+LEAST_BY_BUCKET = Rule(lambda values, _: tuple(sorted(dict(sorted(chain.from_iterable(values), reverse=True)).items())))
 UNION = Rule(lambda values, _: tuple(dict.fromkeys(chain.from_iterable(values))))
 TABLE = Rule(lambda values, _: combine(chain.from_iterable(values)))
 """Each value is a tuple of rows, which are added by their own keys and rules."""

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from ebpf_trace.analysis.findings import with_stored_findings
 from ebpf_trace.errors import TraceError
+from ebpf_trace.profile.communicators import Run, runs_of
 from ebpf_trace.profile.file import MAX_FILE_BYTES, BadProfile, from_json, read, to_json
 from ebpf_trace.profile.histogram import SIZE, Buckets
+from ebpf_trace.profile.history import History
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.profile.stacks import STATES, Frame, Stacks, StackTime, pack
 from ebpf_trace.views.csv import to_csv
@@ -44,6 +46,12 @@ def values(hint):
         frames = st.lists(st.builds(Frame, *map(values, get_type_hints(Frame).values())), max_size=3).map(tuple)
         rows = st.builds(StackTime, frames, st.sampled_from(STATES), values(int))
         return st.builds(pack, st.lists(rows, max_size=3), st.booleans())
+    if hint == tuple[Run, ...]:
+        return st.sets(st.integers(0, 9)).map(runs_of)
+    if hint is History:
+        series = st.lists(st.integers(0, 100), min_size=3, max_size=3).map(tuple)
+        states = st.dictionaries(st.sampled_from(STATES), series, max_size=2)
+        return st.builds(History, st.integers(0, 2**41), st.sampled_from([1, 125, 4000]), series, series, states)
     if get_origin(hint) in (Union, UnionType):
         return st.one_of(*map(values, get_args(hint)))
     if get_origin(hint) is tuple:

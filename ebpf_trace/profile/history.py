@@ -1,0 +1,36 @@
+"""A rank's time, slice by slice. Slices begin at multiples of their length on the wall clock, so nodes line up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from msgspec import Meta
+
+SHORTEST_SLICE_MS = 125
+"""Every slice's length is this times a power of two."""
+MOST_SLICES = 64
+
+Percent = Annotated[int, Meta(ge=0, le=100)]
+Series = Annotated[tuple[Percent, ...], Meta(max_length=MOST_SLICES)]
+"""For each slice, a share of its whole length."""
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    start_ms: Annotated[int, Meta(ge=0, le=2**45)]
+    """When the first slice begins, in milliseconds since the epoch."""
+    slice_ms: Annotated[int, Meta(ge=1, le=2**40)]
+    active: Series
+    """The rank was traced, between Init and Finalize."""
+    communicating: Series
+    """It was in MPI or SHMEM."""
+    states: Mapping[str, Series] = field(default_factory=dict)
+    """By sampling, its time outside waits in those of `stacks.STATES` that occur."""
+
+    def __post_init__(self) -> None:
+        if any(len(series) != len(self.active) for series in (self.communicating, *self.states.values())):
+            raise ValueError("the series of a history differ in length")
+
+    @property
+    def end_ms(self) -> int:
+        return self.start_ms + len(self.active) * self.slice_ms
