@@ -57,10 +57,13 @@ INLINE void raise_to(u64 *highest, u64 value)
 	}
 }
 
-/* The process's first thread. The loader finds the offset in the kernel's BTF. */
+/* The loader finds the offsets in the kernel's BTF. */
+#define TASK_FIELD(type, task, offset) (*(type *)((char *)(task) + (offset)))
+
+/* The process's first thread. */
 INLINE void *current_leader(void)
 {
-	return *(void **)((char *)current_task() + GROUP_LEADER_OFFSET);
+	return TASK_FIELD(void *, current_task(), GROUP_LEADER_OFFSET);
 }
 
 #if defined(__TARGET_ARCH_arm64)

@@ -34,19 +34,35 @@ INLINE void count_detail(struct thread *thread, struct frame *frame)
 		ADD(detail->unsized, 1);
 }
 
+INLINE void count_size(struct thread *thread, struct frame *frame, struct row *row)
+{
+	u64 bucket = bucket_of(frame->bytes, 0, SIZE_BUCKETS);
+	u32 inverted_ns = thread->word >> 32 ? 0 : ~(u32)thread->word;
+
+	if (inverted_ns > row->inverted_fastest_ns[bucket])
+		row->inverted_fastest_ns[bucket] = inverted_ns;
+	ADD(row->sizes[bucket], 1);
+	ADD(row->bytes, frame->bytes);
+}
+
 INLINE void count_row(struct thread *thread, struct frame *frame, struct row *row)
 {
 	/* The extremes come first: user space looks for buckets only between them. */
 	raise_to(&row->inverted_min_ns, ~thread->word);
 	raise_to(&row->max_ns, thread->word);
 	ADD(row->total_ns, thread->word);
+	row->last_end_ns = thread->now_ns;
+	/* Free of branches, each of which would multiply the verifier's work. */
+	u64 communicates = frame->point_flags / POINT_COMMUNICATES & 1;
+
+	thread->communicated_ns += thread->word * communicates;
+	thread->communications += communicates & ~(frame->point_flags / POINT_CHEAP | frame->point_flags / POINT_POLL);
 	if (frame->child_ns)
 		ADD(row->child_ns, frame->child_ns);
 	if (frame->flags & FRAME_IN_WINDOW)
 		ADD(row->window_ns, thread->word);
 	if (frame->flags & FRAME_SIZED) {
-		ADD(row->bytes, frame->bytes);
-		ADD(row->sizes[bucket_of(frame->bytes, 0, SIZE_BUCKETS)], 1);
+		count_size(thread, frame, row);
 	} else if (frame->point_flags & POINT_SIZED) {
 		ADD(row->unsized, 1);
 	}

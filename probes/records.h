@@ -140,6 +140,7 @@ enum point_flags {
 	POINT_STATUS = 0x1000,    /* a failing result is an error code */
 	POINT_MAY_RECURSE = 0x2000,
 	POINT_CALLS_BACK = 0x4000, /* what it calls through a pointer is the program's code */
+	POINT_COMMUNICATES = 0x8000, /* its library makes ranks, so its time is not the thread's work */
 };
 
 /* A probe point: the instruction that stands for one function's entry, in one file. */
@@ -267,6 +268,12 @@ struct thread {
 	u64 poll_caller;
 	u32 poll_point;
 	u32 slow_polls;
+	u64 poll_switches; /* these two are the scheduler's counts, as of the last long gap between polls */
+	u64 poll_cpu_ns;
+	u64 nap_ns;          /* the last nap in this run of polls */
+	u64 doubtful_nap_ns; /* the run's first gap, if the thread slept in it. It counts once a second nap follows */
+	u64 communicated_ns; /* in finished calls with POINT_COMMUNICATES, and between their polls */
+	u64 communications;  /* how many such calls, without polls, clocks and queries */
 	u64 now_ns;
 	u64 cookie;
 	u64 last_cookie;
@@ -319,6 +326,7 @@ struct process {
 	u64 markers_cut_ns; /* markers up to this time are void; MARKERS_OFF while the budget samples one in its job */
 	u64 missed;        /* calls that found no thread record or no row */
 	u64 ended_cost_ns; /* the highest cost among its threads that have ended */
+	u64 ended_communicated_ns; /* summed over the threads whose records the probes have freed */
 	u32 regions;
 	u32 region_names;
 	u64 abi[64];       /* what the readers know of its libraries' layouts */
@@ -338,6 +346,7 @@ struct row {
 	u64 inverted_min_ns; /* so that zero is the starting value */
 	u64 max_ns;
 	u64 spin_ns;
+	u64 last_end_ns; /* when a call last returned */
 	u64 bytes;
 	u64 unsized;
 	u64 window_calls; /* the part of the calls, and of total_ns + spin_ns, that sampling windows saw */
@@ -348,6 +357,7 @@ struct row {
 	u32 ns_before;
 	u64 calls_squared; /* each window's amount, squared and summed. The last window is not in these yet */
 	u64 units_squared; /* of time, in units of 1 << WINDOW_UNIT_BITS ns */
+	u32 inverted_fastest_ns[SIZE_BUCKETS]; /* by size. Threads that race here may leave the slower of two calls */
 	u64 sizes[SIZE_BUCKETS];
 	u64 latency[LATENCY_BUCKETS]; /* their sum is the number of timed calls */
 };

@@ -52,6 +52,8 @@ int thread_ends(void *ctx)
 		thread->ended_ns = clock_ns() | 1;
 		return 0;
 	}
+	if (process && process->serial == thread->serial)
+		ADD(process->ended_communicated_ns, thread->communicated_ns);
 	thread->serial = 0;
 	count_taken(thread, TABLE_THREADS, -1);
 	give_back(MAP(FREE_THREADS), index);

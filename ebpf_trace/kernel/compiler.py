@@ -26,6 +26,10 @@ _KERNEL_FIELDS = (
     ("return_instance", "stack"),
     ("return_instance", "orig_ret_vaddr"),
     ("return_instance", "next"),
+    ("task_struct", "nvcsw"),
+    ("task_struct", "nivcsw"),
+    ("task_struct", "se"),
+    ("sched_entity", "sum_exec_runtime"),
 )
 """The fields of kernel structures that the probes read. Each one's offset becomes a macro, such as UTASK_OFFSET."""
 _SAMPLER_FIELDS = {

@@ -158,6 +158,7 @@ class PointFlag(IntEnum):
     STATUS = 0x1000
     MAY_RECURSE = 0x2000
     CALLS_BACK = 0x4000
+    COMMUNICATES = 0x8000
 
 
 @enum("FRAME")

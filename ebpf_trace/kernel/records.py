@@ -131,6 +131,12 @@ class ThreadRecord(Structure):
     poll_caller: U64
     poll_point: U32
     slow_polls: U32
+    poll_switches: U64
+    poll_cpu_ns: U64
+    nap_ns: U64
+    doubtful_nap_ns: U64
+    communicated_ns: U64
+    communications: U64
     now_ns: U64
     cookie: U64
     last_cookie: U64
@@ -173,6 +179,7 @@ class ProcessRecord(Structure):
     markers_cut_ns: U64
     missed: U64
     ended_cost_ns: U64
+    ended_communicated_ns: U64
     regions: U32
     region_names: U32
     abi: Annotated[list[U64], 64]
@@ -198,6 +205,7 @@ class Row(Structure):
     inverted_min_ns: U64
     max_ns: U64
     spin_ns: U64
+    last_end_ns: U64
     bytes: U64
     unsized: U64
     window_calls: U64
@@ -208,6 +216,7 @@ class Row(Structure):
     ns_before: U32
     calls_squared: U64
     units_squared: U64
+    inverted_fastest_ns: Annotated[list[U32], SIZE_BUCKETS]
     sizes: Annotated[list[U64], SIZE_BUCKETS]
     latency: Annotated[list[U64], LATENCY_BUCKETS]
 

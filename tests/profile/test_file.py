@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ebpf_trace.analysis.findings import with_stored_findings
 from ebpf_trace.errors import TraceError
-from ebpf_trace.profile.communicators import Run, runs_of
+from ebpf_trace.profile.communicators import runs_of
 from ebpf_trace.profile.file import MAX_FILE_BYTES, BadProfile, from_json, read, to_json
 from ebpf_trace.profile.histogram import SIZE, Buckets
 from ebpf_trace.profile.history import History
@@ -46,7 +46,7 @@ def values(hint):
         frames = st.lists(st.builds(Frame, *map(values, get_type_hints(Frame).values())), max_size=3).map(tuple)
         rows = st.builds(StackTime, frames, st.sampled_from(STATES), values(int))
         return st.builds(pack, st.lists(rows, max_size=3), st.booleans())
-    if hint == tuple[Run, ...]:
+    if hint == tuple[tuple[int, int, int], ...]:
         return st.sets(st.integers(0, 9)).map(runs_of)
     if hint is History:
         series = st.lists(st.integers(0, 100), min_size=3, max_size=3).map(tuple)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ebpf_trace.catalog.model import Api
+from ebpf_trace.catalog.roles import Role
 from ebpf_trace.catalog.value import SOURCES
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import calibration
@@ -82,6 +83,7 @@ class PointTable:
             for library in libraries
         }
         self.wait_libs = sum(self._bits.get(name, 0) for name in settings.catalog.runtimes)
+        self._rank_libs = settings.catalog.with_role(Role.RANKS)
         """The bits of the parallel libraries."""
         self.functions: list[NumberedFunction] = []
         """By number. The collector reads it: a number is used again only when no process's rows can name it."""
@@ -125,7 +127,7 @@ class PointTable:
     def _add(self, point_set: PointSet, wanted: Wanted, tenant: Tenant) -> int:
         api, placement, flags = wanted
         record = PointRecord(
-            flags=flags | _flags(api, placement),
+            flags=flags | _flags(api, placement, api.lib in self._rank_libs),
             timing_mask=point_set.concerns,
             timing=point_set.timing,
             errors=Errors[(api.errors or "none").upper()],
@@ -208,7 +210,7 @@ class PointTable:
                 self._maps.points[index].sampled = self._sampling_jobs[function] > 0
 
 
-def _flags(api: Api, placement: Placement) -> int:
+def _flags(api: Api, placement: Placement, communicates: bool) -> int:
     config = api.reader_config
     conditions = {
         PointFlag.RUNS_USER_CODE: api.runs_user_code,
@@ -217,6 +219,7 @@ def _flags(api: Api, placement: Placement) -> int:
         PointFlag.BINDING: api.binding,
         PointFlag.SIZED: api.sized,
         PointFlag.POLL: api.category == "poll",
+        PointFlag.COMMUNICATES: communicates,
         PointFlag.CHEAP: api.worth == 0,
         PointFlag.AT_EXITS: placement.at_exits,
         PointFlag.UNTIMED: not placement.timed,

@@ -101,6 +101,7 @@ class CallsInFlight:
         start_ns, end_ns = thread.poll_start_ns, thread.poll_end_ns
         function = self._maps.points[thread.poll_point].function
         lapse_ns = _SAMPLED_POLL_LAPSE_NS if function in sampled else _POLL_LAPSE_NS
+        lapse_ns += 3 * thread.nap_ns
         if not start_ns or end_ns - start_ns < _SHORTEST_RUN_NS or now_ns - end_ns > lapse_ns:
             return None
         api = self._functions[function].api

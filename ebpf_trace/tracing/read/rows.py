@@ -24,6 +24,7 @@ ALL_ONES = 2**64 - 1
 _SPINNING = 0.05
 """Polls run back to back if the short gaps between them add up to this share of their probes' cost."""
 _SIZES, _LATENCY = field_bytes(Row, "sizes"), field_bytes(Row, "latency")
+_FASTEST = field_bytes(Row, "inverted_fastest_ns")
 
 
 def error_name(catalog: Catalog, api: Api, code: int) -> str:
@@ -94,6 +95,7 @@ class RowBuilder:
                 codes[function][name] = record.first_error_calls
             in_doubt = api.lib in inexact_libs or function in doubtful or (api.lib, api.name) in traced.partial
             start = traced.libraries.get(api.lib)
+            sizes = _histogram(raw[_SIZES])[1] if api.sized and not brief else ()
             row = FunctionRow(
                 api.lib,
                 api.name,
@@ -111,7 +113,8 @@ class RowBuilder:
                 spin_ns=record.spin_ns,
                 sized_bytes=record.bytes if api.sized else None,
                 unsized_calls=record.unsized + abandoned if api.sized else 0,
-                sizes=_histogram(raw[_SIZES])[1] if api.sized and not brief else (),
+                sizes=sizes,
+                fastest=_fastest(raw, sizes) if api.lib in self._rank_libs else (),
                 bytes_by_direction=directions.get(function, {}),
                 values=tuple(sorted(values.get(function, ()))),
                 observed_ns=max(records.until_ns - start.time_ns - paused_ns, 0) if start else 0,
@@ -177,6 +180,11 @@ class RowBuilder:
 def _may_block(api: Api) -> bool:
     """False for polls, clocks and queries, and for the point-to-point calls that only start a transfer."""
     return api.worth > (1 if api.category == "point-to-point" else 0)
+
+
+def _fastest(raw: bytes, sizes: Buckets) -> Buckets:
+    inverted_ns = memoryview(raw[_FASTEST]).cast("I")
+    return tuple((bucket, max(inverted_ns[bucket] ^ 0xFFFFFFFF, 1)) for bucket, _ in sizes)
 
 
 def _histogram(raw: bytes, first: int = 0, end: int = SIZE_BUCKETS) -> tuple[int, Buckets]:
