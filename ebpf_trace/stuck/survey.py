@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
@@ -16,19 +15,12 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.process.files import OpenFiles
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.modules import Modules
-from ebpf_trace.process.symbolize import Address, Symbolizer
-from ebpf_trace.profile.model import InFlight, Location, Process, Profile
-from ebpf_trace.stuck.mpi_arguments import peer_and_tag
-from ebpf_trace.stuck.observe import observe
-from ebpf_trace.stuck.polling import is_poll
-from ebpf_trace.stuck.verdict import Evidence, Verdict, judge_process, judge_thread
+from ebpf_trace.profile.model import Process, Profile
+from ebpf_trace.stuck.inspect import Seen, inspect
 from ebpf_trace.stuck.workers import Worker, find_workers, lost_ranks
 from ebpf_trace.targets.selection import Selection
 
 T = TypeVar("T")
-_Address = tuple[ProcessImage, int | None]
-
-_NAMING_S = 1.5
 
 
 def survey(selection: Selection, wait_s: float) -> Profile:
@@ -46,12 +38,8 @@ def survey(selection: Selection, wait_s: float) -> Profile:
                 "Give the PID of the launcher or of a rank, on a node where ranks run.",
             )
         lost = lost_ranks(workers, set(pids))
-        evidence = defaultdict(list)
-        for thread, found in observe([worker.image for worker in workers if worker.image], wait_s).items():
-            evidence[thread.image].append(found)
-        verdicts = {image: _verdicts(found) for image, found in evidence.items()}
-        sites = _locate((image, address) for image, each in verdicts.items() for address in map(_site_address, each))
-        processes = [_process(worker, verdicts, sites, round(wait_s * 1e9)) for worker in workers]
+        seen = inspect([worker.image for worker in workers if worker.image], wait_s)
+        processes = [_process(worker, seen, round(wait_s * 1e9)) for worker in workers]
 
     if any(process.rank is not None for process in processes):
         # A process that has no rank and is in no call is a helper that a rank or the launcher started. Leave it out.
@@ -70,82 +58,31 @@ def survey(selection: Selection, wait_s: float) -> Profile:
         job=_shared(process.job for process in processes),
         world_size=_shared(process.world_size for process in processes),
         processes=tuple(sorted(processes, key=lambda each: (each.rank is None, each.rank, each.pid))),
-        notes=(*notes_on_ranks(processes), *_notes(evidence, verdicts, lost)),
+        notes=(*notes_on_ranks(processes), *_notes(seen.values(), lost)),
     )
     return with_findings(profile)
 
 
-def _verdicts(evidence: Sequence[Evidence]) -> list[Verdict]:
-    """The verdict on the process comes first. If it is hung, those on its other hung threads follow."""
-    verdicts = [judge_thread(each) for each in evidence]
-    first = judge_process(verdicts)
-    return [first, *(each for each in verdicts if each is not first and each.state == first.state == "hung")]
-
-
-def _site_address(verdict: Verdict) -> int | None:
-    """An address just past an instruction of the user's line, as a return address is."""
-    if verdict.api or not verdict.look or not verdict.look.own:
-        return verdict.return_address
-    return verdict.look.own[0].inside + 1
-
-
-def _locate(addresses: Iterable[_Address]) -> dict[_Address, Location]:
-    """Finds each return address's source line."""
-    wanted = {
-        (image, address): Address(image.handle, image.handle.uid, image.handle.gid, code, address, exact=False)
-        for image, address in addresses
-        if address and (code := image.address_space.at(address - 1)) and code.file
-    }
-    return dict(zip(wanted, Symbolizer(_NAMING_S).locate(list(wanted.values())), strict=True))
-
-
-def _process(
-    worker: Worker,
-    verdicts: Mapping[ProcessImage, Sequence[Verdict]],
-    sites: Mapping[_Address, Location],
-    wait_ns: int,
-) -> Process:
-    process, image = replace(worker.process, observed_ns=wait_ns), worker.image
-    if image is None:
+def _process(worker: Worker, seen: Mapping[ProcessImage, Seen], wait_ns: int) -> Process:
+    process = replace(worker.process, observed_ns=wait_ns)
+    if worker.image is None:
         return process
-    if not image.handle.alive():
-        return replace(process, state="dead")
-    if image not in verdicts:  # Its main thread has exited, and the others are idle.
-        return replace(process, state="outside")
-    calls = []
-    for verdict in verdicts[image]:
-        if api := verdict.api:
-            hung = verdict.state == "hung"
-            peer = tag = None
-            if hung and verdict.look and verdict.look.call and verdict.return_address:
-                peer, tag = peer_and_tag(image, verdict.look.call, verdict.return_address)
-            site = sites.get((image, _site_address(verdict)))
-            age_ns = wait_ns if hung else None
-            calls.append(
-                InFlight(api.lib, api.name, age_ns, api.category, verdict.thread, 0, peer, tag, site, is_poll(api))
-            )
-    first = verdicts[image][0]
-    site = None if first.api else sites.get((image, _site_address(first)))
-    return replace(process, state=first.state, site=site, in_flight=tuple(calls))
+    found = seen[worker.image]
+    return replace(
+        process,
+        state=found.state,
+        site=found.site,
+        in_flight=found.in_flight,
+        quiet_ns=None if found.state == "unreadable" else wait_ns if found.quiet else 0,
+        free_threads=found.free_threads,
+    )
 
 
-def _notes(
-    evidence: Mapping[ProcessImage, Sequence[Evidence]], verdicts: Mapping[ProcessImage, Sequence[Verdict]], lost: int
-) -> tuple[str, ...]:
-    notes = []
+def _notes(seen: Iterable[Seen], lost: int) -> Iterator[str]:
     if lost:
         ranks = "1 rank that was" if lost == 1 else f"{lost:,} ranks that were"
-        notes.append(f"{ranks} started on {os.uname().nodename} {'is' if lost == 1 else 'are'} dead.")
-    hung = [(image, each) for image, found in verdicts.items() for each in found if each.state == "hung"]
-    unwatched = {each.thread for found in evidence.values() for each in found if each.moved is None}
-    if any(verdict.thread in unwatched for _, verdict in hung):
-        notes.append(
-            "Some threads could not be watched between looks. They were at the same place each time, "
-            "with the same local variables, as a fast loop that counts nothing would be too."
-        )
-    if any((verdict.return_address or 0) in image.probe_area for image, verdict in hung):
-        notes.append("A tracer's return probes hide where some calls were made from.")
-    return tuple(notes)
+        yield f"{ranks} started on {os.uname().nodename} {'is' if lost == 1 else 'are'} dead."
+    yield from sorted({note for each in seen for note in each.notes}, reverse=True)
 
 
 def _shared(values: Iterable[T | None]) -> T | None:
