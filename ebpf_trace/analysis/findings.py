@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
+from ebpf_trace.analysis.mismatch import mismatch
 from ebpf_trace.analysis.openmp import openmp
 from ebpf_trace.analysis.ranks import singletons
 from ebpf_trace.analysis.straggler import straggler
@@ -23,7 +24,7 @@ def with_findings(profile: Profile) -> Profile:
         metrics += [pop] if pop else []
         # In a job that hangs, who waits most says only who got there first.
         hang = stuck(job)
-        found = [deadlock(job), hang] if hang else [straggler(waits, pop) if pop else None]
+        found = [mismatch(job), deadlock(job), hang] if hang else [straggler(waits, pop) if pop else None]
         found += [*openmp(job), *_gpu(job)]
         prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]

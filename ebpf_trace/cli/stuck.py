@@ -63,7 +63,7 @@ def _answer(profile: Profile, wait_s: float) -> Iterator[str]:
         yield f"Stuck: {count:,} of {total:,} {one if total == 1 else many} here did not move in {waited}."
     else:
         yield f"No call waited for all of {waited}."
-    yield from (finding.text for finding in profile.findings if finding.kind in ("singletons", "deadlock"))
+    yield from (finding.text for finding in profile.findings if finding.kind in ("singletons", "mismatch", "deadlock"))
     for job in jobs_of(profile):
         yield ""
         if job.name:

@@ -369,6 +369,8 @@ class Process:
     peer_waits: Annotated[tuple[PeerWait, ...], sums.TABLE] = ()
     quiet_ns: Annotated[Count | None, sums.DROPPED] = None
     """For how long none of its threads has been seen to make progress. None if that is not known."""
+    free_threads: Annotated[Count, sums.DROPPED] = 0
+    """From a look: how many threads outside MPI and SHMEM may call them while another thread waits there."""
     active_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
     """The part of `observed_ns` from the return of Init to the return of Finalize."""
     communicating_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
