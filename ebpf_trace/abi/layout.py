@@ -16,6 +16,15 @@ class MpiLayout:
     addresses: dict[str, int] = field(default_factory=dict)
     """Addresses in the file. A process's load bias must be added to them."""
 
+    def loaded_at(self, load_bias: int) -> MpiAbi:
+        """The layout in a process that has added `load_bias` to the file's addresses."""
+        known = MpiAbi(family=self.family, world_rank=-1, world_size=-1)
+        addresses = {name: address + load_bias for name, address in self.addresses.items()}
+        for name, value in (self.values | addresses).items():
+            pool, _, member = name.rpartition(".")
+            setattr(getattr(known, pool) if pool else known, member, value)
+        return known
+
 
 @dataclass(frozen=True, slots=True)
 class Layout:
@@ -33,12 +42,9 @@ class Layout:
             abi.contexts_use_world_ranks = True
         if self.mpi is None:
             return
-        known = MpiAbi(world_rank=-1 if rank is None else rank, world_size=world_size or -1)
-        addresses = {name: address + load_bias for name, address in self.mpi.addresses.items()}
-        for name, value in (self.mpi.values | addresses).items():
-            pool, _, member = name.rpartition(".")
-            setattr(getattr(known, pool) if pool else known, member, value)
-        if abi.mpi.family:  # its probes may be live, and must not see the family go
-            known.family = self.mpi.family
+        known = self.mpi.loaded_at(load_bias)
+        known.world_rank, known.world_size = -1 if rank is None else rank, world_size or -1
+        if not abi.mpi.family:  # The probes may be live. They must neither see the family go, nor see it come first.
+            known.family = 0
         abi.mpi = known
         abi.mpi.family = self.mpi.family

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 
 from ebpf_trace.abi.accessor import FILE, HANDLE, Calls, Compares, Equals, Load, Reads, Value, Walker
 from ebpf_trace.abi.layout import MpiLayout
@@ -13,7 +12,8 @@ _MAX_OBJECT_BYTES = 1 << 15
 _OPEN_MPI_SIZES = {"ompi_mpi_char": 1, "ompi_mpi_short": 2, "ompi_mpi_int": 4, "ompi_mpi_double": 8}
 _OPEN_MPI_PREDEFINED = 0x200
 _BUILTIN, _DIRECT, _INDIRECT = (pool << 30 for pool in (1, 2, 3))
-_COMM, _DATATYPE, _WINDOW = 1 << 26, 3 << 26, 8 << 26
+_COMM, _DATATYPE, _WINDOW, _REQUEST = 1 << 26, 3 << 26, 8 << 26, 11 << 26
+_OPEN_MPI_COMPLETE_AT, _MPICH_COMPLETE_AT = 88, 16
 _STANDARD_DATATYPE_NULL, _STANDARD_INT, _STANDARD_LONG = 0x200, 0x209, 0x20A
 _FIRST_READS = 12
 
@@ -56,6 +56,10 @@ def _open_mpi(elf: ElfFile) -> MpiLayout:
                 # Every object starts with a header, which only a debugging build makes longer than 16 bytes.
                 if group_size_at == type_size_at - 8 == 16:
                     layout.values.update(group_members_at=32, member_name_at=40)
+                    _open_mpi_label(elf, walker, layout)
+    # MPI_Request_get_status looks at the flag, and at the state that follows it.
+    if {_OPEN_MPI_COMPLETE_AT, _OPEN_MPI_COMPLETE_AT + 8} <= _fields_read(walker, "PMPI_Request_get_status"):
+        layout.values["complete_at"] = _OPEN_MPI_COMPLETE_AT
     match walker.answer("ompi_win_group", HANDLE):
         case Load(Value(HANDLE.symbol, at)) if 0 < at < _MAX_OBJECT_BYTES:
             layout.values["window_ranks_at"] = at
@@ -66,6 +70,23 @@ def _open_mpi(elf: ElfFile) -> MpiLayout:
         ):
             layout.values.update(topology_at=module_at, topology_record_at=record_at)
     return layout
+
+
+def _reads(walker: Walker, function: str, handle: Value) -> list[Value]:
+    return [step.address for step in walker.steps(function, handle) if isinstance(step, Reads)]
+
+
+def _fields_read(walker: Walker, function: str) -> set[int]:
+    return {address.offset for address in _reads(walker, function, HANDLE) if address.symbol == HANDLE.symbol}
+
+
+def _open_mpi_label(elf: ElfFile, walker: Walker, layout: MpiLayout) -> None:
+    """A communicator's name and context ID come before its rank. Version 5, which has sessions, changed both."""
+    rank_at = layout.values["rank_at"]
+    if rank_at - 60 in _fields_read(walker, "PMPI_Comm_get_name"):
+        layout.values.update(name_at=rank_at - 60, context_at=rank_at - 52, extended_contexts=1)
+    elif not any(name in elf.objects for name in ("ompi_mpi_instance_null", "ompi_mpi_instance_default")):
+        layout.values.update(name_at=rank_at - 68, context_at=rank_at - 4)
 
 
 def _open_mpi_type_size_at(elf: ElfFile) -> int:
@@ -92,8 +113,7 @@ def _mpich_with_standard_abi(elf: ElfFile) -> MpiLayout | None:
     walker = Walker(elf)
 
     def reads(datatype: int) -> set[int]:
-        steps = walker.steps("PMPI_Type_size", Value(None, datatype))
-        addresses = islice((step.address for step in steps if isinstance(step, Reads)), _FIRST_READS)
+        addresses = _reads(walker, "PMPI_Type_size", Value(None, datatype))[:_FIRST_READS]
         return {address.offset for address in addresses if address.symbol == FILE}
 
     first, second = reads(_STANDARD_INT), reads(_STANDARD_LONG)
@@ -118,7 +138,47 @@ def _mpich(walker: Walker, constants: dict[str, int]) -> MpiLayout:
             layout.values.update(fields, inter_kind=inter.constant)
             layout.values["window_ranks_at"] = _mpich_pool(partial(_window_comm, walker), _WINDOW, "windows", layout)
             _mpich_topology(walker, layout)
+            # No getter shows these two. They are checked against MPI_COMM_SELF when they are read.
+            remote_at = fields["remote_at"]
+            name_at = fields["kind_at"] + 4 if remote_at < rank_at else (remote_at + 27) & ~7
+            layout.values.update(context_at=min(remote_at, rank_at), name_at=name_at)
+    _mpich_requests(walker, layout)
     return layout
+
+
+def _mpich_requests(walker: Walker, layout: MpiLayout) -> None:
+    """Adds the pool of requests, from the first field that MPI_Request_get_status reads in each of three requests."""
+    reads = [
+        _reads(walker, "PMPI_Request_get_status", Value(None, handle | _REQUEST))
+        for handle in (_DIRECT, _DIRECT + 1, _INDIRECT)
+    ]
+    first, second = ([each for each in reads[one] if each not in reads[1 - one]] for one in (0, 1))
+    in_block = next(filter(None, map(_in_first_block, reads[2])), None)
+    if not (first and second and in_block):
+        return
+    blocks, blocks_at, at = in_block
+    stride = second[0].offset - first[0].offset
+    if first[0].symbol != second[0].symbol or not 0 <= at < stride < _MAX_OBJECT_BYTES:
+        return
+    match first[0]:
+        case Value(symbol, address) if symbol == FILE:
+            layout.addresses["requests.direct"] = address - at
+        case Value(Load(Value(symbol, address)), offset) if symbol == FILE and offset == at:
+            layout.addresses["requests.direct"], layout.values["requests.direct_in_got"] = address, 1
+    layout.addresses["requests.blocks"] = blocks
+    layout.values.update(
+        {"requests.stride": stride, "requests.blocks_at": blocks_at, "complete_at": _MPICH_COMPLETE_AT}
+    )
+
+
+def _in_first_block(address: Value) -> tuple[int, int, int] | None:
+    """If the address is in the first object of a pool's first block: `blocks`, `blocks_at` and the field's offset."""
+    match address:
+        case Value(Load(Value(Load(Value(symbol, blocks)), 0)), at) if symbol == FILE:
+            return blocks, 0, at
+        case Value(Load(Value(Load(Value(Load(Value(symbol, blocks)), blocks_at)), 0)), at) if symbol == FILE:
+            return (blocks, blocks_at, at) if 0 < blocks_at < _MAX_OBJECT_BYTES else None
+    return None
 
 
 def _window_comm(walker: Walker, window: Value) -> Load | None:

@@ -11,8 +11,9 @@ class MpichPool(Structure):
     direct: U64
     blocks: U64
     stride: U32
-    builtin_in_got: U16
-    direct_in_got: U16
+    blocks_at: U16
+    builtin_in_got: U8
+    direct_in_got: U8
 
 
 @struct("mpi_abi")
@@ -38,10 +39,15 @@ class MpiAbi(Structure):
     window_ranks_at: U16
     topology_at: U16
     topology_record_at: U16
+    name_at: U16
+    context_at: U16
+    complete_at: U16
     standard_abi: U16
+    extended_contexts: U16
     comms: MpichPool
     types: MpichPool
     windows: MpichPool
+    requests: MpichPool
 
 
 @struct("abi")

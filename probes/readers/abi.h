@@ -13,8 +13,9 @@ struct mpich_pool {
 	u64 direct;
 	u64 blocks; /* holds the address of the table of further blocks */
 	u32 stride;
-	u16 builtin_in_got; /* `builtin` holds the array's address */
-	u16 direct_in_got;
+	u16 blocks_at; /* if not 0, `blocks` holds the address of a record, which has the table's at this offset */
+	u8 builtin_in_got; /* `builtin` holds the array's address */
+	u8 direct_in_got;
 };
 
 struct mpi_abi {
@@ -40,10 +41,15 @@ struct mpi_abi {
 	u16 window_ranks_at;    /* in a window: Open MPI's group, or MPICH's communicator */
 	u16 topology_at;        /* in a communicator: Open MPI's topology module, or MPICH's list of attributes */
 	u16 topology_record_at; /* in Open MPI's topology module */
+	u16 name_at;            /* in a communicator, as is the next */
+	u16 context_at;         /* Open MPI's context ID, or the end of MPICH's two */
+	u16 complete_at;        /* in a request: Open MPI's flag, or MPICH's pointer to a count of unfinished parts */
 	u16 standard_abi;       /* not an offset: the handles are those of MPI 5's standard ABI */
+	u16 extended_contexts;  /* nor this: as in Open MPI 5, a context ID has two words, and `name_at` holds a pointer */
 	struct mpich_pool comms;
 	struct mpich_pool types;
 	struct mpich_pool windows;
+	struct mpich_pool requests;
 };
 
 /* A process record's `abi`. ebpf_trace/abi/ fills it. */

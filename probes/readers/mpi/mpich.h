@@ -73,7 +73,8 @@ INLINE u64 mpich_object(struct thread *thread, struct mpich_pool *pool, u32 hand
 	u64 base, index = handle & 0x3ffffff;
 
 	if (handle >> 30 == MPICH_INDIRECT) {
-		base = user_word(thread, user_word(thread, pool->blocks) + (index >> 12) * 8);
+		base = pool->blocks_at ? user_word(thread, pool->blocks) + pool->blocks_at : pool->blocks;
+		base = user_word(thread, user_word(thread, base) + (index >> 12) * 8);
 		index = handle & 0xfff;
 	} else {
 		base = handle >> 30 == MPICH_DIRECT ? pool->direct : pool->builtin;
