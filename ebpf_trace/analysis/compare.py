@@ -7,6 +7,7 @@ from statistics import median
 
 from ebpf_trace.analysis.breakdown import COMPUTE, START, Category, breakdown, is_communication
 from ebpf_trace.analysis.efficiency import START_AND_END, waiting
+from ebpf_trace.analysis.whole_run import Explanation, WholeRun, explain, whole_run, why_a_window
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import FunctionRow, Process, Profile
@@ -39,6 +40,9 @@ class Run:
     libraries: Mapping[str, frozenset[str]]
     waits_are_bound: bool = False
     """The time in communication is only a lower bound."""
+    whole: WholeRun | None = None
+    why_a_window: str | None = None
+    """Why `whole` is None, as in "ends while the job is running"."""
 
     def is_bound(self, key: tuple[str, str]) -> bool:
         return key in self.functions and sums.time_is_bound(self.functions[key])
@@ -88,12 +92,18 @@ class Comparison:
     parts: tuple[Change, ...]
     functions: tuple[Change, ...]
     """Sorted with the largest change first."""
+    explanation: Explanation | None = None
+    """For two whole runs, which are compared by their time and are not scaled."""
 
     def regressions(self, limit: float) -> list[Change]:
         """The changes that grew by more than the fraction `limit`.
 
-        Compute is only what the calls leave over, so it is checked as part of the whole run and not by itself.
+        Compute is only what the calls leave over, so it is checked as part of the whole run and not by itself. Two
+        whole runs are judged by their time alone: a call that takes longer may only be waiting.
         """
+        if self.explanation:
+            whole = (change for change in self.parts if change.name == WHOLE)
+            return [change for change in whole if change.added_ns > limit * change.before_ns + 1]
         whole_ns = self.before.window_ns or sum(self.before.parts_ns.values())
         gated = [change for change in self.parts if change.name in (WHOLE, COMMUNICATION)] + list(self.functions)
         gated = [change for change in gated if not change.bounds[0]]  # Growth from a lower bound proves nothing.
@@ -105,7 +115,8 @@ class Comparison:
 def compare(before: Run, after: Run) -> Comparison:
     work = _work(before, after)
     windows = before.window_ns / after.window_ns if before.window_ns and after.window_ns else None
-    scale = 1 / work if work else windows or 1.0
+    explanation = explain(before.whole, after.whole) if before.whole and after.whole else None
+    scale = 1.0 if explanation else 1 / work if work else windows or 1.0
     names = (COMPUTE[1], COMMUNICATION, OTHER_CALLS) if windows else (COMMUNICATION, OTHER_CALLS)
     bounds = {COMMUNICATION: (before.waits_are_bound, after.waits_are_bound)}
     parts = [
@@ -114,7 +125,9 @@ def compare(before: Run, after: Run) -> Comparison:
         )
         for name in names
     ]
-    if before.window_ns and after.window_ns and work:
+    if explanation:
+        parts.append(Change(WHOLE, explanation.before_ns, explanation.after_ns, scale))
+    elif before.window_ns and after.window_ns and work:
         parts.append(Change(WHOLE, before.window_ns, after.window_ns, scale))
     functions = [
         Change(
@@ -130,7 +143,7 @@ def compare(before: Run, after: Run) -> Comparison:
         if all(run.functions[key].total_ns is not None for run in (before, after) if key in run.functions)
     ]
     functions.sort(key=lambda change: (-abs(change.added_ns), change.name))
-    return Comparison(before, after, work, tuple(parts), tuple(functions))
+    return Comparison(before, after, work, tuple(parts), tuple(functions), explanation)
 
 
 def _part(category: Category) -> str:
@@ -151,6 +164,7 @@ def run_of(profile: Profile) -> Run:
     if not timed and profile.start_time and profile.end_time > profile.start_time:
         in_calls_ns = parts_ns[COMMUNICATION] + parts_ns[OTHER_CALLS]
         parts_ns[COMPUTE[1]] = max((profile.end_time - profile.start_time) * 1e9 - in_calls_ns, 0)
+    why = why_a_window(profile, processes)
     return Run(
         replace(profile, processes=()),
         coverage(profile),
@@ -165,6 +179,8 @@ def run_of(profile: Profile) -> Run:
         },
         _libraries(processes),
         any(map(_waits_are_bound, processes)),
+        None if why else whole_run(profile, processes),
+        why,
     )
 
 

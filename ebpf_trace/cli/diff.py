@@ -32,7 +32,8 @@ def _percent(text: str) -> float:
     "--fail-above",
     metavar="PERCENT",
     type=_percent,
-    help="Exit with status 1 if the run, its communication or a function takes this much more time.",
+    help="Exit with status 1 if the later run takes this much more time. For windows of a running job, also if its "
+    "communication or a function does.",
 )
 def command(before: Path, after: Path, fail_above: float | None) -> None:
     """Show what changed between two runs, each a profile or a folder of them."""

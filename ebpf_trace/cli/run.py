@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TextIO
 
 from ebpf_trace.analysis.findings import with_findings
@@ -90,7 +90,7 @@ def started(request: Request, spec: str) -> int:
         commands.stop()
         for note in commands.notes:
             run.tracer.notes.add(note)
-        run.finish(sys.stderr)
+        run.finish(sys.stderr, launched=True)
     return 0
 
 
@@ -165,11 +165,11 @@ class _Run(ExitStack):
 
         threading.Thread(target=watch, name="watch", daemon=True).start()
 
-    def finish(self, summary: TextIO | None) -> None:
+    def finish(self, summary: TextIO | None, launched: bool = False) -> None:
         """Stops the tracer and writes every output, whatever becomes of the others. Then it reports each failure."""
         if self._server:
             self._server.close()
-        profile = with_findings(self.tracer.stop())
+        profile = with_findings(replace(self.tracer.stop(), launched=launched))
         failures: list[Exception] = []
 
         @contextmanager

@@ -439,3 +439,5 @@ class Profile:
     """For a merged profile, the runs in it, so that a later merge cannot count one twice."""
     only_ranks: Annotated[str | None, sums.DROPPED] = None
     """The ranks that `report --rank` kept, such as "0, 2-5". The findings and efficiency are still the whole job's."""
+    launched: Annotated[bool, sums.ALL] = False
+    """ebpf-trace started the command, so its processes were traced from their start."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from ebpf_trace.analysis import words
 from ebpf_trace.analysis.compare import COMMUNICATION, WHOLE, Change, Comparison, Run
+from ebpf_trace.analysis.whole_run import OWN_CODE, Explanation, Kind, Part
 from ebpf_trace.profile.model import FunctionRow
 from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.profile.sums import best_calls, calls_are_bound
@@ -10,12 +12,18 @@ from ebpf_trace.text import printable
 from ebpf_trace.views import marks, units
 
 _ROWS = 20
+_PARTS = 6
+_SAME = 0.02
+"""Two whole runs whose times differ by less than this are called equally fast."""
+_NOTABLE = 0.25
 
 
 def to_text(comparison: Comparison) -> str:
+    found = comparison.explanation
     sections = [
-        [_headline(comparison), _basis(comparison)],
+        [verdict(found), *_whole_basis(comparison, found)] if found else [_headline(comparison), *_basis(comparison)],
         [_describe("Before", comparison.before), _describe("After", comparison.after)],
+        _explained(found) if found else [],
         _parts(comparison),
         _functions(comparison),
         _hosts(comparison),
@@ -31,6 +39,83 @@ def growth(change: Change) -> str:
     if change.growth is None:
         return "new" if change.after_ns else units.UNKNOWN
     return f"{marks.AT_LEAST * change.bounds[1]}{round(change.growth, 3) + 0.0:+,.1%}"
+
+
+def verdict(found: Explanation) -> str:
+    """Which of two whole runs is faster, and why."""
+    times = f"{units.duration(found.after_ns)} against {units.duration(found.before_ns)}"
+    if _is_same(found):
+        return f"The two runs are equally fast: {times}."
+    ratio = found.after_ns / (found.before_ns or 1)
+    slower = ratio > 1
+    by = f"{ratio:,.1f} times as long" if ratio >= 2 else f"{abs(ratio - 1):.0%} {'more' if slower else 'less'} time"
+    return f"The later run is {'slower' if slower else 'faster'}: it takes {times}, {by}. {_cause(found)}".rstrip()
+
+
+def _is_same(found: Explanation) -> bool:
+    return abs(found.after_ns - found.before_ns) <= _SAME * found.before_ns
+
+
+def _cause(found: Explanation) -> str:
+    waits = [part for part in found.parts if part.item.kind is Kind.WAITING]
+    waiting = ""
+    if sum(map(found.share, waits)) >= _NOTABLE:
+        time = units.duration(abs(sum(part.added_ns for part in waits)))
+        waiting = f"~{time} {'more' if found.after_ns > found.before_ns else 'less'} is spent"
+        function = short_name(waits[0].item.name)
+    if not found.causes:
+        if not waiting:
+            return "No one function accounts for it." if found.parts else ""
+        return f"No function's own work accounts for it: {waiting} in {function}, waiting or in slow transfers."
+    share = sum(map(found.share, found.causes))
+    names = " and ".join(map(_title, found.causes))
+    verb = "account" if len(found.causes) > 1 else "accounts"
+    extent = "it" if share >= 0.8 else "most of it" if share > 0.5 else f"{share:.0%} of it"
+    changes = ", and ".join(" to ".join(_part_times(part)) for part in found.causes)
+    names = "The" + names[3:] if found.causes[0].item == OWN_CODE else names
+    rest = f" As ranks wait for one another, {waiting} in {function}." if waiting else ""
+    return f"{names} {verb} for {extent}: {changes}{_where(found)}.{rest}"
+
+
+def _where(found: Explanation) -> str:
+    return f" in rank{'s' * (len(found.ranks) > 1)} {words.ranges(found.ranks)}" if found.ranks else ""
+
+
+def _title(part: Part) -> str:
+    if part.item == OWN_CODE:
+        return "the program's own code"
+    name = short_name(part.item.name)
+    return f"waiting in {name}" if part.item.kind is Kind.WAITING else name + (f" ({part.place})" if part.place else "")
+
+
+def _part_times(part: Part) -> list[str]:
+    return [marks.SAMPLED + units.duration(ns) if ns else "0 s" for ns in (part.before_ns, part.after_ns)]
+
+
+def _explained(found: Explanation) -> list[str]:
+    parts = [part for part in found.parts if abs(found.share(part)) >= _SAME and not _is_same(found)]
+    rows = [
+        [_title(part), *_part_times(part), f"{'+' * (part.added_ns > 0)}{units.duration(part.added_ns)}"]
+        for part in sorted(parts, key=lambda part: -abs(part.added_ns))[:_PARTS]
+    ]
+    return _table([f"What changed{_where(found)} (estimated)", "Before", "After", "Change"], rows)
+
+
+def _whole_basis(comparison: Comparison, found: Explanation) -> Iterator[str]:
+    runs = {"earlier": comparison.before.whole, "later": comparison.after.whole}
+    ends = any(run and run.start_and_end_ns for run in runs.values())
+    yield (
+        "Both are whole runs, and are compared by their time"
+        + f", {'with' if found.counts_start else 'without'} Init and Finalize" * ends
+        + "."
+    )
+    if comparison.work and abs(comparison.work - 1) > _SAME:
+        yield f"By its call counts, the later run did {comparison.work:.2f} times as much work."
+    for title, run in runs.items():
+        if run and run.cut_short:
+            yield f"The {title} run may have been cut short: a process ended inside a call."
+        if run and not run.has_stacks and any(part.item == OWN_CODE for part in found.causes):
+            yield f"The {title} run has no samples to name the program's function: it was short, or had --no-stacks."
 
 
 def _headline(comparison: Comparison) -> str:
@@ -53,10 +138,19 @@ def _headline(comparison: Comparison) -> str:
 
 
 def _scaled(comparison: Comparison) -> bool:
-    return bool(comparison.before.window_ns and comparison.after.window_ns)
+    """Whether times are shown as shares of each run's window."""
+    return bool(comparison.before.window_ns and comparison.after.window_ns) and not comparison.explanation
 
 
-def _basis(comparison: Comparison) -> str:
+def _basis(comparison: Comparison) -> Iterator[str]:
+    before, after = comparison.before.why_a_window, comparison.after.why_a_window
+    reasons = {"each": before} if before == after else {"the earlier": before, "the later": after}
+    why = ", and ".join(f"{which} profile {reason}" for which, reason in reasons.items() if reason)
+    yield f"These are compared as windows, and not as whole runs: {why}."
+    yield _scaling(comparison)
+
+
+def _scaling(comparison: Comparison) -> str:
     if comparison.work:
         return f"Changes are for equal work: by its call counts, the later run did {comparison.work:.2f} times as much."
     if _scaled(comparison):

@@ -43,7 +43,8 @@ def saved(build, tmp_path_factory):
     def save(case):
         path = folder / f"{case}.json"
         if not path.exists():
-            source, ranks = ("neighbours.c", 3) if case == "neighbours" else ("mpi_faults.c", 2)
+            programs = {"neighbours": ("neighbours.c", 3)} | dict.fromkeys(("even", "slower"), ("slower_rank.c", 2))
+            source, ranks = programs.get(case, ("mpi_faults.c", 2))
             run = trace(*mpirun("openmpi", build(source, compiler="mpicc.openmpi"), case, ranks=ranks))
             assert run.status == 0, run.stderr
             path.write_text(json.dumps(run.profile))
@@ -105,10 +106,17 @@ def test_a_report_repeats_the_runs_findings_and_counts_a_file_once(saved):
     assert re.search(r"^MPI_Allreduce +mpi +24 ", text, re.MULTILINE)
 
 
-def test_diff_blames_communication_and_is_a_gate(saved):
+def test_diff_passes_a_run_whose_ranks_only_wait_more(saved):
     before, after = saved("healthy"), saved("late")
-    text = printed("diff", before, after)
-    assert "the later run did 1.00 times as much" in text
-    assert text.index("\ncommunication") < text.index("\nMPI_Allreduce") < text.index("Rank 1 arrives last")
-    assert "MPI_Allreduce +" in printed("diff", before, after, "--fail-above", "25", status=1)
+    text = printed("diff", before, after, "--fail-above", "50")
+    assert "Both are whole runs" in text
+    assert text.index("\ncommunication") < text.index("\nMPI_Allreduce") < text.index("New: Rank 1")
     printed("diff", after, after, "--fail-above", "0")
+
+
+def test_diff_fails_a_slower_run_and_names_the_programs_function(saved):
+    before, after = saved("even"), saved("slower")
+    text = printed("diff", before, after, "--fail-above", "50", status=1)
+    place = re.escape(marked("slower_rank.c", "refine"))
+    assert re.search(rf"The later run is slower: .* refine \({place}\) accounts for .* in rank 1\.", text)
+    assert "The later run is faster" in printed("diff", after, before, "--fail-above", "0")
