@@ -18,10 +18,6 @@ GPU_LIBS = _any_of("lib", _GPU_RUNTIMES)
 GPU_DRIVERS = _any_of("lib", (lib for lib, runtime in _GPU_RUNTIMES.items() if not runtime.above_driver))
 HARMLESS_GPU_FUNCTIONS = _any_of(
     "function",
-    (
-        expression(pattern)
-        for runtime in _GPU_RUNTIMES.values()
-        for pattern in (*runtime.expected_to_fail.patterns, *runtime.often_harmless.patterns)
-    ),
+    (expression(pattern) for runtime in _GPU_RUNTIMES.values() for pattern in runtime.harmless_without_codes.patterns),
 )
 """The GPU functions that fail in a healthy job."""

@@ -50,7 +50,7 @@ groups:
             or increase(ebpf_trace_errors_total{lib=~"cuda|cudart"}[10m])
           ) > 0
           unless on (function) last_over_time(ebpf_trace_errors_total{
-            function=~"cu.*GetAttribute.*|cuCtxEnablePeerAccess|cuCtxGet.*|cuGet(?:ProcAddress|ExportTable)|cuda(?:Get|PeekAt)LastError|cuda.*GetAttribute.*|cudaDeviceEnablePeerAccess|cudaGetExportTable"
+            function=~"cu.*Get(?:|P2P)Attribute.*|cu.*GetParamInfo|cuCtxEnablePeerAccess|cuCtxGet.*|cuDeviceCanAccessPeer|cuGet(?:ProcAddress|ExportTable)|cuMem(?:RetainAllocationHandle|GetAccess|GetAddressRange|GetAllocationPropertiesFromHandle|GetHandleForAddressRange)|cuMemHostGet(?:DevicePointer|Flags)|cuda(?:Get|PeekAt)LastError|cuda.*Get(?:|P2P)Attribute.*|cuda.*GetParamInfo|cudaDeviceCanAccessPeer|cudaDeviceEnablePeerAccess|cudaGet(?:DriverEntryPoint.*|ExportTable)|cudaHostGet(?:DevicePointer|Flags)"
           }[10m])
         labels:
           severity: warning

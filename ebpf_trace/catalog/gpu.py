@@ -2,14 +2,14 @@
 
 import tomllib
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, cached_property
 
 from ebpf_trace.catalog.located import Table
 from ebpf_trace.catalog.patterns import Patterns
 from ebpf_trace.catalog.roles import catalog_files
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class GpuRuntime:
     platform: str
     """The name that findings use, such as CUDA. A driver and the runtime above it have the same one."""
@@ -30,6 +30,11 @@ class GpuRuntime:
     """Names of error codes that report no fault."""
     often_harmless: Patterns
     """Functions whose usual error is a harmless one. They are ignored where only a count of errors is known."""
+
+    @cached_property
+    def harmless_without_codes(self) -> Patterns:
+        """The functions whose errors are ignored where their codes are not known, as in Prometheus."""
+        return Patterns((*self.expected_to_fail.patterns, *self.often_harmless.patterns))
 
 
 def parse_gpu(library: Table) -> GpuRuntime:

@@ -191,7 +191,7 @@ def _gpu_errors(functions: Sequence[FunctionRow]) -> Iterator[Finding]:
     for row in sorted(functions, key=lambda row: -(row.errors or 0)):
         if row.errors and row.lib in with_role(Role.GPU_RUNTIME):
             runtime = gpu_runtime(row.lib)
-            if row.name not in runtime.expected_to_fail and row.name not in runtime.often_harmless:
+            if row.name not in runtime.harmless_without_codes:
                 platforms[runtime.platform].append(row)
     for platform, failing in platforms.items():
         named = ", ".join(f"{row.name} ({row.errors:,})" for row in failing[:3])

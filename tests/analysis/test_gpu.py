@@ -56,6 +56,12 @@ def test_each_fault_is_one_finding(contents, kind, words):
         pytest.param([*BUSY, copies(4097)], id="larger copies"),
         pytest.param([*BUSY, copies(8, 100)], id="few tiny copies"),
         pytest.param([failing("cuPointerGetAttribute", "CUDA_ERROR_INVALID_VALUE")], id="a question"),
+        pytest.param([failing("cuMemRetainAllocationHandle", "CUDA_ERROR_INVALID_VALUE")], id="is it mapped memory"),
+        pytest.param([failing("cuMemGetAddressRange", "CUDA_ERROR_NOT_FOUND")], id="is it device memory"),
+        pytest.param(
+            [failing("cudaHostGetFlags", "cudaErrorInvalidValue", "cudart"), failing("cuMemHostGetFlags", "X")],
+            id="is it pinned memory, through the runtime",
+        ),
         pytest.param([failing("cuMemFree", "CUDA_ERROR_DEINITIALIZED")], id="a destructor at exit"),
     ],
 )

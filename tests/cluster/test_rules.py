@@ -163,6 +163,7 @@ def test_a_cuda_error_fires_for_ten_minutes(check, values):
 def test_expected_failures_and_those_of_mpi_are_no_cuda_errors(check):
     inputs = errors("0+9x20", "cuPointerGetAttribute") + errors("0+9x20", "MPI_Send", "mpi") + errors("0x20")
     inputs += errors("0+9x20", "cudaPeekAtLastError", "cudart") + errors("0+9x20", "cuCtxEnablePeerAccess")
+    inputs += errors("0+9x20", "cuMemRetainAllocationHandle")
     check(inputs, alert("CudaErrors", "5m"), alert("CudaErrors", "15m"))
 
 

@@ -54,6 +54,7 @@ def ranks_of_nodes():
     cuda = [
         row("cuLaunchKernel", times=7, lib="cuda", category="launch", errors=2),
         row("cuPointerGetAttribute", times=9, lib="cuda", errors=9),
+        row("cuMemRetainAllocationHandle", times=9, lib="cuda", errors=9),
     ]
     marked = {
         "kernels": (Kernel("stencil", 7, 7_000),),
