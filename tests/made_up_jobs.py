@@ -8,9 +8,12 @@ from dataclasses import replace
 from functools import cache
 
 from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.profile.communicators import Communicator, runs_of
 from ebpf_trace.profile.histogram import LATENCY, SIZE
+from ebpf_trace.profile.history import History
 from ebpf_trace.profile.model import (
     CallSite,
+    CommunicatorTime,
     FunctionRow,
     InFlight,
     Kernel,
@@ -19,6 +22,7 @@ from ebpf_trace.profile.model import (
     Neighbour,
     ParallelRegion,
     Peer,
+    PeerWait,
     Process,
     Profile,
     Region,
@@ -159,6 +163,40 @@ def sampled(ranks=4, seconds=10, late=2):
     """A job with splits and stacks. Rank 2 spends 70% of its time in build_lists, and the others 20%."""
     processes = (replace(_sampled_rank(rank, seconds, rank == late), world_size=ranks) for rank in range(ranks))
     return with_findings(profile(*processes, seconds=seconds, max_overhead=0.02))
+
+
+def history(shares, start_s=0, slice_ms=500):
+    """A rank that spent these percentages of its slices in MPI. None stands for a slice in which it was not active."""
+    active = tuple(0 if share is None else 100 for share in shares)
+    return History(int((START + start_s) * 1000), slice_ms, active, tuple(share or 0 for share in shares))
+
+
+def taking_turns(ranks=4, late=(0, 1, 2, 3)):
+    """A job of 30 s in which these ranks are late in turn. It has a row and a column communicator, and a ring."""
+
+    def one(rank):
+        shares = [5 if late[step * len(late) // 60] == rank else 70 for step in range(60)]
+        in_mpi_ns = sum(shares) * SECOND // 200
+        pair = Communicator(3, runs_of({rank, rank ^ 1}), 2, "row")
+        column = Communicator(4, runs_of(range(rank % 2, ranks, 2)), ranks // 2)
+        return process(
+            row("MPI_Allreduce", [in_mpi_ns * 3 // 400], 100, category="collective", min_ns=10**6),
+            row("MPI_Recv", [in_mpi_ns // 400], 100, category="point-to-point", min_ns=10**6),
+            pid=4711 + rank,
+            seconds=30,
+            rank=rank,
+            world_size=ranks,
+            active_ns=30 * SECOND,
+            communicating_ns=in_mpi_ns,
+            history=history(shares),
+            communicators=(
+                CommunicatorTime(pair, 100, in_mpi_ns * 3 // 4, 100, in_mpi_ns * 3 // 4),
+                CommunicatorTime(column, 100, in_mpi_ns // 4),
+            ),
+            peer_waits=(PeerWait("mpi", (rank + 2) % ranks, 100, in_mpi_ns // 4),),
+        )
+
+    return profile(*map(one, range(ranks)), seconds=30)
 
 
 def nasty_stacks(text):

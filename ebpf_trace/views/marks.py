@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ebpf_trace.profile.model import Efficiency, FunctionRow, Process, Profile
+from ebpf_trace.profile.model import Efficiency, FunctionRow, InFlight, Process, Profile
 from ebpf_trace.profile.sums import best_calls, best_ns, calls_are_bound, time_is_bound
 from ebpf_trace.text import printable
 from ebpf_trace.views import units
@@ -67,6 +67,10 @@ def of_calls(text: str, row: FunctionRow) -> str:
     return estimate(text, row.sampled, calls_are_bound(row))
 
 
+def age(call: InFlight) -> str:
+    return AT_LEAST * (call.looked and call.age_ns is not None) + units.duration(call.age_ns)
+
+
 def whole_run(row: FunctionRow) -> tuple[str, str]:
     """A sampled row's calls and time over the whole run, marked. Both are empty for any other row."""
     if not row.sampled:
@@ -87,6 +91,22 @@ def pop_figures(pop: Efficiency) -> tuple[str, str, str]:
     if pop.upper_bound:
         return AT_MOST + parallel, units.UNKNOWN, AT_MOST + communication
     return estimate(parallel, pop.sampled), estimate(balance, pop.sampled), estimate(communication, pop.sampled)
+
+
+def pop_factors(pop: Efficiency) -> dict[str, dict[str, str]]:
+    """The two factors of load balance and of communication efficiency, marked, where they are known."""
+    factors = {
+        "load balance": {"within nodes": pop.balance_within_nodes, "between nodes": pop.balance_between_nodes},
+        "communication": {"serialisation": pop.serialisation_efficiency, "transfer": pop.transfer_efficiency},
+    }
+    return {
+        whole: {
+            title: estimate(units.percent(fraction, 0), pop.sampled or whole == "communication")
+            for title, fraction in parts.items()
+        }
+        for whole, parts in factors.items()
+        if None not in parts.values() and not pop.upper_bound
+    }
 
 
 def seen(profile: Profile) -> str:
@@ -168,3 +188,12 @@ def efficiency(pop: Efficiency) -> str:
         most = units.percent(pop.parallel_efficiency, 0)
         return f"Parallel efficiency{whose} at most {most}{part}: the samples give only a lower bound on the waiting"
     return f"Parallel efficiency{whose} {parallel} = load balance {balance} x communication {communication}{part}"
+
+
+def efficiency_lines(pop: Efficiency) -> list[str]:
+    """The sentence of `efficiency`, and one for the factors of each of its two figures."""
+    lines = [efficiency(pop)]
+    for whole, parts in pop_factors(pop).items():
+        product = " x ".join(f"{title} {text}" for title, text in parts.items())
+        lines.append(f"  {whole} = {product}" + " (estimated)" * (whole == "communication"))
+    return lines

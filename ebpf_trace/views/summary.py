@@ -23,6 +23,7 @@ from ebpf_trace.views.grid import Cell, Column, Line, Row, Table, fit, joined, l
 from ebpf_trace.views.times import Key, Usage, is_active, observed_ns, usage
 
 _SECTION_ROWS = 10
+_SHORT_SECTION_ROWS = 5
 _SMALL = 0.001
 """Rows with less than this share are folded into one line."""
 _USUAL_WIDTH = 100
@@ -66,7 +67,7 @@ def summary_lines(profile: Profile, width: int | None, all_rows: bool = False) -
         yield []
         yield from _sentences((finding.text for finding in profile.findings), "bold yellow", width)
     if efficiency := [
-        *map(marks.efficiency, profile.efficiency),
+        *(line for pop in profile.efficiency for line in marks.efficiency_lines(pop)),
         *_openmp(profile),
         *regions.sentences(profile.processes),
     ]:
@@ -118,13 +119,17 @@ def _sections(
 ) -> Iterator[_Section]:
     # Imported late, so that the tracer starts without them.
     from ebpf_trace.analysis import account
-    from ebpf_trace.views import spent
+    from ebpf_trace.views import spent, waits
 
     ranks, count = spent.by_rank(profile, every=all_rows or profile.only_ranks is not None)
     asides = [f"{len(ranks.rows)} of {count:,}, by waiting"] * (len(ranks.rows) < count)
     asides += ["estimated"] * any(process.thread_times for process in profile.processes)
     has_ranks = any(process.rank is not None for process in profile.processes)
     yield _Section(f"Time by {'rank' if has_ranks else 'process'}", ", ".join(asides), ranks, None)
+    communicators = waits.communicators(profile)
+    if all_rows or len(communicators.rows) > 1:
+        yield _Section("Time by communicator", "", communicators, _SHORT_SECTION_ROWS)
+    yield _Section("Time by peer waited for", "", waits.peers_waited_for(profile), _SHORT_SECTION_ROWS)
     stacks = account.stacks_of(filter(is_active, profile.processes))
     yield _Section("Time in the program's own code", "estimated", spent.own_code(stacks))
     extremes = spent.extremes(profile, functions)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Mapping
 from heapq import nlargest
 
-from ebpf_trace.analysis import stuck, words
+from ebpf_trace.analysis import calls, words
 from ebpf_trace.analysis.openmp import imbalance
 from ebpf_trace.analysis.regions import attribution
 from ebpf_trace.catalog.roles import Role, with_role
@@ -24,7 +24,7 @@ _ROLE_STYLES = {
     Role.GPU_COLLECTIVES: "green",
 }
 """A library has the colour of the first of these roles that it has."""
-_PEERS_TOLD_APART = 4
+_ARGUMENTS_TOLD_APART = 4
 _FUNCTIONS_OF_A_REGION = 3
 
 
@@ -62,10 +62,10 @@ def in_flight(profile: Profile) -> Table:
             for call in process.in_flight:
                 places[call.lib, call.name, str(call.site), call.polling, process.ended].append((process, call))
         for members in places.values():
-            by_peer = defaultdict(list)
+            alike = defaultdict(list)
             for process, call in members:
-                by_peer[call.peer, call.tag].append((process, call))
-            parts = by_peer.values() if len(by_peer) <= _PEERS_TOLD_APART else [members]
+                alike[calls.arguments(call)].append((process, call))
+            parts = alike.values() if len(alike) <= _ARGUMENTS_TOLD_APART else [members]
             rows += [_in_flight_row(job.name, part) for part in parts]
     columns = (
         Column("function", left=True, cut=24),
@@ -73,7 +73,7 @@ def in_flight(profile: Profile) -> Table:
         Column("age", least=7),
         Column("who", left=True, cut=20),
         Column("threads", drop=3),
-        Column("peer", left=True, drop=2),
+        Column("arguments", left=True, cut=24, drop=2),
         Column("call site", left=True, cut=20, drop=1),
         Column("", left=True, drop=4),
     )
@@ -83,18 +83,18 @@ def in_flight(profile: Profile) -> Table:
 def _in_flight_row(job: str | None, members: list[tuple[Process, InFlight]]) -> Row:
     process, call = max(members, key=lambda member: member[1].age_ns or 0)
     who = words.who([process for process, _ in members]) + (f" of {job}" if job else "")
-    peers = {(call.peer, call.tag) for _, call in members}
-    peer = [] if call.peer is None else [f"{stuck.direction(call)} rank {call.peer}"]
-    peer += [] if call.tag is None or call.tag < 0 else [f"tag {call.tag}"]
+    arguments = calls.arguments(calls.shared([call for _, call in members]))
+    if any(calls.arguments(call) != arguments for _, call in members):
+        arguments = f"various, {arguments}" if arguments else "various"
     states = {"polling": call.polling, "running user code": call.runs_user_code, "never returned": process.ended}
     site = str(call.site or units.UNKNOWN)
     cells = (
         name(short_name(call.name), library_style(call.lib)),
         marks.cell(marks.SAMPLED * any(call.sampled for _, call in members)),
-        duration(call.age_ns),
+        number(call.age_ns, marks.age(call)),
         name(who),
         count(len(members)),
-        name("various" if len(peers) > 1 else ", ".join(peer) or units.UNKNOWN),
+        name(arguments or units.UNKNOWN),
         name(site),
         Cell(", ".join(state for state, holds in states.items() if holds), "dim"),
     )

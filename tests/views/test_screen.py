@@ -17,7 +17,7 @@ from ebpf_trace.views.live.listings import listing
 from ebpf_trace.views.live.loop import CPU_SHARE, Allowance
 from ebpf_trace.views.live.screen import Feed, screen
 from ebpf_trace.views.live.state import State, keys_in, press
-from tests.made_up_jobs import SECOND, lead, nasty_stacks, process, profile, row, sampled, solver
+from tests.made_up_jobs import SECOND, lead, nasty_stacks, process, profile, row, sampled, solver, taking_turns
 
 DOWN, END = "\x1b[B", "\x1b[F"
 NASTY = "[red]\x1b[2J\n\udcff漢字" * 9
@@ -42,6 +42,7 @@ ODD = replace(
     target=NASTY,
 )
 FRAMES = [None, *map(Frame, (profile(), solver(), solver(256), ODD, sampled(), nasty_stacks(NASTY)))]
+FRAMES += map(Frame, (taking_turns(), taking_turns(40)))
 
 
 def after(typed, frame, width=80):
@@ -67,7 +68,7 @@ def pace(before, now, name):
 @settings(derandomize=True, deadline=None, max_examples=400, database=None)
 @given(
     st.sampled_from(FRAMES),
-    st.lists(st.sampled_from([*"123456789?srp/<m*[\t\r\x7f", DOWN, END, "\x1b[5~", "\x1b[D"]), max_size=6),
+    st.lists(st.sampled_from([*"0123456789?srtp/<m*[\t\r\x7f", DOWN, END, "\x1b[5~", "\x1b[D"]), max_size=6),
     st.integers(1, 12) | st.integers(1, 250),
     st.integers(1, 12) | st.integers(1, 70),
 )

@@ -1,16 +1,14 @@
 """The rank-by-rank matrix of bytes."""
 
-import struct
-import zlib
-from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from math import ceil, log
 
 from ebpf_trace.analysis.traffic import Pair, Traffic, traffic
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.views import units
+from ebpf_trace.views.html import png
 from ebpf_trace.views.html.markup import Markup, box, join, label, legend, note, plot, table, tag
 
 _MOST_DRAWN = 32
@@ -106,18 +104,6 @@ def _axes(ranks: int, side: int) -> Iterator[Markup]:
 
 def _image(colours: Mapping[Pair, str], ranks: int, per_cell: int, side: int) -> Markup:
     cells = range(ceil(ranks / per_cell))
-    png = _png([[colours.get((row, column), _EMPTY) for column in cells] for row in cells])
-    return tag(
-        "image", href=f"data:image/png;base64,{b64encode(png).decode()}", x=_LEFT, y=_TOP, width=side, height=side
+    return png.image(
+        [[colours.get((row, column), _EMPTY) for column in cells] for row in cells], _LEFT, _TOP, side, side
     )
-
-
-def _png(rows: Sequence[Sequence[str]]) -> bytes:
-    """Encodes rows of colours as an 8-bit RGB PNG, with no row filter."""
-
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-
-    header = struct.pack(">IIBBBBB", len(rows[0]), len(rows), 8, 2, 0, 0, 0)
-    pixels = b"".join(b"\0" + bytes.fromhex("".join(row).replace("#", "")) for row in rows)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(pixels)) + chunk(b"IEND", b"")

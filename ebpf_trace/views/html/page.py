@@ -8,12 +8,14 @@ from ebpf_trace.analysis import account, regions
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Efficiency, Profile
-from ebpf_trace.views import marks, requested, spent, units
+from ebpf_trace.views import marks, requested, spent, units, waits
 from ebpf_trace.views.html import stacks, tables
+from ebpf_trace.views.html.heat import ranks_against_time
 from ebpf_trace.views.html.latency import latencies
 from ebpf_trace.views.html.markup import Markup, clipped, join, note, section, tag
 from ebpf_trace.views.html.matrix import matrix
 from ebpf_trace.views.html.ranks import time_by_rank
+from ebpf_trace.views.tables import in_flight
 from ebpf_trace.views.times import is_active, observed_ns, usage
 
 _MOST_JOBS = 8
@@ -42,12 +44,16 @@ def to_html(profile: Profile) -> str:
         None if profile.findings else tag("p", "No findings." if rows else "No call was traced.", class_="calm"),
         *map(_efficiency, profile.efficiency[:_MOST_JOBS]),
         section("Where each rank is", _by_job(jobs, lambda job: tables.places(job.processes))),
+        section("Ranks against time", _by_job(jobs, ranks_against_time)),
         section("Time by rank", _by_job(jobs, lambda job: time_by_rank(job.processes)), _splits(profile)),
+        section("Time by communicator", tables.from_grid(waits.communicators(profile))),
+        section("Time by peer waited for", tables.from_grid(waits.peers_waited_for(profile))),
         section("The late rank against a typical one", *map(stacks.comparison, stragglers)),
         section("Flame graph", stacks.flames(active, stragglers)),
         section("Time in the program's own code", tables.from_grid(spent.own_code(account.stacks_of(active)))),
         section("Functions", tables.functions(usages, observed_ns(processes))),
         section("Least and greatest rank", tables.from_grid(spent.extremes(profile, functions))),
+        section("Calls in flight", tables.from_grid(in_flight(profile))),
         section("Latency", latencies(rows)),
         section("Bytes between ranks", _by_job(jobs, matrix)),
         section("Call sites", tables.call_sites(processes, rows)),
@@ -95,7 +101,15 @@ def _warnings(profile: Profile) -> list[str]:
 
 def _efficiency(metrics: Efficiency) -> Markup:
     names = ("parallel efficiency", "load balance", "communication efficiency")
-    cards = (tag("div", tag("b", text), name) for name, text in zip(names, marks.pop_figures(metrics), strict=True))
+    factors = marks.pop_factors(metrics)
+
+    def card(name: str, text: str) -> Markup:
+        parts = factors.get(name.removesuffix(" efficiency"), {})
+        product = " x ".join(f"{title} {figure}" for title, figure in parts.items())
+        estimated = " (estimated)" * ("transfer" in parts)
+        return tag("div", tag("b", text), name, tag("small", f"= {product}{estimated}") if parts else None)
+
+    cards = map(card, names, marks.pop_figures(metrics))
     basis = f"From {units.plural(metrics.ranks, 'rank')}" + (f" of {metrics.job}" if metrics.job else "")
     partial = metrics.job or metrics.sampled or metrics.ranks != metrics.world_size
     source = ", with only a lower bound on the waiting" if metrics.upper_bound else ", estimated from sampled calls"

@@ -31,7 +31,7 @@ def from_grid(grid: Table) -> Markup | None:
     rows = []
     for row in grid.rows:
         untitled = (cell.text for cell, column in zip(row.cells, grid.columns, strict=True) if not column.title)
-        first = _with_notes(_marked(row.cells[0].text, "".join(untitled)), row.notes)
+        first = _with_notes(_marked(row.cells[0].text, " ".join(filter(None, untitled))), row.notes)
         rows.append([first, *(row.cells[index].text for index in titled[1:])])
     columns = [grid.columns[index] for index in titled]
     header = [column.title[0].upper() + column.title[1:] for column in columns]
@@ -75,7 +75,7 @@ def places(processes: Sequence[Process]) -> Markup | None:
     if not any(group.call for group in found) and not any(process.state for process in processes):
         return None
     rows = [
-        (words.who(group.processes), group.place, units.duration(group.call.age_ns if group.call else None))
+        (words.who(group.processes), group.place, marks.age(group.call) if group.call else units.UNKNOWN)
         for group in found
     ]
     return table(("Who", "Where", "For"), rows, 2)

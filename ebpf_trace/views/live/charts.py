@@ -5,7 +5,7 @@ from math import ceil
 
 from ebpf_trace.profile.histogram import LATENCY, Buckets, Scheme
 from ebpf_trace.views import units
-from ebpf_trace.views.grid import Line, Span
+from ebpf_trace.views.grid import Line, Span, width_of
 
 _HEIGHTS = " ▁▂▃▄▅▆▇█"
 _HEAT = tuple(f"color({number})" for number in (33, 39, 44, 43, 78, 113, 149, 185, 220, 214, 208, 203))
@@ -13,7 +13,7 @@ _NO_VALUE = "·"
 _STRIP_GROUP = 8
 _GUTTER = 7
 
-ASCII = str.maketrans("▁▂▃▄▅▆▇█━╸·…─┬▼▲▶●↑↓", "__.-=+*#=-.>-+v^>*^v")
+ASCII = str.maketrans("▁▂▃▄▅▆▇█━╸·…─┬└▼▲▶◀●↑↓", "__.-=+*#=-.>-+|v^><*^v")
 """Replaces the block characters, for a terminal that cannot show them."""
 
 Axis = tuple[int, int]
@@ -148,15 +148,22 @@ def heat_strip(ranks: Sequence[tuple[int, float | None]], width: int, height: in
         lines.append([(f"{cells[start][0]:>{gutter - 1}}", "dim")])
         for place, (_, share) in enumerate(cells[start : start + across]):
             gap = " " * (place % group == 0)
-            glyph, style = _heat_cell(share)
+            glyph, style = heat_cell(share)
             lines[-1].append((gap + glyph * thickness, style))
     return lines, per_cell
 
 
-def heat_scale() -> Line:
-    return [_heat_cell(step / 6) for step in range(7)]
+def rule(title: Line, width: int, aside: str = "") -> Line:
+    right: Line = [(f" {aside}", "dim")] if aside and width_of(title) + len(aside) + 4 <= width else []
+    return [*title, (" " + "─" * (width - width_of(title) - width_of(right) - 1), "dim"), *right]
 
 
-def _heat_cell(share: float | None) -> Span:
+def with_heat_scale(title: str, width: int) -> Line:
+    """A title and a rule, with the scale of heat cells at its end."""
+    scale: Line = [(" 0% ", "dim"), *(heat_cell(step / 6) for step in range(7)), (" 100%", "dim")]
+    return [*rule([(title, "bold")], width - width_of(scale)), *scale]
+
+
+def heat_cell(share: float | None) -> Span:
     # Never a full block, so that rows stay apart.
     return (_NO_VALUE, "dim") if share is None else (_HEIGHTS[1 + round(share * 6)], heat(share))

@@ -1,13 +1,14 @@
 """What each pane lists, filtered and sorted as the user asked."""
 
 import textwrap
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 
 from ebpf_trace.analysis import account, stuck
 from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.text import printable
-from ebpf_trace.views import marks, spent, tables, units
+from ebpf_trace.views import marks, spent, tables, units, waits
 from ebpf_trace.views.grid import Cell, Column, Row, Table, name
 from ebpf_trace.views.live import charts
 from ebpf_trace.views.live.frame import Frame, Rank
@@ -15,12 +16,13 @@ from ebpf_trace.views.live.state import Pane, Place, State
 from ebpf_trace.views.times import Key
 
 KEYS = (
-    ("1-9, Tab, Left, Right", "Choose a pane"),
+    ("0-9, Tab, Left, Right", "Choose a pane"),
     ("Up, Down, j, k", "Move; also PgUp, PgDn, Home and End"),
     ("Enter", "Show the function's histograms, or where the rank's time goes"),
     ("s, >, <", "Sort by the next or the previous column"),
     ("r", "Reverse the order"),
     ("/", "Filter by a part of a name or a glob; Esc clears it"),
+    ("t", "Show the whole run in the heat map, or the last half minute"),
     ("p, Space", "Pause the view; tracing goes on"),
     ("q", "Quit"),
 )
@@ -78,6 +80,8 @@ def whole(frame: Frame, pane: Pane) -> Table:
             return tables.kernels(frame.profile, frame.functions)
         case Pane.REGIONS:
             return _regions(frame)
+        case Pane.COMMUNICATORS:
+            return _communicators(frame)
     return _functions(frame)
 
 
@@ -153,8 +157,8 @@ def _ranks(frame: Frame) -> Table:
 def _rank_row(rank: Rank) -> Row:
     process = rank.process
     now = process.state or ("ended" if process.ended else "")
-    if not process.ended and (waits := stuck.waits_of(process)):
-        now = f"{short_name(waits[0].name)}, {units.duration(waits[0].age_ns)}"
+    if not process.ended and (running := stuck.waits_of(process)):
+        now = f"{short_name(running[0].name)}, {marks.age(running[0])}"
     number = units.UNKNOWN if process.rank is None else str(process.rank)
     cells = (
         Cell(number, "bold", process.rank),
@@ -190,11 +194,26 @@ def _regions(frame: Frame) -> Table:
     return Table(marked.columns, tuple(rows))
 
 
+def _communicators(frame: Frame) -> Table:
+    """The communicators, and then the peers that were waited for in the same columns."""
+    table = waits.communicators(frame.profile)
+    rows = list(table.rows)
+    for row in waits.peers_waited_for(frame.profile).rows:
+        peer, mark, by, *figures = row.cells
+        rows.append(Row(("waits", *row.key), (name(f"waits for {peer.text}"), mark, by, *figures, Cell())))
+    titles = {"communicator": "communicator or peer", "members": "ranks"}
+    return Table(tuple(replace(each, title=titles.get(each.title, each.title)) for each in table.columns), tuple(rows))
+
+
 def _findings(frame: Frame, width: int) -> Table:
     """The findings pane: all findings, losses and notes in full, with a row for each line of text."""
     profile = frame.profile
     said = [(finding.kind, finding.text, "bold yellow") for finding in profile.findings]
-    said += [("efficiency", marks.efficiency(pop), "") for pop in profile.efficiency]
+    said += [
+        ("" if number else "efficiency", line, "")
+        for pop in profile.efficiency
+        for number, line in enumerate(marks.efficiency_lines(pop))
+    ]
     said += [("overhead", excess, "")] if (excess := marks.why_over_budget(profile)) else []
     said += [("coverage", f"Only {frame.coverage} are seen.", marks.STYLE)] if frame.coverage else []
     said += [("lost", lost, "bold red")] if (lost := marks.lost(profile)) else []

@@ -14,6 +14,7 @@ from ebpf_trace.views import marks, tables, units
 from ebpf_trace.views.grid import Line, Row, Table, apart, fit, joined, lay_out, width_of
 from ebpf_trace.views.live import charts
 from ebpf_trace.views.live.frame import Frame
+from ebpf_trace.views.live.heat import heat_panel
 from ebpf_trace.views.live.listings import key_of, listing, preview
 from ebpf_trace.views.live.state import Pane, Place, State, cursor
 from ebpf_trace.views.live.time_pane import time_pane
@@ -28,6 +29,7 @@ _EMPTY = {
     Pane.SITES: "No call site is known.",
     Pane.KERNELS: "No kernel launch is known.",
     Pane.REGIONS: "No marked or parallel region has ended.",
+    Pane.COMMUNICATORS: "No call on a communicator has ended.",
 }
 _PANEL_WIDTH = 58
 _PANEL_HEIGHT = 6
@@ -53,10 +55,23 @@ def body(frame: Frame, state: State, width: int, height: int) -> list[Line]:
         case Pane.SITES if (most := max(len(row.notes) for row in table.rows)) and height > 2 * (most + 2):
             below = _callers(table.rows[cursor(state.place, table)], width - 1)
             return [*_scrolled(table, state.place, width, height - most - 2), [], *below]
-        case Pane.RANKS if strip := _strip(frame, width - 1, min(height // 2, 18)):
-            above = [*([(" ", ""), *line] for line in strip), []]
+        case Pane.RANKS if pictures := _pictures_of_ranks(frame, state, width - 1, height):
+            above = [*([(" ", ""), *line] for line in pictures), []]
             return above + _scrolled(table, state.place, width, height - len(above))
     return _scrolled(table, state.place, width, height)
+
+
+def _pictures_of_ranks(frame: Frame, state: State, width: int, height: int) -> list[Line]:
+    """The heat map. The strip takes its place if there is no history, and joins it if its rows hold several ranks."""
+    strip = _strip(frame, width, min(height // 2, 18))
+    room = max(2 * height // 3 - 1, height - len(frame.ranks) - 2)
+    if not (history := heat_panel(frame, state.whole_run, width, room)):
+        return strip
+    if len(history) > len(frame.ranks):
+        return history
+    if room - len(strip) > _PANEL_HEIGHT + 4:
+        return [*heat_panel(frame, state.whole_run, width, room - len(strip) - 1), [], *strip]
+    return [*history, *strip[-1:]]
 
 
 def _scrolled(table: Table, place: Place, width: int, height: int) -> list[Line]:
@@ -81,7 +96,7 @@ def _scrolled(table: Table, place: Place, width: int, height: int) -> list[Line]
 
 
 def _callers(site: Row, width: int) -> list[Line]:
-    title = _rule([("callers of ", "bold"), (f"{site.cells[0].text} at {site.cells[2].text}", "bold")], width)
+    title = charts.rule([("callers of ", "bold"), (f"{site.cells[0].text} at {site.cells[2].text}", "bold")], width)
     lines: list[Line] = [[(note, "")] for note in site.notes] or [[("None has been sampled.", "dim")]]
     return [[(" ", ""), *line] for line in (title, *lines)]
 
@@ -125,28 +140,25 @@ def _beside(blocks: list[list[Line]], width: int) -> list[Line]:
     return [[(" ", ""), *joined((fit(line or [], width) for line in lines), gutter)] for lines in zip_longest(*blocks)]
 
 
-def _rule(title: Line, width: int, aside: str = "") -> Line:
-    right: Line = [(f" {aside}", "dim")] if aside and width_of(title) + len(aside) + 4 <= width else []
-    return [*title, (" " + "─" * (width - width_of(title) - width_of(right) - 1), "dim"), *right]
-
-
 def _table_panel(pane: Pane, table: Table, width: int, height: int) -> list[Line]:
     rows = table.rows[: height - 2]
     aside = f"{len(rows)} of {len(table.rows):,}" if len(rows) < len(table.rows) else ""
     lines = lay_out(table.columns, rows, width) if rows else [[(_EMPTY[pane], "dim")]]
-    return [_rule([(pane.value, "bold")], width, aside), *lines]
+    return [charts.rule([(pane.value, "bold")], width, aside), *lines]
 
 
 def _latency_panel(row: FunctionRow, width: int, height: int) -> list[Line]:
     title = [("latency of ", "bold"), (printable(short_name(row.name)), f"bold {tables.library_style(row.lib)}")]
     aside = f"{units.plural(histogram.count(row.latency), 'call')}{', sampled' * row.sampled}"
-    return [_rule(title, width, aside), *charts.latency_chart(row.latency, width, height - 1)]
+    return [charts.rule(title, width, aside), *charts.latency_chart(row.latency, width, height - 1)]
 
 
 def _ranks_panel(frame: Frame, state: State, width: int, height: int) -> list[Line]:
+    if len(frame.ranks) <= height - 2 and (history := heat_panel(frame, state.whole_run, width, height)):
+        return history
     table = preview(frame, state, Pane.RANKS)
     if len(frame.ranks) < height - 1 and table.rows:
-        return [_rule([("ranks", "bold")], width), *lay_out(table.columns, table.rows, width)]
+        return [charts.rule([("ranks", "bold")], width), *lay_out(table.columns, table.rows, width)]
     return _strip(frame, width, height)
 
 
@@ -158,7 +170,6 @@ def _strip(frame: Frame, width: int, height: int) -> list[Line]:
         return []
     sampled, bound = any(rank.sampled for _, rank in ranks), any(rank.bound for _, rank in ranks)
     strip, per_cell = charts.heat_strip([(number, rank.share) for number, rank in ranks], width, height - 2)
-    scale: Line = [(" 0% ", "dim"), *charts.heat_scale(), (" 100%", "dim")]
     title = "waiting by rank" + (f", least of each {per_cell}" if per_cell > 1 else "")
 
     def figure(what: str, share: float, who: str = "") -> Line:
@@ -169,7 +180,7 @@ def _strip(frame: Frame, width: int, height: int) -> list[Line]:
         figure("median", median(share for share, _ in known)),
         figure("most", known[-1][0], f" rank {known[-1][1]}"),
     ]
-    return [[*_rule([(title, "bold")], width - width_of(scale)), *scale], *strip, joined(figures, ("   ", ""))]
+    return [charts.with_heat_scale(title, width), *strip, joined(figures, ("   ", ""))]
 
 
 def _histograms(row: FunctionRow, width: int, height: int) -> list[Line]:
@@ -189,7 +200,10 @@ def _histograms(row: FunctionRow, width: int, height: int) -> list[Line]:
         return [*lines, [(" No call has been timed.", "dim")]]
     each_width = (width - 1 - _GUTTER * (len(known) - 1)) // len(known)
     blocks = [
-        [_rule([(title, "bold")], each_width), *charts.histogram_rows(*parts, each_width, height - len(lines) - 1)]
+        [
+            charts.rule([(title, "bold")], each_width),
+            *charts.histogram_rows(*parts, each_width, height - len(lines) - 1),
+        ]
         for title, parts in known.items()
     ]
     return lines + _beside(blocks, each_width)

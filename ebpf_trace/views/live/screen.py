@@ -1,6 +1,7 @@
 """The whole screen, as a function of a frame and the user's choices."""
 
 import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ebpf_trace.text import printable
@@ -11,7 +12,7 @@ from ebpf_trace.views.live.frame import Frame
 from ebpf_trace.views.live.state import TABS, Pane, State
 
 _SEPARATOR = (" · ", "dim")
-_GRAVE = frozenset({"stuck", "deadlock"})
+_GRAVE = frozenset({"stuck", "deadlock", "mismatch"})
 _HINTS = (
     ("q", "quit"),
     ("?", "help"),
@@ -21,9 +22,11 @@ _HINTS = (
     ("p", "pause"),
     ("↑↓", "move"),
     ("Enter", "details"),
+    ("t", "span"),
     ("r", "reverse"),
 )
-_SHORT_TABS = {Pane.FUNCTIONS: "funcs", Pane.IN_FLIGHT: "flight"}
+_SHORT_TABS = {Pane.FUNCTIONS: "funcs", Pane.IN_FLIGHT: "flight", Pane.COMMUNICATORS: "comms"}
+_SHORTEST_TABS = _SHORT_TABS | {Pane.FINDINGS: "finds", Pane.KERNELS: "gpu", Pane.REGIONS: "regs"}
 """With these names, all tabs fit in 80 columns."""
 _CHROME_FROM_HEIGHT = 8
 """A screen with fewer lines than this leaves out the tabs and the hints, to show more rows."""
@@ -123,10 +126,10 @@ def _findings(frame: Frame, width: int, most: int) -> list[Line]:
 
 
 def _tabs(state: State, width: int) -> Line:
-    def tabs(padding: str, named: bool, short: bool = False) -> Line:
+    def tabs(padding: str, named: bool, short: Mapping[Pane, str] | None = None) -> Line:
         line: Line = [(" " * (not padding), "")]
-        for number, pane in enumerate(TABS, 1):
-            title = _SHORT_TABS.get(pane, pane.value) if short else pane.value
+        for place, pane in enumerate(TABS, 1):
+            number, title = place % 10, (short or {}).get(pane, pane.value)
             if pane is state.pane:
                 line.append((f"{padding}{number} {title}{padding}", "bold reverse"))
             else:
@@ -134,7 +137,7 @@ def _tabs(state: State, width: int) -> Line:
             line.append((" ", ""))
         return line[:-1]
 
-    forms = tabs(" ", True), tabs("", True), tabs("", True, short=True)
+    forms = tabs(" ", True), tabs("", True), tabs("", True, _SHORT_TABS), tabs("", True, _SHORTEST_TABS)
     return next((form for form in forms if width_of(form) <= width), tabs("", False))
 
 

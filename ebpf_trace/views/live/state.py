@@ -18,6 +18,7 @@ class Pane(Enum):
     REGIONS = "regions"
     DETAIL = "detail"
     TIME = "time"
+    COMMUNICATORS = "communicators"
     HELP = "help"
 
 
@@ -46,6 +47,8 @@ class State:
     filter: str = ""
     typing: bool = False
     paused: bool = False
+    whole_run: bool = False
+    """The heat map covers the whole run, and not the last half minute."""
     quit: bool = False
 
     @property
@@ -97,6 +100,8 @@ def press(state: State, key: str, table: Table, page: int) -> State:
             return replace(state, quit=True)
         case "p" | " ":
             return replace(state, paused=not state.paused)
+        case "t":
+            return replace(state, whole_run=not state.whole_run)
         case "/":
             return replace(state, typing=True, filter="")
         case "s" | ">" | "<":
@@ -114,7 +119,7 @@ def press(state: State, key: str, table: Table, page: int) -> State:
             return replace(state, filter="")
         case "escape" | "enter" | "?" | "h":
             return replace(state, pane=_OWNERS.get(state.pane, Pane.FUNCTIONS))
-    panes = {str(number): pane for number, pane in enumerate(TABS, 1)}
+    panes = {str(number % 10): pane for number, pane in enumerate(TABS, 1)}
     return replace(state, pane=panes.get(key, state.pane))
 
 

@@ -1,0 +1,83 @@
+"""Waiting, communicators, peers and requests, as the summary, the live view and the page show them."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from ebpf_trace.profile.communicators import Communicator, runs_of
+from ebpf_trace.profile.model import CommunicatorTime, Efficiency, Finding, InFlight, PeerWait, Request
+from ebpf_trace.views.html.page import to_html
+from ebpf_trace.views.summary import summary_text
+from tests.made_up_jobs import SECOND, process, profile, row, taking_turns
+from tests.views.test_html import Page
+from tests.views.test_screen import shown
+
+ROW = Communicator(3, runs_of([0, 1]), 2, "row")
+
+
+def views(job, key):
+    """The text of each view, with single spaces."""
+    texts = summary_text(job), shown(job, key, 160, 50), " ".join(Page(to_html(job)).texts)
+    return [re.sub(r"\s+", " ", text) for text in texts]
+
+
+def test_the_parts_of_a_split_are_told_apart_by_their_members():
+    for text in views(taking_turns(), "0"):
+        assert '"row" ranks 0-1 200 24.2 s 40.3% 100%' in text and '"row" ranks 2-3 200 ' in text
+        assert "(no name) ranks 1, 3 200 8.06 s 13.4% 0%" in text
+        assert "rank 2 rank 0 100 4.03 s 13.4%" in text
+
+
+def test_members_that_name_a_communicator_differently_share_its_row():
+    named = (replace(ROW, name=name) for name in (None, "<b>\x1b[2J"))
+    ranks = [
+        process(
+            row("MPI_Send", sampled=True), pid=rank + 1, rank=rank, communicators=(CommunicatorTime(each, 3, SECOND),)
+        )
+        for rank, each in enumerate(named)
+    ]
+    text = summary_text(profile(*ranks), all_rows=True)
+    assert re.search(r'\n"<b>\S+" +~ +ranks 0-1 +6 +2.00 s +10.0% ', text) and "\x1b" not in text
+    assert "&lt;b&gt;" in to_html(profile(*ranks))
+    assert "Time by communicator" not in summary_text(profile(*ranks)), "one communicator says nothing"
+
+
+def test_a_wildcard_and_an_unmapped_peer_are_no_rank():
+    waits = PeerWait("mpi", None, 1, SECOND, wildcard=True), PeerWait("mpi", None, 1, 2 * SECOND)
+    for text in views(profile(process(row("MPI_Recv"), rank=0, peer_waits=waits)), "0"):
+        assert "unmapped rank 0 1 2.00 s" in text and "any rank rank 0 1 1.00 s" in text
+
+
+def test_the_summary_of_a_large_job_stays_short():
+    text = summary_text(taking_turns(512))
+    assert "Time by communicator (5 of 258)" in text and len(text.splitlines()) < 60
+
+
+def test_the_factors_of_the_efficiencies_are_shown_and_estimates_marked():
+    pop = Efficiency(None, 4, 4, 0.72, 0.45, 0.324, False, False, 0.5, 0.9, 0.8, 0.9)
+    job = replace(taking_turns(), efficiency=(pop,))
+    for text in views(job, "2"):
+        assert "serialisation ~50% x transfer ~90% (estimated)" in text
+        assert "within nodes 80% x between nodes 90%" in text
+    for text in views(replace(job, efficiency=(replace(pop, upper_bound=True, sampled=True),)), "2"):
+        assert "serialisation" not in text
+
+
+def test_a_waiting_call_shows_its_requests_and_a_look_gives_a_lower_bound():
+    request = Request("MPI_Irecv", 0, 8, communicator=ROW)
+    waits = InFlight("mpi", "MPI_Waitall", 40 * SECOND, "wait", 1, requests=(request,))
+    looked = InFlight("mpi", "MPI_Barrier", 30 * SECOND, "collective", 1, communicator=ROW, looked=True)
+    ranks = (
+        process(pid=rank + 1, rank=rank, seconds=50, in_flight=(call,)) for rank, call in enumerate((looked, waits))
+    )
+    for text in views(profile(*ranks, seconds=50), "4"):
+        assert 'for MPI_Irecv from rank 0, tag 8 on "row"' in text
+        assert ">30.0 s" in text and ">40.0 s" not in text
+
+
+@pytest.mark.parametrize("kind", ["imbalance", "mismatch", "long_wait"])
+def test_each_kind_of_finding_is_shown(kind):
+    job = replace(taking_turns(), findings=(Finding(kind, "Rank 2 is odd.", (2,)),))
+    assert all("Rank 2 is odd." in text for text in views(job, "1"))
+    assert re.search(rf"{kind} +Rank 2 is odd", shown(job, "2"))
