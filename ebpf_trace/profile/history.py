@@ -8,7 +8,11 @@ from msgspec import Meta
 
 SHORTEST_SLICE_MS = 125
 """Every slice's length is this times a power of two."""
+RECENT_SLICE_MS = 500
 MOST_SLICES = 64
+STARTS = frozenset({"MPI_Init", "MPI_Init_thread", "MPI_Session_init", "shmem_init", "shmem_init_thread", "start_pes"})
+ENDS = frozenset({"MPI_Finalize", "shmem_finalize"})
+"""A rank is active from the return of one of the first to the return of one of these."""
 
 Percent = Annotated[int, Meta(ge=0, le=100)]
 Series = Annotated[tuple[Percent, ...], Meta(max_length=MOST_SLICES)]

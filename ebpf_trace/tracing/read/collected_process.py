@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ebpf_trace.process.address_space import AddressSpace
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Location
+from ebpf_trace.tracing.read.recorder import Recorder
 from ebpf_trace.tracing.read.sites import ProcessSites
 from ebpf_trace.tracing.traced_process import TracedProcess
 
@@ -42,6 +43,8 @@ class CollectedProcess:
     left_open: Passes = field(default_factory=Passes)
     """Likewise, the regions."""
     region_names: dict[int, str] = field(default_factory=dict)
+    recorder: Recorder | None = None
+    """Of its history, if it has a library that makes ranks."""
 
     @classmethod
     def of(cls, traced: TracedProcess) -> "CollectedProcess":

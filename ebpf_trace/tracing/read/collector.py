@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ebpf_trace.catalog.roles import Role
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.programs import Programs
 from ebpf_trace.linux import procfs
@@ -20,6 +21,7 @@ from ebpf_trace.tracing.read.collected_process import CollectedProcess
 from ebpf_trace.tracing.read.entries import EntryBuilder
 from ebpf_trace.tracing.read.in_flight import CallsInFlight, uncounted_calls
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
+from ebpf_trace.tracing.read.recorder import Recorder, interval_ns
 from ebpf_trace.tracing.read.sites import RawDetail, Site, address_key
 from ebpf_trace.tracing.sample.sampler import Sampler
 from ebpf_trace.tracing.settings import Settings
@@ -63,7 +65,9 @@ class Collector:
         self._archive = Archive(maps.limits.processes)
         self._processes: dict[int, CollectedProcess] = {}
         """By serial, until their records have been freed."""
-        self._callers_due_ns = 0
+        self._rank_libs = settings.catalog.with_role(Role.RANKS)
+        self._callers_due_ns = self._history_due_ns = 0
+        self._quiet_s = _QUIET_S
         self._lock = threading.Lock()
         self._updates: queue.SimpleQueue[TracedProcess] = queue.SimpleQueue()
         self._news = threading.Event()
@@ -87,8 +91,8 @@ class Collector:
 
     def run(self) -> None:
         """It tidies soon after a process has come or gone, now and then while any is traced, and otherwise never."""
-        quiet_s, batch_s = (0, _TIMELINE_S) if self._sink else (_QUIET_S, _BATCH_S)
         while True:
+            quiet_s, batch_s = (0, _TIMELINE_S) if self._sink else (self._quiet_s, _BATCH_S)
             if self._news.wait(quiet_s if self._processes else None) or self._sink:
                 self._hurry.wait(batch_s)
             self._news.clear()
@@ -172,6 +176,32 @@ class Collector:
         if now_ns >= self._callers_due_ns:
             self._callers_due_ns = now_ns + _CALLERS_EVERY_NS
             self._in_flight.note_callers()
+        if now_ns >= self._history_due_ns:
+            self._extend_histories(time.monotonic_ns())
+
+    def _extend_histories(self, now_ns: int) -> None:
+        ranks = [each for each in self._processes.values() if not self._rank_libs.isdisjoint(each.traced.libraries)]
+        rows, threads = (self._maps.rows_by_serial(), self._maps.threads_by_serial()) if ranks else ({}, {})
+        for process in ranks:
+            serial = process.traced.slot.serial
+            self._record(process, rows.get(serial, ()), threads.get(serial, ()), now_ns)
+        ages_ns = [now_ns - process.recorder.began_ns for process in ranks if process.recorder]
+        every_ns = interval_ns(min(ages_ns), len(ages_ns)) if ages_ns else 0
+        self._history_due_ns, self._quiet_s = now_ns + every_ns, min(every_ns / 1e9 or _QUIET_S, _QUIET_S)
+
+    def _record(self, process: CollectedProcess, rows: Sequence[int], threads: Sequence[int], now_ns: int) -> None:
+        traced = process.traced
+        starts_ns = (start.time_ns for lib, start in traced.libraries.items() if lib in self._rank_libs)
+        if not process.recorder and (began_ns := min(starts_ns, default=None)):
+            process.recorder = Recorder(self._maps, self._functions, began_ns)
+        if process.recorder:
+            with self._isolated(process):
+                process.recorder.read(traced, rows, threads, now_ns)
+                self._add_samples(process.recorder, traced)
+
+    def _add_samples(self, recorder: Recorder, traced: TracedProcess) -> None:
+        if totals := self._sampler.lead_totals.get(traced.slot.serial):
+            recorder.add_samples(*totals)
 
     def _read(self, processes: Sequence[CollectedProcess], now_ns: int) -> list[KernelRecords]:
         # Details first: each has its row by then.
@@ -186,6 +216,7 @@ class Collector:
             records.keys = [key for key, _ in details[traced.slot.number]]
             records.details = process.sites.by_kind(details[traced.slot.number])
             found.append(records)
+            self._record(process, records.rows, own, until_ns)
             with self._isolated(process):
                 if traced.execed:
                     for index in own:
@@ -241,6 +272,9 @@ class Collector:
                 continue
             if part := sampled.get(traced.slot.serial):
                 entry = part.added_to(entry)
+            if recorder := records.process.recorder:
+                self._add_samples(recorder, traced)
+                entry = recorder.added_to(entry, brief)
             is_rank = entry.rank is not None and not traced.execed
             if not entry.ended or entry.functions or entry.in_flight or entry.regions or is_rank:
                 yield entry

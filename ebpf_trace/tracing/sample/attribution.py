@@ -56,6 +56,17 @@ def cells_of(process: SampledProcess, thread: SampledThread) -> dict[Cell, float
     return outside | {_WAITING: waiting_ns + sum(times_ns.values()) - sum(outside.values())}
 
 
+def _by_state(process: SampledProcess, thread: SampledThread) -> dict[str, float]:
+    times_ns = dict.fromkeys(STATES, 0.0)
+    for (state, _), time_ns in cells_of(process, thread).items():
+        times_ns[STATES[state]] += time_ns
+    return times_ns
+
+
+def lead_times(process: SampledProcess) -> dict[str, float]:
+    return _by_state(process, lead) if (lead := process.lead) else {}
+
+
 def waited(process: SampledProcess) -> tuple[int, int]:
     """The lead thread's waiting and its window."""
     lead = process.lead
@@ -71,9 +82,7 @@ def thread_times(process: SampledProcess) -> tuple[ThreadTime, ...]:
     """The lead thread comes first, and then the busiest. Those that do not fit are summed by role."""
     rows, lead = [], process.lead
     for thread in _threads(process):
-        times_ns = dict.fromkeys(STATES, 0.0)
-        for (state, _), time_ns in cells_of(process, thread).items():
-            times_ns[STATES[state]] += time_ns
+        times_ns = _by_state(process, thread)
         role = "lead" if thread is lead else "worker" if process.matters_asleep(thread) else "other"
         times = {f"{state}_ns": max(round(time_ns), 0) for state, time_ns in times_ns.items()}
         rows.append(ThreadTime(role, thread.tid, thread.samples, **times, page_faults=thread.faults))

@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -80,6 +80,8 @@ class Sampler:
         self._young: dict[int, TracedProcess] = {}
         self._processes: dict[int, SampledProcess] = {}
         """Both are by serial."""
+        self.lead_totals: Mapping[int, tuple[int, Mapping[str, float]]] = {}
+        """By serial, a time and the lead thread's states up to it. It is replaced whole, so it needs no lock."""
         self._collected_ns = self._collect_due_ns = self._batch_due_ns = 0
         self._lock = threading.Lock()
         self._updates: queue.SimpleQueue[TracedProcess] = queue.SimpleQueue()
@@ -248,6 +250,7 @@ class Sampler:
             if len(process.neighbours) > _MOST_NEIGHBOURS:
                 process.neighbours = Counter(dict(process.neighbours.most_common(_MOST_NEIGHBOURS // 2)))
         self._collected_ns = now_ns
+        self.lead_totals = {serial: (now_ns, attribution.lead_times(each)) for serial, each in self._processes.items()}
         if self._kernel.control.dropped:
             self._notes.add_for_all("Some samples of where the time goes were dropped, as the tracer fell behind.")
 

@@ -1,0 +1,170 @@
+"""Reads, again and again, how long a rank has been in MPI and SHMEM, and adds the difference to its history."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ebpf_trace.catalog.roles import GPU, Role, with_role
+from ebpf_trace.kernel.constants import MAX_DEPTH, FrameFlag, PointFlag
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import ThreadRecord
+from ebpf_trace.profile.history import ENDS, SHORTEST_SLICE_MS, STARTS
+from ebpf_trace.profile.model import Process
+from ebpf_trace.tracing.read.rank_history import RankHistory
+from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
+
+_SECOND_NS = 1_000_000_000
+_EVERY_NS_EACH = 10_000_000
+_SETUP_CALLS = 10
+"""A thread with fewer calls than this may only have set the job up."""
+_IDLE = 0.9
+"""Beside a main thread that communicates, a thread that is in MPI for this share of its time is a service thread."""
+
+
+def interval_ns(age_ns: int, ranks: int) -> int:
+    """The time between two readings, given the age of the youngest rank. Each rank adds to what one costs."""
+    wanted_ns = min(max(age_ns // 32, SHORTEST_SLICE_MS * 1_000_000), _SECOND_NS)
+    return max(wanted_ns, min(ranks * _EVERY_NS_EACH, 3 * _SECOND_NS))
+
+
+@dataclass(slots=True)
+class _Thread:
+    total_ns: int = 0
+    """Its time in MPI and SHMEM, with the call that it is in."""
+    credited_ns: int = 0
+    """How much of that has been given to earlier readings."""
+    seen_ns: int = 0
+    """How long it has been read for, from its first such call on."""
+    calls: int = 0
+    is_main: bool = False
+    has_ended: bool = False
+
+    def take(self, elapsed_ns: int) -> int:
+        """A nap between polls is counted when it ends, so a reading can find more than has elapsed. The rest waits."""
+        new_ns = min(max(self.total_ns - self.credited_ns, 0), elapsed_ns)
+        self.credited_ns += new_ns
+        self.seen_ns += elapsed_ns if self.seen_ns else new_ns
+        return new_ns
+
+
+class Recorder:
+    def __init__(self, maps: Maps, functions: Sequence[NumberedFunction], began_ns: int) -> None:
+        self.began_ns = self._read_ns = self._sampled_ns = began_ns
+        self._maps = maps
+        self._functions = functions
+        self._history = RankHistory()
+        self._threads: dict[tuple[int, int], _Thread] = {}
+        """By the record's index and the thread's ID."""
+        self._gone = _Thread()
+        """Sums the threads that have ended."""
+        self._rows: set[int] = set()
+        self._libs: set[str] = set()
+        self._phase_rows: list[int] = []
+        self._started_by: str | None = None
+        self._end_ns: int | None = None
+        self._paused_ns = self._unprobed_ns = self._most_threads = 0
+        self._blind = self._main_stands = True
+        self._is_starting = False
+        self._sampled: Mapping[str, float] = {}
+
+    def read(self, traced: TracedProcess, rows: Sequence[int], threads: Sequence[int], now_ns: int) -> None:
+        now_ns = min(traced.ended_ns or now_ns, now_ns)
+        if self._end_ns or now_ns <= self._read_ns:
+            return
+        # In this order, a thread that ends meanwhile is not counted twice.
+        record = self._maps.processes[traced.slot.number]
+        self._gone.total_ns = record.ended_communicated_ns
+        self._read_threads(traced, threads, now_ns)
+        self._follow_phases(rows)
+        now_ns = min(self._end_ns or now_ns, now_ns)
+        paused_ns, unprobed_ns = record.paused_ns(now_ns), self._unprobed(traced, now_ns)
+        active_ns = max(now_ns - self._read_ns - max(paused_ns - self._paused_ns, 0), 0)
+        new_ns = self._take(active_ns)
+        # A call that began while the probes were off stays unseen after they are back.
+        self._blind = unprobed_ns > self._unprobed_ns or (self._blind and not new_ns)
+        self._history.add_probed(self._read_ns, now_ns, active_ns, new_ns, self._blind)
+        self._read_ns, self._paused_ns, self._unprobed_ns = max(now_ns, self._read_ns), paused_ns, unprobed_ns
+
+    def add_samples(self, time_ns: int, totals_ns: Mapping[str, float]) -> None:
+        """Takes the lead thread's time by state, from when the sampler began up to `time_ns`."""
+        if time_ns > self._sampled_ns:
+            begin_ns, end_ns = max(self._sampled_ns, self.began_ns), min(time_ns, self._end_ns or time_ns)
+            new = {state: max(total_ns - self._sampled.get(state, 0), 0) for state, total_ns in totals_ns.items()}
+            self._history.add_sampled(begin_ns, end_ns, new)
+            self._sampled_ns, self._sampled = time_ns, totals_ns
+
+    def added_to(self, entry: Process, brief: bool) -> Process:
+        if self._is_starting:
+            return entry
+        # The sampler does not tell a wait in MPI from one for a GPU, or for a team of threads.
+        waits_elsewhere = self._libs & with_role(*GPU, *[Role.THREADS] * (self._most_threads > 1))
+        return self._history.added_to(entry, self._main_stands and not waits_elsewhere, brief)
+
+    def _read_threads(self, traced: TracedProcess, indices: Sequence[int], now_ns: int) -> None:
+        before, self._threads, self._is_starting = self._threads, {}, False
+        for index in indices:
+            record = self._maps.threads[index]
+            total_ns, tid = record.communicated_ns, record.tid
+            total_ns += self._in_call_ns(record, now_ns) if record.depth else 0
+            if record.serial == traced.slot.serial:
+                thread = self._threads[index, tid] = before.pop((index, tid), None) or _Thread()
+                thread.total_ns, thread.calls = total_ns, record.communications
+                thread.is_main, thread.has_ended = tid == traced.handle.pid, bool(record.ended_ns)
+        # A thread that ended inside a call kept its record, and the kernel's sum lacks it.
+        self._gone.credited_ns += sum(thread.credited_ns for thread in before.values() if not thread.has_ended)
+        self._most_threads = max(self._most_threads, len(self._threads))
+
+    def _in_call_ns(self, thread: ThreadRecord, now_ns: int) -> int:
+        for frame in thread.frames[: min(thread.depth, MAX_DEPTH)]:
+            if frame.point_flags & PointFlag.COMMUNICATES and frame.row:
+                self._is_starting |= self._functions[frame.function].api.name in STARTS and not self._started_by
+                # Such a frame can outlive its call.
+                is_doubtful = frame.point_flags & PointFlag.UNTIMED or self._maps.points[frame.point].sampled
+                if is_doubtful or frame.flags & FrameFlag.PAUSED:
+                    return 0
+                return max((thread.ended_ns or now_ns) - frame.start_ns, 0)
+        return 0
+
+    def _follow_phases(self, rows: Sequence[int]) -> None:
+        """The history begins anew when Init returns, and ends when Finalize does."""
+        for index in set(rows) - self._rows if len(rows) != len(self._rows) else ():
+            api = self._functions[self._maps.rows[index].function].api
+            self._rows.add(index)
+            self._libs.add(api.lib)
+            self._phase_rows += [index] * (api.name in STARTS or api.name in ENDS)
+        returned = {index: row for index in self._phase_rows if (row := self._maps.rows[index]).last_end_ns}
+        for index, row in sorted(returned.items(), key=lambda each: each[1].last_end_ns):
+            self._phase_rows.remove(index)
+            api = self._functions[row.function].api
+            if api.name in STARTS and not self._started_by:
+                self._started_by, self._history, self._blind = api.lib, RankHistory(), False
+                self.began_ns = self._read_ns = row.last_end_ns
+                self._is_starting = False
+                max((self._gone, *self._threads.values()), key=lambda each: each.total_ns).credited_ns = row.total_ns
+            elif api.name in ENDS and self._started_by in (None, api.lib):
+                self._end_ns = row.last_end_ns
+
+    def _unprobed(self, traced: TracedProcess, now_ns: int) -> int:
+        """A sum that grows while the budget has the probes off a function in which a rank can spend time."""
+        apis = ((self._functions[function].api, gaps) for function, gaps in traced.gaps(now_ns).items())
+        ranks = with_role(Role.RANKS)
+        return sum(gaps.unprobed_ns for api, gaps in apis if api.lib in ranks and (api.worth or api.category == "poll"))
+
+    def _take(self, elapsed_ns: int) -> float:
+        """The mean, over the threads that stand for the rank, of the time that is new."""
+        new = [(thread, thread.take(elapsed_ns)) for thread in self._threads.values() if thread.total_ns]
+        standing = _standing([thread for thread, _ in new])
+        self._main_stands = any(thread.is_main for thread in standing) if standing else self._main_stands
+        taken = [new_ns for thread, new_ns in new if any(thread is each for each in standing)]
+        return min(fmean(taken or [0]) + self._gone.take(elapsed_ns), elapsed_ns)
+
+
+def _standing(threads: Sequence[_Thread]) -> Sequence[_Thread]:
+    """Of the threads that have called MPI or SHMEM, those whose waiting is the rank's."""
+    if len(threads) < 2:
+        return threads
+    most = max(thread.calls for thread in threads)
+    if any(thread.is_main and thread.calls >= min(_SETUP_CALLS, most) for thread in threads):
+        threads = [thread for thread in threads if thread.is_main or thread.credited_ns < _IDLE * thread.seen_ns]
+        most = max(thread.calls for thread in threads)
+    return [thread for thread in threads if thread.calls >= most // 4]
