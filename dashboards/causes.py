@@ -6,7 +6,7 @@ A test gives both the same ranks. Until the last step a cause is named by its `s
 from textwrap import dedent, indent
 
 from dashboards.queries import CAUSE, JOB, LATENESS, WAITING
-from ebpf_trace.analysis import cause
+from ebpf_trace.analysis import cause, shares
 
 _STATE = "rank:ebpf_trace_state:ratio_rate5m"
 _TYPICAL = "slurm_job:ebpf_trace_typical_state:ratio_rate5m"
@@ -47,7 +47,7 @@ def _states() -> str:
             "threads", "others", "", ""
           )
         ) / {_OF_RANK} ({_sum("rate(ebpf_trace_rank_state_seconds_total[5m])")} > 0)
-        and ignoring (state, threads) ({WAITING} and {_SAMPLES} >= {cause.FEWEST_SAMPLES})
+        and ignoring (state, threads) ({WAITING} and {_SAMPLES} >= {shares.FEWEST_SAMPLES})
         and on ({JOB}) {LATENESS}
     """
 

@@ -61,7 +61,16 @@ def split_of(threads: Sequence[ThreadTime]) -> Split:
 def split(process: Process) -> Split | None:
     """The split of the thread that stands for the process. None if the process was not sampled."""
     lead = split_of([thread for thread in process.thread_times if thread.role == "lead"])
-    return lead if lead.window_ns else None
+    if not lead.window_ns:
+        return None
+    # The sampler takes a nap between two polls for sleep, and the probes know better.
+    gaps_ns = sum(row.spin_ns for row in process.functions) if process.communicating_ns else 0
+    if naps_ns := max(
+        min(gaps_ns, (process.communicating_ns or 0) - lead.times_ns["waiting"], lead.times_ns["sleep"]), 0
+    ):
+        moved = {"waiting": lead.times_ns["waiting"] + naps_ns, "sleep": lead.times_ns["sleep"] - naps_ns}
+        return lead._replace(times_ns={**lead.times_ns, **moved})
+    return lead
 
 
 def other_threads(process: Process) -> Split:

@@ -6,22 +6,21 @@ dashboards/causes.py restates `_judge` and `_extras` in PromQL.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from math import sqrt
 from statistics import median
 from typing import NamedTuple
 
 from ebpf_trace.analysis import account
-from ebpf_trace.analysis.culprit import Culprit, culprit
+from ebpf_trace.analysis.course import Span
+from ebpf_trace.analysis.culprit import Culprit, culprit, only_place
+from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.analysis.shares import Shares, middle, shares_of
 from ebpf_trace.profile.model import Neighbour, Process
-from ebpf_trace.profile.stacks import STATES
 
 DOMINANT = 0.6
 """The cause must be this share of all that the late rank spends more on."""
 EXPLAINED = 0.5
 """It must also explain this share of the lateness."""
 STANDARD_ERRORS = 2
-"""Each is taken at its largest, that of a coin toss."""
-FEWEST_SAMPLES = 30
 A_REASON = 0.15
 KERNEL_SHARE = 0.4
 """Extra work is called `kernel` above this share of it."""
@@ -37,6 +36,17 @@ _STATES_OF = {
     "io": ("io",),
     "sleep": ("sleep",),
 }
+_IN_A_TURN = {
+    "compute": "computes for longer",
+    "kernel": "spends longer in the kernel",
+    "io": "waits for I/O",
+    "sleep": "sleeps",
+    "preempted": "waits for a CPU",
+    "throttled": "is stopped by its CPU quota",
+}
+_AFTER_BLUR = 0.5
+_LEAST_IN_STACKS = 0.02
+"""Stacks sum the whole run, so they name a function only if the lateness is this share of it."""
 
 
 class Cause(NamedTuple):
@@ -48,52 +58,81 @@ class Cause(NamedTuple):
     extra_share: float
 
 
-class _Shares(NamedTuple):
-    lead: Mapping[str, float]
-    rest: Mapping[str, float]
-    """The sum over its other threads. A service thread's sleep is left out."""
-    faults_per_s: float
-    samples: float
+def cause_of(late: Sequence[Waiting], others: Sequence[Waiting], lateness: float, span: Span | None) -> Cause | None:
+    """`others` is in order, the most typical first. `lateness` is a share of the window, and `span` is when it was."""
+    found = _cause_of(late, others, lateness, None)
+    if not found and span:
+        found = _cause_of(late, others, _in_spans(late[0], lateness, [span]), [span])
+    return found
 
 
-def cause_of(late: Sequence[Process], others: Sequence[Process], lateness: float) -> Cause | None:
-    """`others` is in order, the most typical first. `lateness` is a share of the window."""
-    shares = {id(process): each for process in (*late, *others) if (each := _shares(process))}
-    late = [process for process in late if id(process) in shares]
-    others = [process for process in others if id(process) in shares]
+def _cause_of(
+    late_waits: Sequence[Waiting], other_waits: Sequence[Waiting], lateness: float, spans: Sequence[Span] | None
+) -> Cause | None:
+    shares = {id(wait.process): each for wait in (*late_waits, *other_waits) if (each := shares_of(wait, spans))}
+    late, others = ([wait.process for wait in part if id(wait.process) in shares] for part in (late_waits, other_waits))
     if not (late and others):
         return None
-    typical = _median([shares[id(process)] for process in others])
+    typical = middle([shares[id(process)] for process in others])
     verdicts = [_judge(process, shares[id(process)], typical, lateness) for process in late]
-    name, count = Counter(name for name, _ in verdicts).most_common(1)[0]
-    if name is None or count < 0.8 * len(late):
+    if not (name := _agreed(verdicts)):
         return None
     late = [process for process, verdict in zip(late, verdicts, strict=True) if verdict[0] == name]
     extra = median(extra for each, extra in verdicts if each == name)
     late, others = _best_seen(late), _best_seen(others)
-    own = _median([shares[id(process)] for process in late])
-    found = culprit(late, others, _STATES_OF[name]) if name in _STATES_OF else None
+    own = middle([shares[id(process)] for process in late])
+    is_in_stacks = name in _STATES_OF and extra * own.part_of_run >= _LEAST_IN_STACKS
+    found = culprit(late, others, _STATES_OF[name]) if is_in_stacks else None
     text, cure = _describe(name, late, own, typical, found, plural=len(verdicts) > 1)
     return Cause(name, text, cure, others[0].rank, extra)
 
 
-def _shares(process: Process) -> _Shares | None:
-    lead = account.split(process)
-    if not lead or lead.samples < FEWEST_SAMPLES:
+def cause_of_turns(
+    late: Sequence[Waiting], everyone: Sequence[Waiting], extra: float, spans: Sequence[Sequence[Span]] = ()
+) -> Cause | None:
+    """For ranks that take turns. Each is late by `extra` of its window, in its `spans` if those are known."""
+    ranks = {wait.process.rank for wait in late}
+    late, never = late[:_MOST_COMPARED], [wait for wait in everyone if wait.process.rank not in ranks][:_MOST_COMPARED]
+    verdicts = [_of_turn(wait, everyone, extra, own) for wait, own in zip(late, spans, strict=False)]
+    clear = [verdict for verdict in verdicts if verdict[0]]
+    name = _agreed(clear) if 2 * len(clear) >= len(verdicts) else None
+    if not name and never and (against := cause_of(late, never, extra, None)):
+        name = against.name
+    if not name and (whole := [shares for wait in late if (shares := shares_of(wait, None))]):
+        name = _only_room(middle(whole), extra)
+    if not name:
         return None
-    rest = account.other_threads(process)
-    return _Shares(
-        {state: lead.share(state) for state in STATES[1:]},
-        {state: rest.times_ns[state] / lead.window_ns for state in STATES[1:]},
-        (lead.page_faults + rest.page_faults) * 1e9 / lead.window_ns,
-        lead.samples,
-    )
+    processes, states = [wait.process for wait in late], _STATES_OF.get(name, ())
+    where: Culprit | str | None = None
+    if states and late[0].window_ns * extra >= _LEAST_IN_STACKS * processes[0].observed_ns:
+        where = culprit(processes, [wait.process for wait in never], states) if never else None
+        where = where or only_place(processes, states, extra)
+    return Cause(name, f"the late one {_IN_A_TURN[name]}{f' in {where}' if where else ''}", "", None, extra)
 
 
-def _median(several: Sequence[_Shares]) -> _Shares:
-    leads, rests, faults, samples = zip(*several, strict=True)
-    lead, rest = ({state: median(each[state] for each in part) for state in STATES[1:]} for part in (leads, rests))
-    return _Shares(lead, rest, median(faults), median(samples))
+def _of_turn(
+    wait: Waiting, everyone: Sequence[Waiting], extra: float, spans: Sequence[Span]
+) -> tuple[str | None, float]:
+    rest = (each for each in everyone[: _MOST_COMPARED + 1] if each is not wait)
+    own, typical = shares_of(wait, spans), [shares for each in rest if (shares := shares_of(each, spans))]
+    return _judge(wait.process, own, middle(typical), _in_spans(wait, extra, spans)) if own and typical else (None, 0)
+
+
+def _in_spans(wait: Waiting, lateness: float, spans: Sequence[Span]) -> float:
+    """The lateness that the samples in these spans should show. They are summed over some time, which blurs it."""
+    return min(lateness * wait.window_ns / sum(span.length_ns for span in spans), 1) * _AFTER_BLUR
+
+
+def _only_room(own: Shares, extra: float) -> str | None:
+    """The one cause that has room for the extra time, among all that a rank spends its time on."""
+    nothing = dict.fromkeys(own.lead, 0.0)
+    roomy = [name for name, share in _extras(own.lead, nothing, 0).items() if share >= (1 - DOMINANT) * extra]
+    return roomy[0] if len(roomy) == 1 else None
+
+
+def _agreed(verdicts: Sequence[tuple[str | None, float]]) -> str | None:
+    name, count = Counter(name for name, _ in verdicts).most_common(1)[0] if verdicts else (None, 0)
+    return name if count >= 0.8 * len(verdicts) else None
 
 
 def _best_seen(processes: Sequence[Process]) -> list[Process]:
@@ -102,7 +141,7 @@ def _best_seen(processes: Sequence[Process]) -> list[Process]:
     return (whole or list(processes))[:_MOST_COMPARED]
 
 
-def _judge(process: Process, own: _Shares, typical: _Shares, lateness: float) -> tuple[str | None, float]:
+def _judge(process: Process, own: Shares, typical: Shares, lateness: float) -> tuple[str | None, float]:
     """One late rank's cause, and the share of its window that the cause takes beyond a typical rank's."""
     by_own_job_share = account.preempted_by_own_job(process)
     extras = _extras(own.lead, typical.lead, by_own_job_share)
@@ -113,7 +152,8 @@ def _judge(process: Process, own: _Shares, typical: _Shares, lateness: float) ->
         extras = {name: helpers[name] + extras[name] * (name != "sleep") for name in extras}
     name = max(extras, key=extras.__getitem__)
     extra = extras[name]
-    chance = STANDARD_ERRORS * sqrt(0.25 / own.samples + 0.25 / typical.samples)
+    states = _STATES_OF.get(name, (name,))
+    chance = STANDARD_ERRORS * (own.variance(states) + typical.variance(states)) ** 0.5
     is_clear = extra >= max(DOMINANT * sum(extras.values()), EXPLAINED * lateness, chance)
     return (name if is_clear else None), extra
 
@@ -146,7 +186,7 @@ def _extras(own: Mapping[str, float], typical: Mapping[str, float], by_own_job: 
 
 
 def _describe(
-    name: str, late: Sequence[Process], own: _Shares, typical: _Shares, found: Culprit | None, plural: bool
+    name: str, late: Sequence[Process], own: Shares, typical: Shares, found: Culprit | None, plural: bool
 ) -> tuple[str, str]:
     """The clause, and the cure if there is an obvious one."""
     it, its, them, s = ("they", "their", "them", "") if plural else ("it", "its", "it", "s")
@@ -181,7 +221,8 @@ def _describe(
         text = f"{its} CPU quota stops {them} {share('throttled').replace(its, 'the')}"
         return text, f"Raise the quota of {its} cgroup (cpu.max, or the container's CPU limit)."
     if neighbour := _main_neighbour(late):
-        return _describe_neighbour(late[0], *neighbour)
+        rows, taken = neighbour
+        return _describe_neighbour(late[0], rows, taken if own.part_of_run > 0.9 else own.lead["preempted"])
     return f"{it} wait{s} for a CPU for {share('preempted')}", f"Give {them} CPUs that nothing else uses."
 
 

@@ -59,6 +59,18 @@ def culprit(late: Sequence[Process], typical: Sequence[Process], states: Collect
     return Culprit(account.main_line(lines), share, typical_share, _telling_caller(callers, extra))
 
 
+def only_place(processes: Sequence[Process], states: Collection[str], extra: float) -> str | None:
+    """The function that an extra share of the ranks' time must be in, as all others together have too little."""
+    rows = _rows(processes, states, 1)
+    shares = _summed((row.own[-1][:2], row.share) for row in rows if row.own)
+    function = max(shares, key=shares.__getitem__, default=None)
+    if function is None or sum(row.share for row in rows) - shares[function] > (1 - _MOST) * extra:
+        return None
+    lines = _summed((row.own[-1], row.share) for row in rows if row.own and row.own[-1][:2] == function)
+    line = account.main_line(lines)
+    return _named(line if sum(lines.values()) - lines[line] <= (1 - _MOST) * extra else line._replace(file="", line=0))
+
+
 def _rows(processes: Sequence[Process], states: Collection[str], sign: int) -> list[_Row]:
     rows = []
     for process in processes:

@@ -1,21 +1,25 @@
-"""How long each process waits in MPI and SHMEM, and the POP metrics that follow from it."""
+"""How long each rank is in MPI and SHMEM, how much of that it waits for others, and the POP metrics that follow."""
 
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import sqrt
+from operator import sub
 from statistics import fmean
 
+from ebpf_trace.analysis import account, course
+from ebpf_trace.analysis.transfer import Transfers, communication, last_arrivals
 from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.profile.history import ENDS, STARTS, History
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Efficiency, InFlight, Process
 from ebpf_trace.profile.sums import best_ns, time_is_bound, unknown_ns
 
-START_AND_END = frozenset(
-    {
-        *("MPI_Init", "MPI_Init_thread", "MPI_Finalize", "MPI_Session_init", "MPI_Session_finalize", "MPI_Abort"),
-        *("shmem_init", "shmem_init_thread", "start_pes", "shmem_finalize", "shmem_global_exit"),
-    }
-)
-"""Ranks start and end at different moments, and these calls absorb the difference. Their time is left out."""
+_OUTSIDE = STARTS | {"MPI_Session_finalize", "MPI_Abort", "shmem_global_exit"}
+"""A rank is not active in these calls."""
+START_AND_END = _OUTSIDE | ENDS
+RECENT_MS = 6000
+"""Findings about now rest on this much of the past."""
 _NEGLIGIBLE = 0.05
 
 
@@ -25,15 +29,31 @@ class Waiting:
 
     process: Process
     window_ns: int
-    """The observed time, without the calls in `START_AND_END`."""
+    """The time that is judged: from the return of Init, for as long as the rank was traced and active."""
     waiting_ns: int
-    """The waits of all threads, added up and capped at the window."""
+    """It is `for_others_ns` and `transfer_ns` together."""
     by_function: dict[str, int]
+    """Over the whole run, and in all threads."""
     sampled: bool
     doubt_ns: float = 0
     """The sampling error of `waiting_ns`, as two standard errors."""
     unknown_ns: float = 0
     """How much longer it may have waited, in sampled functions that have no estimate."""
+    history: History | None = None
+    """The slices of the window."""
+    run_ns: int = 0
+    """The `waiting_ns` of the whole run."""
+    is_recent: bool = False
+    """The window is only the last seconds of the run."""
+    transfer_ns: int | None = None
+    """This field and the next two are estimates that take all the ranks of a job."""
+    transfer_by_function: Mapping[str, int] = field(default_factory=dict)
+    last_arrivals: float | None = None
+    """Its share of the last arrivals at collectives, over the whole run."""
+
+    @property
+    def for_others_ns(self) -> int | None:
+        return None if self.transfer_ns is None else self.waiting_ns - self.transfer_ns
 
     @property
     def is_bound(self) -> bool:
@@ -65,24 +85,36 @@ def waiting(process: Process) -> Waiting | None:
         return None  # A look by `stuck` is a moment, not a measure of time.
     by_function: dict[str, int] = {}
     polls_ns = sampled_ns = 0
-    for row in process.functions:
-        if row.lib in with_role(Role.RANKS) and row.total_ns is not None:
-            by_function[row.name] = time_ns = best_ns(row)
-            polls_ns += time_ns if row.category == "poll" else 0
-            sampled_ns += time_ns if row.sampled else 0
+    for row in communication(process):
+        by_function[row.name] = time_ns = best_ns(row)
+        polls_ns += time_ns if row.category == "poll" else 0
+        sampled_ns += time_ns if row.sampled else 0
     for call in _outermost_waits(process):
         # The polls of an unbroken run have returned, so the rows hold most of that time already.
         time_ns = max((call.age_ns or 0) - (polls_ns if call.polling else 0), 0)
         by_function[call.name] = by_function.get(call.name, 0) + time_ns
         sampled_ns += time_ns if call.sampled else 0
-    if not by_function:
+    if not (by_function or process.communicating_ns):
         return None
-    window_ns = process.observed_ns - sum(by_function.pop(name) for name in START_AND_END.intersection(by_function))
+    window_ns = process.observed_ns - sum(by_function.pop(name) for name in _OUTSIDE.intersection(by_function))
+    unknown = sum(unknown_ns(row) for row in process.functions if row.lib in with_role(Role.RANKS))
+    if process.active_ns and process.communicating_ns is not None:
+        return _recorded(process, by_function, sampled_ns + unknown)
     if window_ns <= 0:
         return None
     waiting_ns = min(sum(by_function.values()), window_ns)
-    unknown = sum(unknown_ns(row) for row in process.functions if row.lib in with_role(Role.RANKS))
     return Waiting(process, window_ns, waiting_ns, by_function, sampled_ns + unknown > 0, _doubt_ns(process), unknown)
+
+
+def _recorded(process: Process, by_function: dict[str, int], unprobed_ns: float) -> Waiting:
+    """From the tracer's own record, in which the sampler has filled in for the probes while they were off."""
+    window_ns = process.active_ns or 1
+    waiting_ns = min(process.communicating_ns or 0, window_ns)
+    unprobed_ns = max(unprobed_ns, waiting_ns - sum(by_function.values()))
+    split = account.split(process)
+    sampled = unprobed_ns > _NEGLIGIBLE * window_ns
+    doubt_ns = min(window_ns / sqrt(split.samples or 1), unprobed_ns) if sampled and split else 0
+    return Waiting(process, window_ns, waiting_ns, by_function, sampled, doubt_ns, 0, process.history, waiting_ns)
 
 
 def _doubt_ns(process: Process) -> float:
@@ -120,11 +152,88 @@ def _outermost_waits(process: Process) -> list[InFlight]:
     return list(by_thread.values())
 
 
-def waiting_ranks(job: Job) -> list[Waiting]:
-    return [wait for process in job.processes if process.rank is not None and (wait := waiting(process))]
+def waiting_ranks(job: Job, recent: bool = False) -> list[Waiting]:
+    """With `recent`, a job that still runs and has histories is judged on its last seconds."""
+    found = [(process, waiting(process)) for process in job.processes if process.rank is not None]
+    if not any(wait for _, wait in found):
+        return []
+    # A rank that made no call is known to have worked only if it has a record.
+    waits = [wait or _recorded(process, {}, 0) for process, wait in found if wait or process.active_ns]
+    waits = _with_transfer(_without_shutdown(waits))
+    return lately(waits) if recent else waits
 
 
-def efficiency(job: Job, waits: list[Waiting]) -> Efficiency | None:
+def _without_shutdown(waits: Sequence[Waiting]) -> list[Waiting]:
+    """A rank waits in Finalize for the last one to come. What Finalize takes after that is no part of the job."""
+    times_ns = [sum(wait.by_function.get(name, 0) for name in ENDS) for wait in waits]
+    if not all(times_ns):
+        return list(waits)
+    # The ranks of one node leave it one after the other.
+    ends_ns = [history.active_until_ns if (history := w.process.recent or w.history) else 0 for w in waits]
+    first_ns: dict[str | None, int] = {}
+    for wait, end_ns in zip(waits, ends_ns, strict=True):
+        first_ns[wait.process.host] = min(first_ns.get(wait.process.host, end_ns), end_ns)
+    leaving_ns = [
+        min(end_ns - first_ns[wait.process.host], time_ns) * all(ends_ns)
+        for wait, end_ns, time_ns in zip(waits, ends_ns, times_ns, strict=True)
+    ]
+    least_ns = min(map(sub, times_ns, leaving_ns))
+    return [_shorter(wait, least_ns + own_ns) for wait, own_ns in zip(waits, leaving_ns, strict=True)]
+
+
+def _shorter(wait: Waiting, by_ns: int) -> Waiting:
+    by_ns = min(by_ns, wait.waiting_ns, wait.window_ns - 1)
+    return replace(
+        wait,
+        window_ns=wait.window_ns - by_ns,
+        waiting_ns=wait.waiting_ns - by_ns,
+        by_function={name: max(ns - by_ns, 0) if name in ENDS else ns for name, ns in wait.by_function.items()},
+        run_ns=max(wait.run_ns - by_ns, 0),
+    )
+
+
+def _with_transfer(waits: Sequence[Waiting]) -> list[Waiting]:
+    transfers = Transfers([wait.process for wait in sorted(waits, key=lambda wait: wait.share)])
+    arrivals: Sequence[float | None] = last_arrivals([wait.process for wait in waits]) or [None for _ in waits]
+    split = []
+    for wait, share in zip(waits, arrivals, strict=True):
+        rows = [row for row in communication(wait.process) if row.name not in START_AND_END]
+        by_function = {row.name: transfers.of(row) for row in rows}
+        is_known = any(row.latency for row in rows) or (wait.history is not None and not wait.sampled)
+        transfer_ns = min(sum(by_function.values()), wait.waiting_ns) if is_known else None
+        split.append(replace(wait, transfer_ns=transfer_ns, transfer_by_function=by_function, last_arrivals=share))
+    return split
+
+
+def lately(waits: Sequence[Waiting]) -> list[Waiting]:
+    """The same ranks over the job's last seconds. They stay as they are if the job has ended or is no older."""
+    histories = [history for wait in waits if (history := wait.process.recent or wait.history)]
+    if len(histories) < len(waits) or all(wait.process.ended for wait in waits):
+        return list(waits)
+    start_ms = max(history.end_ms for history in histories) - RECENT_MS
+    if all(history.start_ms >= start_ms for history in histories):
+        return list(waits)
+    cut = (_over(wait, course.since(history, start_ms)) for wait, history in zip(waits, histories, strict=True))
+    return [wait for wait in cut if wait.window_ns]
+
+
+def _over(wait: Waiting, history: History) -> Waiting:
+    percent_ns = history.slice_ms * 10_000
+    window_ns = sum(history.active) * percent_ns
+    waiting_ns = min(sum(history.communicating) * percent_ns, window_ns)
+    part = window_ns / wait.window_ns
+    return replace(
+        wait,
+        window_ns=window_ns,
+        waiting_ns=waiting_ns,
+        doubt_ns=wait.doubt_ns * sqrt(part),
+        history=history,
+        is_recent=True,
+        transfer_ns=None if wait.transfer_ns is None else min(round(wait.transfer_ns * part), waiting_ns),
+    )
+
+
+def efficiency(job: Job, waits: Sequence[Waiting]) -> Efficiency | None:
     """Computes the POP metrics.
 
     It uses each rank's share of its own window, because nodes are not traced for equally long.
@@ -133,6 +242,13 @@ def efficiency(job: Job, waits: list[Waiting]) -> Efficiency | None:
         return None
     useful = [1 - wait.share for wait in waits]
     mean, most = fmean(useful), max(useful)
+    by_host = defaultdict(list)
+    for wait, share in zip(waits, useful, strict=True):
+        by_host[wait.process.host].append(share)
+    busiest_node = max(map(fmean, by_host.values())) if len(by_host) > 1 and None not in by_host else 0
+    # With no transfer, the job would be shorter by that of the rank that works most.
+    busiest = min(waits, key=lambda wait: wait.share)
+    transfer = None if busiest.transfer_ns is None else 1 - busiest.transfer_ns / busiest.window_ns
     return Efficiency(
         job=job.name,
         ranks=len(waits),
@@ -142,4 +258,8 @@ def efficiency(job: Job, waits: list[Waiting]) -> Efficiency | None:
         parallel_efficiency=mean,
         sampled=any(wait.sampled for wait in waits),
         upper_bound=any(wait.useful_is_bound for wait in waits),
+        serialisation_efficiency=min(most / transfer, 1.0) if transfer else None,
+        transfer_efficiency=transfer,
+        balance_within_nodes=min(busiest_node / most, 1.0) if busiest_node else None,
+        balance_between_nodes=min(mean / busiest_node, 1.0) if busiest_node else None,
     )

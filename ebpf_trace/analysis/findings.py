@@ -4,27 +4,27 @@ from dataclasses import replace
 
 from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
+from ebpf_trace.analysis.late import late_ranks
 from ebpf_trace.analysis.mismatch import mismatch
 from ebpf_trace.analysis.openmp import openmp
 from ebpf_trace.analysis.ranks import singletons
-from ebpf_trace.analysis.straggler import straggler
 from ebpf_trace.analysis.stuck import stuck
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.model import Finding, Profile
 
 
-def with_findings(profile: Profile) -> Profile:
-    """Computes the profile's findings and POP metrics again. Each job is judged on its own."""
+def with_findings(profile: Profile, recent: bool = False) -> Profile:
+    """Computes the findings and POP metrics again, for each job on its own. With `recent`, lateness is that of now."""
     findings = list(singletons(profile.processes))
     metrics = []
     for job in jobs_of(profile):
-        waits = waiting_ranks(job)
+        waits = waiting_ranks(job, recent)
         pop = efficiency(job, waits)
         metrics += [pop] if pop else []
         # In a job that hangs, who waits most says only who got there first.
         hang = stuck(job)
-        found = [mismatch(job), deadlock(job), hang] if hang else [straggler(waits, pop) if pop else None]
+        found = [mismatch(job), deadlock(job), hang] if hang else [*(late_ranks(waits, pop) if pop else ())]
         found += [*openmp(job), *_gpu(job)]
         prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]

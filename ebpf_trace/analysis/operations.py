@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ebpf_trace.analysis.calls import direction
 from ebpf_trace.profile.communicators import Communicator
+from ebpf_trace.profile.history import ENDS
 from ebpf_trace.profile.model import InFlight, Request
 
-ENDS = frozenset({"MPI_Finalize", "shmem_finalize"})
 """A rank in one of these will never communicate again."""
 
 _CONSTRUCTOR = (

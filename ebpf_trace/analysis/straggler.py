@@ -1,74 +1,69 @@
-"""Finds stragglers: the ranks that the others wait for."""
+"""Finds stragglers: the ranks that the others wait for, while they wait for nobody."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from math import sqrt
 from statistics import fmean, median_high, median_low
 
-from ebpf_trace.analysis import words
+from ebpf_trace.analysis import equals, waited, words
 from ebpf_trace.analysis.cause import cause_of
 from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.analysis.when import When, when
 from ebpf_trace.profile import sums
+from ebpf_trace.profile.history import ENDS
 from ebpf_trace.profile.model import Efficiency, Finding
 
-LATE_SHARE = 0.2
+LATE_SHARE = 0.08
 """A rank must be late by this share of the typical rank's window, and by at least `LATE_NS`."""
-LATE_NS = 200_000_000
-LATE_ONCE_NS = 1_000_000_000
-"""The limit if one single wait explains it all. The first collective often waits for one rank to read the input."""
+LATE_NS = 150_000_000
+LATE_ONCE_NS = 500_000_000
+"""The limit if one single wait explains it all."""
+AT_THE_START = (1_000_000_000, 0.2)
+"""The two limits if that wait may be the job's first, which is often for one rank to read the input."""
+_AMONG_THE_LATEST = 0.5
+"""A rank that is less late than this share of the latest waits for that one itself."""
 _WORTH_SAYING = 0.05
 
 
 def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
-    typical_waiting_ns = median_high(wait.waiting_ns for wait in waits)
-    typical_useful_ns = median_low(wait.useful_ns for wait in waits)
-    typical_share = median_high(wait.share for wait in waits)
+    """`waits` are ranks with the same task."""
+    limit_ns = max(LATE_NS, LATE_SHARE * median_low(wait.window_ns for wait in waits))
+    waits = equals.involved(waits, limit_ns)
+    if len(waits) < 2:
+        return None
     window_ns = median_low(wait.window_ns for wait in waits)
-
-    def lateness_ns(wait: Waiting) -> float:
-        # A late rank both works more and waits less. A rank that was only traced for a different time does not.
-        return min(
-            typical_waiting_ns - wait.waiting_ns,
-            wait.useful_ns - typical_useful_ns,
-            (typical_share - wait.share) * window_ns,
-        ) - _unseen_wait_ns(wait)
-
-    limit_ns = max(LATE_NS, LATE_SHARE * window_ns) + max(wait.doubt_ns for wait in waits)
-    late = [wait for wait in waits if lateness_ns(wait) >= limit_ns]
+    lateness_ns = _lateness_ns(waits)
+    late_ns = max(lateness_ns)
+    limit_ns = max(limit_ns, limit_ns / 2 + sqrt(2) * max(wait.doubt_ns for wait in waits))
+    least_ns = max(limit_ns, _AMONG_THE_LATEST * late_ns)
+    late = [wait for wait, time_ns in zip(waits, lateness_ns, strict=True) if time_ns >= least_ns]
+    others = [wait for wait, time_ns in zip(waits, lateness_ns, strict=True) if time_ns < least_ns]
     if not late:
         return None
-    others = [wait for wait in waits if lateness_ns(wait) < limit_ns]
-    function = _waited_in(others, late)
-    late_ns = max(map(lateness_ns, late))
-    if late_ns < LATE_ONCE_NS and late_ns - median_low(_longest_ns(wait, function) for wait in others) < limit_ns / 2:
+    function = waited.function(others, late)
+    timing = when(late, others, function)
+    if _is_a_slip(late_ns, limit_ns, window_ns, others, function, timing):
         return None
 
-    share = fmean(min(wait.by_function.get(function, 0) / wait.window_ns, 1) for wait in others)
-    late_processes = [wait.process for wait in late]
-    arrives = f"{words.who(late_processes)}{_host(late, others)} {'arrives' if len(late) == 1 else 'arrive'} last"
-    waiting = (
-        (f"the other {len(others):,} ranks wait" if len(others) > 1 else "the other rank waits")
-        + " at least" * any(wait.is_bound for wait in others)
-        + f" {share:.0%} of {'their' if len(others) > 1 else 'its'} time in {function}"
-        + words.site([wait.process for wait in others], function)
-    )
-    if metrics.world_size and metrics.ranks < metrics.world_size:
-        waiting += f", judging by {metrics.ranks:,} of {metrics.world_size:,} ranks"
-    typical_first = sorted(others, key=lambda wait: (abs(wait.share - typical_share), wait.process.rank))
-    lateness = min(lateness_ns(wait) / wait.process.observed_ns for wait in late)
-    cause = cause_of(late_processes, [wait.process for wait in typical_first], lateness)
+    late_processes, many = [wait.process for wait in late], len(late) > 1
+    arrives = f"{words.who(late_processes)}{_host(late, others)} arrive{'s' * (not many)} last{timing.phrase}"
+    waiting = waited.sentence(others, function, metrics, "the other")
+    lateness = min(time_ns for time_ns in lateness_ns if time_ns >= least_ns) / window_ns
+    typical_share = median_high(wait.share for wait in waits)
+    others.sort(key=lambda wait: (abs(wait.share - typical_share), wait.process.rank))
+    cause = cause_of(late, others, lateness, timing.span)
     # Without the late ranks, the job would wait for the slowest of the others.
     cost = min(late_ns / window_ns, min(wait.share for wait in others) - min(wait.share for wait in late))
-    text, evidence = f"{arrives}: {waiting}", {}
+    text, evidence = f"{arrives}: {waiting}", timing.evidence
     if cause:
-        costs = f", and cost{'s' * (len(late) == 1)} the job {cost:.0%}" * (cost >= _WORTH_SAYING)
+        costs = f", and cost{'s' * (not many)} the job {cost:.0%}" * (cost >= _WORTH_SAYING)
         text = f"{arrives}{costs}: {cause.text}. {waiting[0].upper()}{waiting[1:]}"
-        evidence = {"extra_share": cause.extra_share, "typical_rank": cause.typical_rank or 0}
+        evidence |= {"extra_share": cause.extra_share, "typical_rank": cause.typical_rank or 0}
     found = words.finding(
         "straggler",
         text,
         late_processes,
-        metrics.sampled,
+        any(wait.sampled for wait in waits),
         cost=max(cost, 0),
         **evidence,
         late_ns=round(late_ns),
@@ -78,14 +73,43 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
         communication_efficiency=metrics.communication_efficiency,
         parallel_efficiency=metrics.parallel_efficiency,
     )
-    return replace(found, text=f"{found.text} {cause.cure}".rstrip(), cause=cause.name) if cause else found
+    traced = words.seconds(median_low(wait.process.active_ns or 0 for wait in waits))
+    sentences = [
+        found.text,
+        f"It has been so for all {traced} traced." * timing.throughout,
+        cause.cure if cause else "",
+    ]
+    return replace(found, text=" ".join(filter(None, sentences)), cause=cause.name if cause else None)
 
 
-def _waited_in(others: Sequence[Waiting], late: Sequence[Waiting]) -> str:
-    """The function in which the other ranks' mean time exceeds the late ranks' by the most."""
-    theirs = sums.counts(wait.by_function for wait in others)
-    own = sums.counts(wait.by_function for wait in late)
-    return max(theirs, key=lambda name: theirs[name] / len(others) - own.get(name, 0) / len(late))
+def _lateness_ns(waits: Sequence[Waiting]) -> list[float]:
+    """A late rank works more, waits less, and is waited for. One that was only traced for another time is not."""
+    typical_waiting_ns = median_high(wait.waiting_ns for wait in waits)
+    typical_useful_ns = median_low(wait.useful_ns for wait in waits)
+    typical_share = median_high(wait.share for wait in waits)
+    window_ns = median_low(wait.window_ns for wait in waits)
+    return [
+        min(
+            typical_waiting_ns - wait.waiting_ns,
+            wait.useful_ns - typical_useful_ns,
+            (typical_share - wait.share) * window_ns,
+            2 * awaited_ns,
+        )
+        - _unseen_wait_ns(wait)
+        for wait, awaited_ns in zip(waits, equals.waited_for_ns(waits), strict=True)
+    ]
+
+
+def _is_a_slip(
+    late_ns: float, limit_ns: float, window_ns: int, others: Sequence[Waiting], function: str, timing: When
+) -> bool:
+    """Whether one wait explains the lateness, and is too short to speak of."""
+    is_once = late_ns - median_low(_longest_ns(wait, function) for wait in others) < limit_ns / 2
+    if not is_once or others[0].is_recent or function in ENDS or (timing.span and timing.to_end):
+        return False
+    if timing.span and not timing.from_start:
+        return late_ns < LATE_ONCE_NS
+    return late_ns < max(AT_THE_START[0], AT_THE_START[1] * window_ns)
 
 
 def _longest_ns(wait: Waiting, function: str) -> int:

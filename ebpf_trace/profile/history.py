@@ -38,3 +38,9 @@ class History:
     @property
     def end_ms(self) -> int:
         return self.start_ms + len(self.active) * self.slice_ms
+
+    @property
+    def active_until_ns(self) -> int:
+        """When the rank was last active, to a hundredth of a slice."""
+        last = max((index for index, percent in enumerate(self.active) if percent), default=0)
+        return (self.start_ms + last * self.slice_ms) * 10**6 + sum(self.active[last:]) * self.slice_ms * 10**4

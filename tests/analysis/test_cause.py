@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ebpf_trace.analysis.cause import cause_of
+from ebpf_trace.analysis.efficiency import Waiting
 from ebpf_trace.profile.model import Neighbour
 from ebpf_trace.profile.stacks import Frame
 from tests.made_up_jobs import SECOND, own, process, with_stacks
@@ -20,7 +21,9 @@ def rank(number, *more, **fields):
 
 
 def cause(*late, lateness=0.5):
-    found = cause_of(late, [rank(7), rank(8)], lateness)
+    found = cause_of(
+        *([Waiting(each, 10**10, 0, {}, False) for each in part] for part in (late, [rank(7), rank(8)])), lateness, None
+    )
     return found and (found.name, found.text)
 
 

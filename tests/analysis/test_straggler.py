@@ -42,7 +42,7 @@ def test_up_to_half_of_the_ranks_can_be_late(waits, late):
         pytest.param([*ranks(5, 5), process(2, row("MPI_Allreduce", 1), seconds=2)], id="watched less long"),
         pytest.param([*ranks(5, 5), process(2)], id="perhaps in a call since before tracing"),
         pytest.param([process(0, row("MPI_Init", 0.1, 1)), process(1, row("MPI_Init", 8, 1))], id="a late start"),
-        pytest.param([*ranks(3), process(1, row("MPI_Allreduce", 3), call("MPI_Finalize", 6))], id="an early end"),
+        pytest.param([process(n, row("MPI_Allreduce", 1), row("MPI_Finalize", 5, 1)) for n in (0, 1)], id="a slow end"),
         pytest.param(
             [process(0, row("MPI_Bcast", 0.001, 1), seconds=1), process(1, row("MPI_Bcast", 0.6, 1), seconds=1)],
             id="one rank reads the input",
@@ -51,6 +51,11 @@ def test_up_to_half_of_the_ranks_can_be_late(waits, late):
 )
 def test_a_healthy_job_has_no_straggler(processes):
     assert findings(*processes) == ()
+
+
+def test_a_rank_that_works_on_while_the_others_are_in_finalize_is_late():
+    (late,) = findings(*ranks(0.1), process(1, row("MPI_Allreduce", 0.1), call("MPI_Finalize", 6)))
+    assert late.text == "Rank 0 arrives last: the other rank waits 61% of its time in MPI_Finalize."
 
 
 def test_a_call_in_flight_and_the_gaps_between_polls_are_waiting_and_count_once():

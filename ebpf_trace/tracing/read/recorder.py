@@ -107,7 +107,7 @@ class Recorder:
             total_ns, tid = record.communicated_ns, record.tid
             total_ns += self._in_call_ns(record, now_ns) if record.depth else 0
             if record.serial == traced.slot.serial:
-                thread = self._threads[index, tid] = before.pop((index, tid), None) or _Thread()
+                thread = self._threads[index, tid] = before.pop((index, tid), _Thread())
                 thread.total_ns, thread.calls = total_ns, record.communications
                 thread.is_main, thread.has_ended = tid == traced.handle.pid, bool(record.ended_ns)
         # A thread that ended inside a call kept its record, and the kernel's sum lacks it.

@@ -34,7 +34,7 @@ def tick_ns(age_ns: int, max_overhead: float | None) -> float:
 
 def collect_ns(age_ns: int, processes: int) -> int:
     """How long the kernel sums samples before they are taken out. Each process adds to what that costs."""
-    usual_ns = max(min(age_ns // 2, _SECOND_NS), min(age_ns // 6, 3 * _SECOND_NS), FIRST_NS)
+    usual_ns = max(min(age_ns // 8, 3 * _SECOND_NS), FIRST_NS)
     fills_ns = _TICKS_THAT_FIT * tick_ns(age_ns, None)
     return max(usual_ns, round(min(processes * _COLLECT_NS_EACH, max(age_ns, _SECOND_NS), fills_ns)))
 

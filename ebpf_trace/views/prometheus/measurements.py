@@ -113,10 +113,11 @@ def _waiting(process: Process) -> Values:
     if best.sampled:
         rows = tuple(replace(row, sampled=False) for row in process.functions)
         calls = tuple(call for call in process.in_flight if not call.sampled)
-        measured = waiting(replace(process, functions=rows, in_flight=calls))
+        measured = waiting(replace(process, functions=rows, in_flight=calls, active_ns=None))
         measured_ns = min(measured.waiting_ns, measured_ns) if measured else 0
     return {
-        (metrics.RANK_OBSERVED, 0): best.window_ns,
+        # The time before Init has been counted by then, and a counter cannot fall.
+        (metrics.RANK_OBSERVED, 0): max(best.window_ns, (waiting(replace(process, active_ns=None)) or best).window_ns),
         (metrics.RANK_WAIT, 0): measured_ns,
         (metrics.RANK_MISSED_WAIT, 0): best.waiting_ns - measured_ns,
     }

@@ -1,0 +1,45 @@
+"""Who holds a job up, if anyone does."""
+
+from collections.abc import Sequence
+
+from ebpf_trace.analysis import equals, imbalance
+from ebpf_trace.analysis.cause import DELAYS
+from ebpf_trace.analysis.efficiency import Waiting, lately
+from ebpf_trace.analysis.straggler import straggler
+from ebpf_trace.profile.model import Efficiency, Finding
+
+_MOST_FINDINGS = 3
+_A_CHANGE = 0.15
+"""What the last seconds must cost, to be reported for a run that is in balance as a whole."""
+
+
+def late_ranks(waits: Sequence[Waiting], metrics: Efficiency) -> list[Finding]:
+    """The `straggler` and `imbalance` findings of one job, the dearest first."""
+    found = _of_window(waits, metrics)
+    if not found and not waits[0].is_recent and len(now := lately(waits)) > 1 and now[0].is_recent:
+        found = [each for each in _of_window(now, metrics) if "since" in each.evidence]
+        found = [each for each in found if each.evidence["cost"] >= _A_CHANGE]
+    return sorted(found, key=lambda each: -each.evidence["cost"])[:_MOST_FINDINGS]
+
+
+def _of_window(waits: Sequence[Waiting], metrics: Efficiency) -> list[Finding]:
+    waits = equals.working(waits)
+    if len(waits) < 2:
+        return []
+    groups = equals.groups(waits)
+    found = [finding for group in groups if len(group) > 1 and (finding := _in_group(group, metrics))]
+    # One model of a coupled job may have more to do than another. It should not be kept from its CPUs.
+    if not found and len(groups) > 1 and (across := straggler(waits, metrics)) and across.cause in DELAYS:
+        return [across]
+    if not found:
+        busiest = min(groups, key=lambda group: min(wait.share for wait in group))
+        found = [each] if len(busiest) > 1 and (each := imbalance.step_by_step(busiest, metrics)) else []
+    return found
+
+
+def _in_group(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
+    """Ranks that are late in turn look like stragglers over the whole run, if they are few."""
+    steady, turns = straggler(waits, metrics), imbalance.in_stretches(waits, metrics)
+    if steady and turns and len(steady.ranks) == 1 and 2 * steady.evidence["cost"] >= turns.evidence["cost"]:
+        return steady
+    return turns or steady
