@@ -7,12 +7,12 @@ from enum import Enum
 from typing import NamedTuple
 
 from ebpf_trace.analysis import account
-from ebpf_trace.analysis.breakdown import START, breakdown, own_ns
-from ebpf_trace.analysis.efficiency import START_AND_END
+from ebpf_trace.analysis.breakdown import breakdown, own_ns
+from ebpf_trace.analysis.efficiency import START_AND_END, Waiting, waiting, waiting_ranks
 from ebpf_trace.catalog.roles import PARALLEL, Role, with_role
-from ebpf_trace.profile import sums
+from ebpf_trace.profile.history import ENDS, STARTS
 from ebpf_trace.profile.jobs import jobs_of
-from ebpf_trace.profile.model import FunctionRow, Process, Profile
+from ebpf_trace.profile.model import Process, Profile
 
 START_JITTER_NS = 2 * 10**9
 """The time in Init and Finalize differs this much between equal runs, so a smaller change of it is left out."""
@@ -108,18 +108,19 @@ def why_a_window(profile: Profile, processes: Sequence[Process]) -> str | None:
 def _seen_from_start(process: Process, profile: Profile) -> bool:
     if process.start_time is not None and process.start_time >= profile.start_time:
         return True
-    return any(row.name in START_AND_END and "init" in row.name.lower() for row in process.functions)
+    return any(row.name in STARTS for row in process.functions)
 
 
 def whole_run(profile: Profile, processes: Sequence[Process]) -> WholeRun:
     lines_ns: defaultdict[Item, Counter[str]] = defaultdict(Counter)
-    fastest_ns = {row.name: row.min_ns or 0 for row in sums.functions(processes)}
-    workers = tuple(_worker(process, fastest_ns, lines_ns) for process in processes if process.pid is not None)
+    active = replace(profile, processes=tuple(processes))
+    waits = {id(wait.process): wait for job in jobs_of(active) for wait in waiting_ranks(job)}
+    workers = tuple(_worker(each, waits.get(id(each)) or waiting(each), lines_ns) for each in processes if each.pid)
     ends: defaultdict[str, list[int]] = defaultdict(list)
     for row in (row for process in processes for row in process.functions if row.name in START_AND_END):
         ends[row.name].append(row.total_ns or 0)
     return WholeRun(
-        _time_ns(replace(profile, processes=tuple(processes))),
+        _time_ns(active),
         {name: min(times_ns) for name, times_ns in ends.items()},
         workers,
         {item: max(lines, key=lines.__getitem__, default="") for item, lines in lines_ns.items()},
@@ -148,41 +149,55 @@ def _between_start_and_end_ns(process: Process) -> int:
     return max(process.observed_ns - ends_ns, 0)
 
 
-def _worker(process: Process, fastest_ns: Mapping[str, int], lines_ns: defaultdict[Item, Counter[str]]) -> Worker:
-    times_ns: defaultdict[Item, float] = defaultdict(float)
-    for row in process.functions:
-        runs_user_code = row.lib in with_role(Role.THREADS) and row.category in ("parallel", "task")
-        if row.name not in START_AND_END and not runs_user_code:
-            waiting_ns = _waiting_ns(row, fastest_ns[row.name])
-            times_ns[Item(Kind.LIBRARY, row.name)] += own_ns(row) - waiting_ns
-            times_ns[Item(Kind.WAITING, row.name)] += waiting_ns
-    for call in process.in_flight:
-        if call.lib in with_role(Role.RANKS) and not call.depth and not call.polling:
-            times_ns[Item(Kind.WAITING, call.name)] += call.age_ns or 0
-    parallel = with_role(*PARALLEL)
-    rest_ns = sum(
-        ns for category, ns in breakdown(process).items() if category != START and category[0] not in parallel
+def _worker(process: Process, wait: Waiting | None, lines_ns: defaultdict[Item, Counter[str]]) -> Worker:
+    times_ns = _communication_ns(wait) if wait else {}
+    outside = replace(
+        process,
+        observed_ns=max(_between_start_and_end_ns(process) - round(sum(times_ns.values())), 0),
+        functions=tuple(row for row in process.functions if row.lib not in with_role(Role.RANKS)),
+        in_flight=(),
     )
-    split = account.split(process)
-    if split and process.stacks and (sampled_ns := split.window_ns - split.times_ns["waiting"]):
-        # Sampling begins a moment after the process does.
-        scale = rest_ns / sampled_ns
-        for function in account.by_function([process]):
-            item = OWN_CODE if function.frame == account.UNPLACED else Item(Kind.PROGRAM, function.frame.function)
-            times_ns[item] += function.time_ns * scale
-            lines_ns[item].update(function.places_ns)
-    else:
-        times_ns[OWN_CODE] = rest_ns
-    waits_ns = (ns for item, ns in times_ns.items() if item.kind is Kind.WAITING)
+    for row in outside.functions:
+        is_threading = row.lib in with_role(Role.THREADS)
+        if not (is_threading and row.category in ("parallel", "task")):
+            kind = Kind.WAITING if is_threading and row.category == "barrier" else Kind.LIBRARY
+            times_ns[Item(kind, row.name)] = own_ns(row)
+    own_code_ns = sum(ns for (lib, _), ns in breakdown(outside).items() if lib not in with_role(*PARALLEL))
+    times_ns |= _own_code_ns(process, own_code_ns, lines_ns)
+    waits_ns = [ns for item, ns in times_ns.items() if item.kind is Kind.WAITING]
+    waits_ns += (row.total_ns or 0 for row in process.functions if row.name in ENDS)
     return Worker(process.rank, {item: ns for item, ns in times_ns.items() if ns}, sum(waits_ns))
 
 
-def _waiting_ns(row: FunctionRow, fastest_ns: int) -> float:
-    if row.lib in with_role(Role.THREADS):
-        return own_ns(row) if row.category == "barrier" else 0
-    if row.lib not in with_role(Role.RANKS):
-        return 0
-    return max(own_ns(row) - (0 if row.category == "poll" else sums.best_calls(row) * fastest_ns), 0)
+def _communication_ns(wait: Waiting) -> dict[Item, float]:
+    """The rank's time in MPI and SHMEM by function, without Finalize.
+
+    The functions' times are of all threads. One that took much longer than the rank communicated is a service thread's.
+    """
+    whole_ns = max(wait.waiting_ns - sum(wait.by_function.get(name, 0) for name in ENDS), 0)
+    most_ns = whole_ns + _NEAR * wait.window_ns
+    by_function = {name: ns for name, ns in wait.by_function.items() if name not in ENDS}
+    by_function = {name: ns for name, ns in by_function.items() if ns <= most_ns} or by_function
+    scale = whole_ns / (sum(by_function.values()) or 1)
+    times_ns: dict[Item, float] = {}
+    for name, time_ns in by_function.items():
+        transfer_ns = min(wait.transfer_by_function.get(name, 0), time_ns) * min(scale, 1)
+        times_ns |= {Item(Kind.LIBRARY, name): transfer_ns, Item(Kind.WAITING, name): time_ns * scale - transfer_ns}
+    return times_ns
+
+
+def _own_code_ns(process: Process, whole_ns: float, lines_ns: defaultdict[Item, Counter[str]]) -> dict[Item, float]:
+    """Divides the time outside parallel libraries among the program's functions, and adds their lines to `lines_ns`."""
+    split = account.split(process)
+    if not (split and process.stacks and (sampled_ns := split.window_ns - split.times_ns["waiting"])):
+        return {OWN_CODE: whole_ns}
+    times_ns: defaultdict[Item, float] = defaultdict(float)
+    for function in account.by_function([process]):
+        item = OWN_CODE if function.frame == account.UNPLACED else Item(Kind.PROGRAM, function.frame.function)
+        # Sampling begins a moment after the process does.
+        times_ns[item] += function.time_ns * whole_ns / sampled_ns
+        lines_ns[item].update(function.places_ns)
+    return times_ns
 
 
 def explain(before: WholeRun, after: WholeRun) -> Explanation:

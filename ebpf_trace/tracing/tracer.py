@@ -145,7 +145,8 @@ class Tracer:
         return profile
 
     def snapshot(self) -> Profile:
-        return with_findings(self.measured())
+        """The profile for the live view, whose findings are about now."""
+        return with_findings(self.measured(), recent=True)
 
     def totals(self) -> Profile:
         """A cheaper profile for metrics: it has no findings, and a running process no call sites, peers or sizes."""

@@ -66,7 +66,7 @@ def _cause(found: Explanation) -> str:
     if not found.causes:
         if not waiting:
             return "No one function accounts for it." if found.parts else ""
-        return f"No function's own work accounts for it: {waiting} in {function}, waiting or in slow transfers."
+        return f"No function's own work accounts for it: {waiting} waiting in {function}."
     share = sum(map(found.share, found.causes))
     names = " and ".join(map(_title, found.causes))
     verb = "account" if len(found.causes) > 1 else "accounts"

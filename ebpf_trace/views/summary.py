@@ -126,6 +126,9 @@ def _sections(
     asides += ["estimated"] * any(process.thread_times for process in profile.processes)
     has_ranks = any(process.rank is not None for process in profile.processes)
     yield _Section(f"Time by {'rank' if has_ranks else 'process'}", ", ".join(asides), ranks, None)
+    ranks, count = waits.by_rank(profile, every=all_rows or profile.only_ranks is not None)
+    part = f"{len(ranks.rows)} of {count:,}, " * (len(ranks.rows) < count)
+    yield _Section("Waiting and transfer", f"{part}estimated", ranks, None)
     communicators = waits.communicators(profile)
     if all_rows or len(communicators.rows) > 1:
         yield _Section("Time by communicator", "", communicators, _SHORT_SECTION_ROWS)

@@ -1,15 +1,68 @@
-"""Time in MPI and SHMEM, as tables for every view: by communicator, and by the peer that was waited for."""
+"""Time in MPI and SHMEM, as tables for every view: by rank, by communicator, and by the peer that was waited for."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from heapq import nlargest
 
 from ebpf_trace.analysis import calls, words
+from ebpf_trace.analysis.efficiency import Waiting, waiting_ranks
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.model import CommunicatorTime, PeerWait, Process, Profile
-from ebpf_trace.views import marks, tables, units
+from ebpf_trace.views import marks, spent, tables, units
 from ebpf_trace.views.grid import Cell, Column, Row, Table, name
+
+_FEW_RANKS = 8
+_EXTREMES = 2
+_NOTABLE = 0.01
+_FIGURES = (Column("calls", drop=3), Column("total", least=7), Column("share", least=6, drop=1))
+
+
+def split_cells(wait: Waiting | None) -> tuple[Cell, Cell, Cell]:
+    """A rank's shares of time waiting for others and in transfer, and its share of the last arrivals."""
+    if wait is None:
+        return spent.estimate(None), spent.estimate(None), spent.estimate(None)
+    parts_ns = (None, None) if wait.is_bound else (wait.for_others_ns, wait.transfer_ns)
+    others, transfer = (spent.estimate(None if ns is None else ns / wait.window_ns) for ns in parts_ns)
+    return others, transfer, spent.estimate(wait.last_arrivals)
+
+
+def by_rank(profile: Profile, every: bool) -> tuple[Table, int]:
+    """The table of each rank's time in MPI and SHMEM, and the number of ranks.
+
+    Unless `every` is set, it has only the extremes and the median of many ranks, and none if none waits to speak of.
+    """
+    waits = [(wait, job) for job in jobs_of(profile) if len(job.ranks) > 1 for wait in waiting_ranks(job)]
+    if not any(wait.transfer_ns is not None and (every or wait.share >= _NOTABLE) for wait, _ in waits):
+        return Table((), ()), 0
+    shown = waits
+    if len(waits) > _FEW_RANKS and not every:
+        waits.sort(key=lambda each: each[0].share)
+        last = max(range(len(waits)), key=lambda index: waits[index][0].last_arrivals or 0)
+        chosen = {*range(_EXTREMES), len(waits) // 2, *range(len(waits) - _EXTREMES, len(waits)), last}
+        shown = [waits[index] for index in sorted(chosen)]
+    columns = (
+        Column("who", left=True, cut=16),
+        Column("communicating"),
+        Column("for others"),
+        Column("transfer"),
+        Column("arrives last", drop=1),
+        Column("mostly for", left=True, drop=2),
+    )
+    rows = tuple(_rank_row(wait, job) for wait, job in shown)
+    return without_unknown(Table(columns, rows), "arrives last", "mostly for"), len(waits)
+
+
+def _rank_row(wait: Waiting, job: Job) -> Row:
+    who = words.who([wait.process]) + _of(job)
+    share = Cell(marks.estimate(units.percent(wait.share, 0), wait.sampled, wait.is_bound), order=wait.share)
+    return Row((who,), (name(who), share, *split_cells(wait), main_peer(wait.process)))
+
+
+def without_unknown(table: Table, *titles: str) -> Table:
+    """Leaves out those of these columns in which no row has a value."""
+    places = ((at, column.title) for at, column in enumerate(table.columns) if column.title in titles)
+    return table.without(*(title for at, title in places if all(row.cells[at].order is None for row in table.rows)))
 
 
 def _of(job: Job) -> str:
@@ -27,9 +80,6 @@ def _figures(parts: Sequence[tuple[Process, CommunicatorTime | PeerWait]]) -> tu
     whole_ns = sum({id(process): process.observed_ns for process, _ in parts}.values())
     counted = tables.count(sum(part.calls for _, part in parts)), tables.duration(total_ns)
     return *counted, tables.share(total_ns, whole_ns)
-
-
-_FIGURES = (Column("calls", drop=3), Column("total", least=7), Column("share", least=6, drop=1))
 
 
 def communicators(profile: Profile) -> Table:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from ebpf_trace.analysis.compare import compare, run_of
+from ebpf_trace.profile.histogram import LATENCY
 from ebpf_trace.views.diff import to_text
 from tests.made_up_jobs import own, with_stacks
 from tests.profile.made_up import START, call, ns, process, profile, row
@@ -16,7 +17,9 @@ def rank(number, total, transfer=0.1, init=0.5, stacks=True, **work):
     """A rank that works in these functions, and spends the rest of `total` seconds in MPI_Allreduce."""
     in_mpi = total - sum(work.values())
     fastest_ns = ns(transfer) // STEPS
-    rows = row("MPI_Init", init, 1, "other"), row("MPI_Allreduce", in_mpi, STEPS, min_ns=fastest_ns)
+    latency = LATENCY.of([fastest_ns, max(2 * ns(in_mpi) // STEPS - fastest_ns, 0)] * (STEPS // 2))
+    reduce = replace(row("MPI_Allreduce", in_mpi, STEPS, min_ns=fastest_ns), latency=latency)
+    rows = row("MPI_Init", init, 1, "other"), reduce
     made = process(number, *rows, seconds=total + init, ended=True)
     times = [((own(name, 7),), "user", seconds) for name, seconds in work.items()]
     return with_stacks(made, *times, ((), "waiting", in_mpi)) if stacks else made
@@ -102,6 +105,24 @@ def test_a_rank_with_slack_is_not_blamed_though_it_grew_most():
 def test_a_rank_that_waits_in_every_call_does_not_blame_the_library():
     after = profile(rank(0, 20, transfer=10.1, solve=8, halo=1.9), rank(1, 20, solve=8, halo=11.9))
     assert "halo (solver.c:7) accounts for it: ~1.90 s to ~11.9 s in rank 1." in headline(BASE, after)
+
+
+def test_a_rank_that_works_on_while_the_others_wait_in_finalize_is_the_cause():
+    def ending(made, seconds):
+        rows = (*made.functions, row("MPI_Finalize", seconds, 1, "other"))
+        return replace(made, functions=rows, observed_ns=made.observed_ns + ns(seconds))
+
+    after = profile(ending(rank(0, 15, solve=8, halo=1.9, dump=5), 0.1), *(ending(r, 5.1) for r in BASE.processes[1:]))
+    assert "dump (solver.c:7) accounts for it: 0 s to ~5.00 s in rank 0." in headline(BASE, after)
+
+
+def test_a_service_threads_idle_wait_is_no_cause():
+    def listening(made, in_mpi):
+        rows = (*made.functions, row("MPI_Recv", 20, 1, "point-to-point"))
+        return replace(made, functions=rows, active_ns=ns(20), communicating_ns=ns(in_mpi))
+
+    after = profile(listening(rank(0, 20, solve=8, halo=1.9), 10.1), listening(rank(1, 20, solve=18, halo=1.9), 0.1))
+    assert "solve (solver.c:7) accounts for it: ~8.00 s to ~18.0 s in rank 1." in headline(BASE, after)
 
 
 def test_twice_the_steps_are_slower_and_said_to_be_more_work():

@@ -40,7 +40,7 @@ def test_every_pane_at_every_size_and_then_the_summary(job, tmp_path):
         assert re.search(r"2 ranks · mpi · overhead .* · lost 0", screen) and "▶MPI_Allreduce" in screen
         panes = {
             "2": "Parallel efficiency",
-            "3": "waiting by rank(.|\n)*least .* rank 1",
+            "3": r"waiting, last .*\n 0 \S*[▆▇]{3} .*\n 1 \S*▁{3} (.|\n)*└\d\d:\d\d:\d\d(.|\n)*for others +transfer",
             "4": r"MPI_Allreduce .* rank 0",
             "5": marked("mpi_faults.c", "wait"),
             "6": "No kernel launch is known",

@@ -68,7 +68,7 @@ def test_a_json_report_is_a_profile_that_holds_its_parts(nodes, tmp_path):
 def test_some_ranks_keep_the_whole_jobs_findings(nodes, tmp_path):
     text = report(nodes, "--rank", "0", "--rank", " 3-99")
     assert "Ranks 2-3 on node1 arrive last" in text and "All else is only of ranks 0, 3." in text
-    assert [line[:6] for line in text.splitlines() if line.startswith("rank ")] == ["rank 0", "rank 3"]
+    assert [line[:6] for line in text.splitlines() if line.startswith("rank ")] == ["rank 0", "rank 3"] * 2
     assert {
         line["rank"] for line in csv.DictReader(io.StringIO(report(nodes, "--rank", "1,2", "--format", "csv")))
     } == {"1", "2"}

@@ -162,7 +162,7 @@ def test_the_cursor_scrolls_and_follows_its_function():
     ("typed", "pattern"),
     [
         ("2", r"straggler +Rank 2 arrives last"),
-        ("3", r"\n▶2 +~14% "),
+        ("3", r"\n▶2 +4713 +~14% "),
         ("4", r"MPI_Allreduce +2.00 ms +ranks 0-1, 3 +3 +- +solver.c:88"),
         ("5", r"MPI_Isend +halo\+0x4f +- +16,000"),
         ("6", r"12,000 .* void stencil<double, 3>"),

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.profile.communicators import Communicator, runs_of
 from ebpf_trace.profile.model import CommunicatorTime, Efficiency, Finding, InFlight, PeerWait, Request
 from ebpf_trace.views.html.page import to_html
 from ebpf_trace.views.summary import summary_text
-from tests.made_up_jobs import SECOND, process, profile, row, taking_turns
+from tests.made_up_jobs import SECOND, history, process, profile, row, taking_turns
 from tests.views.test_html import Page
 from tests.views.test_screen import shown
 
@@ -62,6 +63,39 @@ def test_the_factors_of_the_efficiencies_are_shown_and_estimates_marked():
         assert "within nodes 80% x between nodes 90%" in text
     for text in views(replace(job, efficiency=(replace(pop, upper_bound=True, sampled=True),)), "2"):
         assert "serialisation" not in text
+
+
+def one_late(*late):
+    """Four ranks, in 100 steps whose transfer takes 3 ms. `late` says for each half second whether rank 1 is."""
+
+    def rank(number):
+        shares = [70 if is_late and number != 1 else 1 for is_late in late]
+        in_mpi_ns = sum(shares) * SECOND // 200
+        calls = row("MPI_Allreduce", [3 * 10**6, in_mpi_ns // 50 - 3 * 10**6], 50, category="collective")
+        times = {"active_ns": 30 * SECOND, "communicating_ns": in_mpi_ns, "history": history(shares)}
+        return process(calls, pid=number + 1, rank=number, world_size=4, seconds=30, **times)
+
+    return profile(*map(rank, range(4)), seconds=30)
+
+
+def test_each_ranks_time_is_split_into_waiting_and_transfer():
+    summary, live, page = views(with_findings(one_late(*[True] * 60)), "3")
+    for text in (summary, page):
+        assert re.search(r"rank 0 70% ~69% ~1% .*rank 1 1% 0% ~1% ", text)
+    assert re.search(r"for others transfer .* 0 1 app 70% \S+ ~69% ~1% ", live)
+    assert "arrives last" in summary.partition("Waiting and transfer (estimated)")[2]
+
+
+def test_the_live_findings_efficiency_and_ranks_are_all_about_now():
+    over, begun = one_late(*[True] * 40, *[False] * 20), one_late(*[False] * 46, *[True] * 14)
+    assert with_findings(over).findings
+    calm, late = (shown(with_findings(job, recent=True), "3", 120, 30) for job in (over, begun))
+    assert "findings: last 6 s" in calm and "findings: last 6 s" in late
+    assert "●" not in calm and "efficiency 99%" in calm
+    assert re.findall(r"\n[ ▶]\d +\d +(\d+)%", calm) == ["1"] * 4
+    assert "● Rank 1 " in late and "efficiency 47%" in late
+    assert re.findall(r"\n[ ▶]\d +\d +(\d+)%", late) == ["70", "1", "70", "70"]
+    assert "findings: whole run" in shown(with_findings(one_late(*[True] * 8), recent=True))
 
 
 def test_a_waiting_call_shows_its_requests_and_a_look_gives_a_lower_bound():

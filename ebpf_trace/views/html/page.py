@@ -12,7 +12,7 @@ from ebpf_trace.views import marks, requested, spent, units, waits
 from ebpf_trace.views.html import stacks, tables
 from ebpf_trace.views.html.heat import ranks_against_time
 from ebpf_trace.views.html.latency import latencies
-from ebpf_trace.views.html.markup import Markup, clipped, join, note, section, tag
+from ebpf_trace.views.html.markup import MOST_ROWS, Markup, clipped, join, note, section, tag
 from ebpf_trace.views.html.matrix import matrix
 from ebpf_trace.views.html.ranks import time_by_rank
 from ebpf_trace.views.tables import in_flight
@@ -46,6 +46,7 @@ def to_html(profile: Profile) -> str:
         section("Where each rank is", _by_job(jobs, lambda job: tables.places(job.processes))),
         section("Ranks against time", _by_job(jobs, ranks_against_time)),
         section("Time by rank", _by_job(jobs, lambda job: time_by_rank(job.processes)), _splits(profile)),
+        section("Waiting and transfer", _waiting(profile)),
         section("Time by communicator", tables.from_grid(waits.communicators(profile))),
         section("Time by peer waited for", tables.from_grid(waits.peers_waited_for(profile))),
         section("The late rank against a typical one", *map(stacks.comparison, stragglers)),
@@ -90,6 +91,13 @@ def _splits(profile: Profile) -> Markup | None:
         note(f"Of {count:,}, those that wait least and most, and the median.") if 0 < len(table.rows) < count else None
     )
     return join([tables.from_grid(table), part])
+
+
+def _waiting(profile: Profile) -> Markup | None:
+    table, count = waits.by_rank(profile, every=profile.only_ranks is not None or len(profile.processes) <= MOST_ROWS)
+    part = f" Of {count:,} ranks, these wait least and most, with the median." * (len(table.rows) < count)
+    how = f"Shares of each rank's time, and of the last arrivals at collectives. They are estimates.{part}"
+    return join([tables.from_grid(table), note(how)]) if table.rows else None
 
 
 def _warnings(profile: Profile) -> list[str]:

@@ -1,15 +1,16 @@
 """What the live view shows of one snapshot: its totals, and its rates since the one before."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
 from ebpf_trace.analysis import account
 from ebpf_trace.analysis.account import Split
-from ebpf_trace.analysis.efficiency import Waiting, waiting
-from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.analysis.efficiency import RECENT_MS, Waiting, lately, waiting, waiting_ranks
+from ebpf_trace.analysis.shares import shares_of
+from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Process, Profile
 from ebpf_trace.profile.stacks import STATES
@@ -32,7 +33,7 @@ class Rank:
     process: Process
     job: str | None
     share: float | None
-    """The share of the rank's time between two snapshots that it spent in MPI and SHMEM."""
+    """Its share of time in MPI and SHMEM, over the span of the findings. With no history, between snapshots."""
     overall: float | None
     mostly: str | None
     """The function that it has waited in longest."""
@@ -41,7 +42,9 @@ class Rank:
     """The shares are only lower bounds."""
     split: Split | None = None
     recent: Split | None = None
-    """The part of `split` that lies between the two snapshots."""
+    """The part of `split` that lies in the same time as `share`."""
+    judged: Waiting | None = None
+    """What the findings and the efficiency rest on."""
 
 
 class Frame:
@@ -58,16 +61,24 @@ class Frame:
             key: _pace(used, before.functions.get(key) if before else None, self.seconds, window_ns)
             for key, used in self.functions.items()
         }
-        self.ranks: list[Rank] = [
-            _with_split(
-                _rank(process, job.name, self._waits[key], before._waits.get(key) if before else None),
-                self._splits[key],
-                before._splits.get(key) if before else None,
-            )
-            for job in jobs_of(profile)
-            for process in job.processes
-            if (process.rank is not None or process.pid is not None) and (key := identity(process)) in self._waits
-        ]
+        self.ranks: list[Rank] = [rank for job in jobs_of(profile) for rank in self._ranks_of(job, before)]
+
+    def _ranks_of(self, job: Job, before: "Frame | None") -> Iterator[Rank]:
+        waits = waiting_ranks(job)
+        whole, judged = ({id(wait.process): wait for wait in each} for each in (waits, lately(waits)))
+        for process in job.processes:
+            if (process.rank is not None or process.pid is not None) and (key := identity(process)) in self._waits:
+                rank = _rank(process, job.name, self._waits[key], before._waits.get(key) if before else None)
+                rank = _with_split(rank, self._splits[key], before._splits.get(key) if before else None)
+                yield _as_judged(rank, whole.get(id(process)), judged.get(id(process)))
+
+    @cached_property
+    def span(self) -> str | None:
+        """What the findings about ranks and the efficiency cover. None for `top`, or if there are no ranks."""
+        judged = [rank.judged for rank in self.ranks if rank.judged and rank.process.stated_waiting_ns is None]
+        if any(wait.is_recent for wait in judged):
+            return f"last {RECENT_MS / 1000:g} s"
+        return "whole run" if len(judged) > 1 else None
 
     @cached_property
     def coverage(self) -> str | None:
@@ -126,6 +137,18 @@ def _rank(process: Process, job: str | None, now: Waiting | None, before: Waitin
     share = min(max(waited_ns / window_ns, 0), 1) if window_ns > 0 else None
     mostly = max(now.by_function, key=now.by_function.__getitem__, default=None)
     return Rank(process, job, share, now.share, mostly, now.sampled, now.is_bound)
+
+
+def _as_judged(rank: Rank, whole: Waiting | None, judged: Waiting | None) -> Rank:
+    """Takes the figures of a rank that has a history from the findings' own account, so that the two agree."""
+    if whole is None or whole.history is None:
+        return replace(rank, judged=judged)
+    recent = None
+    if judged and (shares := shares_of(judged, None)):
+        parts = {"waiting": max(1 - sum(shares.lead.values()), 0), **shares.lead}
+        recent = Split({state: round(parts[state] * judged.window_ns) for state in STATES}, 0, round(shares.samples))
+    share = judged.share if judged else None
+    return replace(rank, share=share, overall=whole.share, sampled=whole.sampled, recent=recent, judged=judged)
 
 
 def _with_split(rank: Rank, now: Split | None, before: Split | None) -> Rank:

@@ -27,10 +27,12 @@ KEYS = (
     ("q", "Quit"),
 )
 _COLUMNS = (
-    ("calls/s, share, now", "Since the last refresh; the rest cover the whole run"),
+    ("calls/s, share", "Since the last refresh"),
+    ("waiting, now", "Over the span of the findings; the rest cover the whole run"),
     ("share", "Of the time, calls in flight included; threads add up"),
     ("latency", "The histogram, on one logarithmic axis for all rows"),
     ("waiting", "Time in MPI and SHMEM; a late rank waits least"),
+    ("for others, transfer", "The two parts of waiting, estimated"),
     (units.UNKNOWN, "Unknown"),
 )
 _SPARKLINE_MOST = 40
@@ -139,17 +141,22 @@ def _ranks(frame: Frame) -> Table:
         Column("rank", left=True),
         Column("job", left=True, cut=12, drop=2),
         Column("host", left=True, cut=12, drop=3),
-        Column("PID", drop=7),
-        Column("command", left=True, drop=8),
+        Column("PID", drop=11),
+        Column("command", left=True, drop=12),
         Column("waiting", least=7),
-        Column("", left=True, least=10, most=30, drop=4),
-        Column("overall", least=7, drop=5),
-        Column("mostly in", left=True, least=13, cut=16, drop=6),
-        Column("now", left=True, least=24, cut=24, drop=1),
+        Column("", left=True, least=10, most=30, drop=8),
+        Column("for others", drop=4),
+        Column("transfer", drop=5),
+        Column("arrives last", drop=7),
+        Column("overall", least=7, drop=6),
+        Column("mostly in", left=True, least=13, cut=16, drop=9),
+        Column("mostly for", left=True, drop=10),
+        Column("now", left=True, least=22, cut=22, drop=1),
     )
     late = next((straggler.late for straggler in spent.stragglers(frame.profile)), None)
     start = next((index for index, rank in enumerate(frame.ranks) if rank.process is late), 0)
     table = Table(columns, tuple(map(_rank_row, frame.ranks)), start)
+    table = waits.without_unknown(table, "for others", "transfer", "arrives last", "mostly for")
     varying = {"job": {rank.job for rank in frame.ranks}, "host": {rank.process.host for rank in frame.ranks}}
     return table.without(*(title for title, values in varying.items() if len(values) < 2))
 
@@ -168,8 +175,10 @@ def _rank_row(rank: Rank) -> Row:
         name(process.comm, "dim"),
         tables.number(rank.share, marks.estimate(units.percent(rank.share, 0), rank.sampled, rank.bound), "bold"),
         Cell(draw=partial(charts.bar, rank.share, style=charts.heat(rank.share or 0))),
+        *waits.split_cells(rank.judged if process.history else None),
         tables.number(rank.overall, marks.estimate(units.percent(rank.overall, 0), rank.sampled, rank.bound)),
         name(rank.mostly or units.UNKNOWN),
+        waits.main_peer(process),
         name(now),
     )
     return Row(key_of(rank), cells)

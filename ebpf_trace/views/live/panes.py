@@ -170,7 +170,8 @@ def _strip(frame: Frame, width: int, height: int) -> list[Line]:
         return []
     sampled, bound = any(rank.sampled for _, rank in ranks), any(rank.bound for _, rank in ranks)
     strip, per_cell = charts.heat_strip([(number, rank.share) for number, rank in ranks], width, height - 2)
-    title = "waiting by rank" + (f", least of each {per_cell}" if per_cell > 1 else "")
+    span = f", {frame.span}" if frame.span and all(rank.process.history for _, rank in ranks) else ""
+    title = f"waiting by rank{span}" + (f", least of each {per_cell}" if per_cell > 1 else "")
 
     def figure(what: str, share: float, who: str = "") -> Line:
         return [(f"{what} ", "dim"), (marks.estimate(units.percent(share, 0), sampled, bound), "bold"), (who, "")]

@@ -69,6 +69,8 @@ def _title(feed: Feed, state: State, width: int) -> Line:
         left.append((f" {printable(profile.target)}", "bold"))
         if host := marks.where(profile):
             left.append((f" on {host}", "dim"))
+        if feed.frame.span:
+            right.append([("findings: ", "dim"), (feed.frame.span, "")])
         right.append([(units.duration(round(max(profile.end_time - profile.start_time, 0), 1) * 1e9), "")])
     if state.paused:
         right.insert(0, [(" PAUSED ", "bold reverse yellow")])
