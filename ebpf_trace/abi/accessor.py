@@ -127,6 +127,10 @@ class Walker:
                 answers.add(event)
         return _nearest(answers)
 
+    def only_answer(self, function: str) -> Load | Equals | None:
+        """What `function(&out)` stores in out."""
+        return self.answer(function, _OUT)
+
     def steps(self, function: str, handle: Value) -> Iterator[Step]:
         """What `function(handle, &out)` does on any of its paths, earliest first.
 

@@ -35,7 +35,7 @@ class Party:
 
     @property
     def name(self) -> str:
-        return self.first.part.name
+        return self.first.party_name
 
     @property
     def synchronises(self) -> bool:
@@ -124,7 +124,7 @@ def _parties(waiting: Iterable[Operation], ranks: int) -> list[Party]:
     alike: dict[Hashable, list[Operation]] = defaultdict(list)
     for each in waiting:
         if each.kind is Kind.COLLECTIVE and each.communicator and (identity := each.communicator.identity):
-            alike[identity, each.part.name].append(each)
+            alike[identity, each.party_name].append(each)
     parties = []
     for found in alike.values():
         communicator = found[0].communicator

@@ -35,9 +35,9 @@ class CertainWaits:
         self._turns: dict[tuple[int, Hashable], int | None] = {}
         for each in blocked.operations:
             if each.kind in (Kind.COLLECTIVE, Kind.END):
-                self._by_name[each.part.name].add(each.rank)
+                self._by_name[each.party_name].add(each.rank)
                 if not _identity(each):
-                    self._unplaced[each.part.name].add(each.rank)
+                    self._unplaced[each.party_name].add(each.rank)
                 elif each.is_blocking:
                     self._turns[each.rank, _identity(each)] = blocked.turn(each)
         self._party_of: dict[Hashable, Party] = {}
@@ -74,12 +74,12 @@ class CertainWaits:
         if kind is Kind.MEMORY:
             return self._any_of(self._world)
         if kind is Kind.COLLECTIVE and _identity(operation):
-            return self._party_of.get((operation.rank, _identity(operation), part.name))
+            return self._party_of.get((operation.rank, _identity(operation), operation.party_name))
         if kind in (Kind.COLLECTIVE, Kind.END):
-            if (kind, part.name) not in self.graph:
+            if (kind, operation.party_name) not in self.graph:
                 needs = self._needs_of_end if kind is Kind.END else self._needs_of_unplaced
-                self.graph[kind, part.name] = needs(part.name)
-            return kind, part.name
+                self.graph[kind, operation.party_name] = needs(operation.party_name)
+            return kind, operation.party_name
         return None
 
     def _any_of(self, runs: tuple[Run, ...]) -> Node:

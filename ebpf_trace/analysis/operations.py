@@ -8,9 +8,7 @@ from typing import NamedTuple
 from ebpf_trace.analysis.calls import direction
 from ebpf_trace.profile.communicators import Communicator
 from ebpf_trace.profile.history import ENDS
-from ebpf_trace.profile.model import InFlight, Request
-
-"""A rank in one of these will never communicate again."""
+from ebpf_trace.profile.model import SOME_COLLECTIVE, InFlight, Request
 
 _CONSTRUCTOR = (
     r"MPI_(Comm_(split(_type)?|dup(_with_info)?|create)|Cart_(create|sub)|(Dist_g|G)raph_create\w*"
@@ -50,6 +48,11 @@ class Operation(NamedTuple):
     def is_blocking(self) -> bool:
         return self.part is self.call
 
+    @property
+    def party_name(self) -> str:
+        """Ranks may wait for nonblocking collectives in any order, so those are not told apart."""
+        return self.part.name if self.is_blocking else SOME_COLLECTIVE
+
 
 def operations(rank: int, call: InFlight, world_size: int | None) -> list[Operation]:
     """Every operation that the call may be waiting for. One of kind UNKNOWN stands for all that are not known."""
@@ -78,13 +81,13 @@ def synchronises(name: str) -> bool:
 
 def moves_no_data(name: str) -> bool:
     """Whether the collective ends at once when every member has entered it."""
-    return _matches(rf"MPI_(B|Ib)arrier|shmem_(barrier|sync|team_sync)|{_OF_ALL_PES}", name)
+    return _matches(rf"MPI_Barrier|shmem_(barrier|sync|team_sync)|{_OF_ALL_PES}", name)
 
 
 def _kind(part: InFlight | Request) -> Kind:
     if _matches(_MESSAGE, part.name):
         return Kind.SEND if direction(part) == "to" else Kind.RECEIVE
-    if _matches(f"{_COLLECTIVE}|{_CONSTRUCTOR}", part.name):
+    if part.name == SOME_COLLECTIVE or _matches(f"{_COLLECTIVE}|{_CONSTRUCTOR}", part.name):
         return Kind.COLLECTIVE
     return Kind.MEMORY if _matches(_ON_MEMORY, part.name) else Kind.UNKNOWN
 

@@ -112,6 +112,10 @@ class Location:
         return base if self.offset is None else f"{base}+{self.offset:#x}"
 
 
+SOME_COLLECTIVE = "a collective"
+"""The name of a request for a nonblocking collective, if it is not known which."""
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """A nonblocking operation that a call waits or polls for, and that is not known to be complete."""

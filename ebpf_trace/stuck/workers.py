@@ -8,18 +8,16 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from ebpf_trace.abi import mpi
-from ebpf_trace.abi.layout import MpiLayout
 from ebpf_trace.abi.world import read_world
-from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.errors import TraceError
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.process.identity import claimed_rank, describe, with_rank, with_world
 from ebpf_trace.process.ranks import started_here
 from ebpf_trace.process.stacks.image import ProcessImage
-from ebpf_trace.process.stacks.modules import Module, Modules
+from ebpf_trace.process.stacks.modules import Modules
 from ebpf_trace.profile.model import Process
+from ebpf_trace.stuck.mpi_library import mpi_libraries
 from ebpf_trace.text import decode
 
 _LOCKED_S = 0.3
@@ -52,8 +50,7 @@ def find_workers(pids: Sequence[int], modules: Modules, resources: ExitStack) ->
     library_names = modules.catalog.names
     with_library = {pid for pid, image in images.items() if _maps_library(image, library_names)}
     workers = _described([images[pid] for pid in images if pid in with_library], with_library)
-    layouts: dict[Module, MpiLayout | None] = {}
-    workers = [_with_mpi_rank(worker, layouts) for worker in workers]
+    workers = list(map(_with_mpi_rank, workers))
     # A rank may hang in its wrapper script, or before it has loaded MPI.
     taken = {(worker.process.launch, worker.process.rank) for worker in workers}
     ranked = (worker.process.pid for worker in workers if worker.process.rank is not None)
@@ -99,16 +96,13 @@ def _described(images: Sequence[ProcessImage], worker_pids: Collection[int]) -> 
     return workers
 
 
-def _with_mpi_rank(worker: Worker, layouts: dict[Module, MpiLayout | None]) -> Worker:
-    """Asks its MPI library for its rank. `layouts` keeps what is learnt of each file, for the next worker."""
+def _with_mpi_rank(worker: Worker) -> Worker:
+    """Asks its MPI library for its rank."""
     process, image = worker
-    for module, bias in image.loaded if image else ():
-        with suppress(BadElf, Gone):
-            if module not in layouts:
-                layouts[module] = None
-                layouts[module] = mpi.discover(module.elf) if module.may_define("PMPI_Comm_rank") else None
-            if image and (layout := layouts[module]) and (world := read_world(image.handle, layout, bias)):
-                return Worker(with_world(process, world, claimed_rank(process, image.handle)), image)
+    for library in mpi_libraries(image) if image else ():
+        with suppress(Gone):
+            if world := read_world(library.image.handle, library.layout, library.bias):
+                return Worker(with_world(process, world, claimed_rank(process, library.image.handle)), image)
     return worker
 
 

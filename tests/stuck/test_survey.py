@@ -86,10 +86,10 @@ def test_peers_in_variables_show_a_cycle(hang, mpi):
 
 
 @pytest.mark.parametrize("mpi", MPIS)
-def test_a_rank_of_another_communicator_is_not_taken_for_a_world_rank(hang, mpi):
+def test_a_rank_of_another_communicator_is_turned_into_a_world_rank(hang, mpi):
     with hang("reversed", mpi) as job:
         call = look(job.pid).processes[1].in_flight[0]
-    assert (call.name, call.peer, call.tag) == ("MPI_Recv", None, 78)
+    assert (call.name, call.peer, call.tag) == ("MPI_Recv", 1, 78)
 
 
 @pytest.mark.parametrize("mpi", MPIS)

@@ -34,6 +34,8 @@ class Listing(NamedTuple):
     """The addresses that a jump may land on."""
     only_from: dict[int, x86.Instruction]
     """For each join that can be reached only by one jump, and not from the instruction before it, that jump."""
+    from_tables: frozenset[int]
+    """The addresses that a switch's jump may land on."""
 
 
 def _listing(instructions: dict[int, x86.Instruction], from_tables: set[int]) -> Listing:
@@ -48,7 +50,7 @@ def _listing(instructions: dict[int, x86.Instruction], from_tables: set[int]) ->
             cut_off.add(each.end)
     cut_off -= from_tables
     only_from = {at: jumps[0] for at, jumps in sources.items() if len(jumps) == 1 and at in cut_off}
-    return Listing(instructions, frozenset(from_tables | sources.keys()), only_from)
+    return Listing(instructions, frozenset(from_tables | sources.keys()), only_from, frozenset(from_tables))
 
 
 class Module:

@@ -1,4 +1,4 @@
-"""Recovers the peer and tag of a blocked MPI call from the instructions that set up its arguments.
+"""Recovers the first arguments of a blocked MPI call from the caller's instructions that set them up.
 
 The argument registers were overwritten long ago. But we can replay the straight run of instructions before the call,
 because the call has preserved some registers and the caller's memory. A value that depends on anything else is unknown.
@@ -6,6 +6,7 @@ because the call has preserved some registers and the caller's memory. A value t
 
 import re
 from contextlib import suppress
+from typing import NamedTuple
 
 from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.binaries.elf.file import BadElf
@@ -13,11 +14,8 @@ from ebpf_trace.binaries.x86.instructions import Instruction
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.look import Call
 from ebpf_trace.process.stacks.modules import Listing
+from ebpf_trace.stuck.argument_copies import ARGUMENT_REGISTERS
 
-_PEER_TAG_COMMUNICATOR = {
-    **dict.fromkeys(("MPI_Recv", "MPI_Send", "MPI_Ssend", "MPI_Bsend", "MPI_Rsend"), ("rcx", "r8", "r9")),
-    **dict.fromkeys(("MPI_Probe", "MPI_Mprobe"), ("rdi", "rsi", "rdx")),
-}
 _MPICH_WORLD = 0x44000000
 _STANDARD_ABI_WORLD = 0x101
 _OPEN_MPI_WORLD = "ompi_mpi_comm_world"
@@ -35,22 +33,32 @@ _HARMLESS = re.compile(r"nop|cmp|test|j[a-z]+")
 _COMPUTES = ("mov", "lea", "add", "sub", "xor", "and")
 
 
-def peer_and_tag(image: ProcessImage, call: Call, return_address: int) -> tuple[int | None, int | None]:
-    """Either is None if it is unknown or a wildcard. The peer is returned only for a call on MPI_COMM_WORLD."""
-    wanted = _PEER_TAG_COMMUNICATOR.get(call.api.name)
+class Replayed(NamedTuple):
+    arguments: dict[int, int]
+    """Those of the first six that are known, by their number from 0. For Fortran, the integers that they point to."""
+    is_fortran: bool = False
+
+
+def replayed_arguments(image: ProcessImage, call: Call) -> Replayed:
+    return_address = call.caller.pc
     loaded = image.at(return_address - 1)
-    if not wanted or not loaded or image.api_called(return_address) != call.api:
-        return None, None
+    if not loaded or image.api_called(return_address) != call.api:
+        return Replayed({})
     listing = loaded.module.listing(return_address - 1 - loaded.bias)
     if not listing:
-        return None, None
+        return Replayed({})
     registers = _Replay(image, loaded.bias).run(_lead_up(listing, return_address - loaded.bias), call.caller.registers)
-    peer, tag, communicator = (registers.get(name) for name in wanted)
-    worlds = _open_mpi_worlds(image)
-    if _is_fortran(image, call, return_address):
-        peer, tag, communicator = (None if at is None else image.number(at, 4) for at in (peer, tag, communicator))
-        worlds = {_OPEN_MPI_FORTRAN_WORLD} if worlds else set()
-    return _natural(peer) if communicator in (worlds or {_MPICH_WORLD, _STANDARD_ABI_WORLD}) else None, _natural(tag)
+    values = [registers.get(name) for name in ARGUMENT_REGISTERS]
+    if is_fortran := _is_fortran(image, call, return_address):
+        values = [None if at is None else image.number(at, 4) for at in values]
+    return Replayed({number: value for number, value in enumerate(values) if value is not None}, is_fortran)
+
+
+def is_world(image: ProcessImage, handle: int | None, is_fortran: bool) -> bool:
+    """Whether a handle is MPI_COMM_WORLD. This needs no knowledge of the library's objects."""
+    if worlds := _open_mpi_worlds(image):
+        return handle == _OPEN_MPI_FORTRAN_WORLD if is_fortran else handle in worlds
+    return handle in (_MPICH_WORLD, _STANDARD_ABI_WORLD)
 
 
 def _is_fortran(image: ProcessImage, call: Call, return_address: int) -> bool:
@@ -61,10 +69,6 @@ def _is_fortran(image: ProcessImage, call: Call, return_address: int) -> bool:
         return False
     wrapper = loaded.module.elf.c_functions.get(call.api.name)
     return wrapper is None or wrapper.address != target - loaded.bias
-
-
-def _natural(value: int | None) -> int | None:
-    return None if value is None or value & 0x80000000 else value & 0x7FFFFFFF
 
 
 def _open_mpi_worlds(image: ProcessImage) -> set[int]:

@@ -1,0 +1,57 @@
+"""The MPI library of a process that is being looked at."""
+
+from contextlib import suppress
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from ebpf_trace.abi import mpi
+from ebpf_trace.abi.accessor import FILE, Load, Value, Walker
+from ebpf_trace.abi.layout import MpiLayout
+from ebpf_trace.abi.objects import MpiObjects
+from ebpf_trace.binaries.elf.file import BadElf
+from ebpf_trace.process.handle import Unreadable
+from ebpf_trace.process.stacks.image import ProcessImage
+from ebpf_trace.process.stacks.modules import Module
+
+_BELOW_THREAD_MULTIPLE = range(3)
+
+_layouts: WeakKeyDictionary[Module, MpiLayout | None] = WeakKeyDictionary()
+
+
+class MpiLibrary(NamedTuple):
+    image: ProcessImage
+    module: Module
+    bias: int
+    layout: MpiLayout
+
+    def objects(self) -> MpiObjects:
+        return MpiObjects(self._read, self.layout.loaded_at(self.bias))
+
+    def has_one_caller_at_a_time(self) -> bool:
+        """Whether MPI_Query_thread would certainly give less than MPI_THREAD_MULTIPLE."""
+        level = None
+        with suppress(BadElf):
+            match Walker(self.module.elf).only_answer("PMPI_Query_thread"):
+                case Load(Value(symbol, at)) if symbol == FILE:
+                    level = self.image.number(self.bias + at, 4)
+                case Load(Value(Load(Value(symbol, slot)), at)) if symbol == FILE:
+                    level = self.image.number((self.image.number(self.bias + slot, 8) or 0) + at, 4)
+        return level in _BELOW_THREAD_MULTIPLE
+
+    def _read(self, address: int, size: int) -> bytes:
+        if len(data := self.image.read(address, size)) < size:
+            raise Unreadable(f"The memory of PID {self.image.handle.pid} cannot be read at {address:#x}.")
+        return data
+
+
+def mpi_libraries(image: ProcessImage) -> list[MpiLibrary]:
+    """Those whose handles are understood."""
+    found = []
+    for module, bias in image.loaded:
+        if module not in _layouts:
+            _layouts[module] = None
+            with suppress(BadElf):
+                _layouts[module] = mpi.discover(module.elf) if module.may_define("PMPI_Comm_rank") else None
+        if layout := _layouts[module]:
+            found.append(MpiLibrary(image, module, bias, layout))
+    return found
