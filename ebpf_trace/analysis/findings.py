@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
+from ebpf_trace.analysis.hangs import hangs
 from ebpf_trace.analysis.late import late_ranks
-from ebpf_trace.analysis.mismatch import mismatch
 from ebpf_trace.analysis.openmp import openmp
 from ebpf_trace.analysis.ranks import singletons
-from ebpf_trace.analysis.stuck import stuck
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.model import Finding, Profile
@@ -23,8 +21,8 @@ def with_findings(profile: Profile, recent: bool = False) -> Profile:
         pop = efficiency(job, waits)
         metrics += [pop] if pop else []
         # In a job that hangs, who waits most says only who got there first.
-        hang = stuck(job)
-        found = [mismatch(job), deadlock(job), hang] if hang else [*(late_ranks(waits, pop) if pop else ())]
+        hang = hangs(job)
+        found = [*(hang.findings or (*(late_ranks(waits, pop) if pop else ()), hang.long_wait))]
         found += [*openmp(job), *_gpu(job)]
         prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]
@@ -46,5 +44,6 @@ def with_stored_findings(profile: Profile) -> Profile:
         return profile  # Its findings were made from ranks that it no longer holds.
     judged = with_findings(profile)
     kinds = {finding.kind for finding in judged.findings}
+    kinds |= {"stuck", "long_wait"} if kinds & {"stuck", "long_wait"} else set()  # Each contradicts the other.
     kept = [finding for finding in profile.findings if finding.kind not in kinds]
     return replace(judged, findings=(*judged.findings, *kept))

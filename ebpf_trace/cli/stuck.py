@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import click
 
-from ebpf_trace.analysis import stuck, words
+from ebpf_trace.analysis import hangs, stuck, words
 from ebpf_trace.cli import options
 from ebpf_trace.errors import UsageError
 from ebpf_trace.launch.output import Output
@@ -54,13 +54,15 @@ def _make_room() -> None:
 
 def _answer(profile: Profile, wait_s: float) -> Iterator[str]:
     waited = words.seconds(wait_s * 1e9)
-    count = sum(map(stuck.is_stuck, profile.processes))
+    count = hangs.stuck_count(profile)
     total = len(profile.processes)
     one, many = (
         ("rank", "ranks") if all(each.rank is not None for each in profile.processes) else ("process", "processes")
     )
     if count:
         yield f"Stuck: {count:,} of {total:,} {one if total == 1 else many} here did not move in {waited}."
+    elif long_waits := [finding.text for finding in profile.findings if finding.kind == "long_wait"]:
+        yield from long_waits
     else:
         yield f"No call waited for all of {waited}."
     yield from (finding.text for finding in profile.findings if finding.kind in ("singletons", "mismatch", "deadlock"))

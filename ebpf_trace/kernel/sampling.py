@@ -138,6 +138,11 @@ class KernelSampler:
         has_not_run = after and (after.serial, after.switches) == (look.serial, look.switches)
         return _restored(look, stack, weight_ns) if has_not_run else None
 
+    def registers_of(self, index: int) -> dict[str, int] | None:
+        """The registers of a watched thread, if it is off the CPU. This never blocks."""
+        look = self._off_cpu(index)
+        return _restored(look, b"", 0).registers if look else None
+
     def _off_cpu(self, index: int) -> LookRecord | None:
         with self._looking:
             if self._is_closed:

@@ -104,6 +104,14 @@ def queued_ns(thread: int) -> int | None:
         return None
 
 
+def ran_ns(thread: int) -> int | None:
+    """How much CPU time a thread has had. None if that cannot be read."""
+    try:
+        return int(read(f"/proc/{thread}/schedstat").split()[0])
+    except OSError:
+        return None
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

@@ -340,7 +340,7 @@ class Process:
     state: Annotated[str | None, sums.DROPPED] = None
     """From `stuck`: hung, slow, dead, stopped, uninterruptible, outside or unreadable."""
     site: Annotated[Location | None, sums.DROPPED] = None
-    """From `stuck`: the line of its own code that the process is at, if it is in no call."""
+    """From a look: the line of its own code that the process is at, if it is in no call."""
     timing: Annotated[str, sums.COMMON] = "return"
     """How calls are timed: by `return` probes, or at the functions' `exits`."""
     overhead: Annotated[Real | None, sums.DROPPED] = None
@@ -373,6 +373,10 @@ class Process:
     peer_waits: Annotated[tuple[PeerWait, ...], sums.TABLE] = ()
     quiet_ns: Annotated[Count | None, sums.DROPPED] = None
     """For how long none of its threads has been seen to make progress. None if that is not known."""
+    quiet_state: Annotated[str | None, sums.DROPPED] = None
+    """What the tracer found a quiet process to be: stopped, uninterruptible, or outside any call and at `site`."""
+    lost_ranks: Annotated[Count, sums.DROPPED] = 0
+    """From the tracer's look: how many of the ranks that its launcher started on its node no longer exist."""
     free_threads: Annotated[Count, sums.DROPPED] = 0
     """From a look: how many threads outside MPI and SHMEM may call them while another thread waits there."""
     active_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import InFlight, Location
+from ebpf_trace.stuck import progress
 from ebpf_trace.stuck.observe import observe
 from ebpf_trace.stuck.polling import is_poll
 from ebpf_trace.stuck.recover import with_arguments
@@ -27,18 +28,29 @@ class Seen(NamedTuple):
     """No thread was seen to make progress."""
     free_threads: int = 0
     notes: tuple[str, ...] = ()
+    mark: int = 0
+    """Two inspections of a process that has not moved give the same."""
+    watched_ns: tuple[int, int] = (0, 0)
+    """The span of the monotonic clock that this holds for."""
 
 
 def inspect(images: Sequence[ProcessImage], wait_s: float) -> dict[ProcessImage, Seen]:
     """Watches the processes for `wait_s`."""
     evidence = defaultdict(list)
-    for thread, found in observe(images, wait_s).items():
+    before = {image: progress.clocks(image) for image in images}
+    observed, began_ns = observe(images, wait_s)
+    after = {image: progress.clocks(image) for image in images}
+    for thread, found in observed.items():
         evidence[thread.image].append(found)
     verdicts = {image: _verdicts(found) for image, found in evidence.items()}
     sites = _locate((image, address) for image, each in verdicts.items() for address in map(_site_address, each))
-    return {
-        image: _seen(image, evidence[image], verdicts.get(image, ()), sites, round(wait_s * 1e9)) for image in images
-    }
+    wait_ns, seen = round(wait_s * 1e9), {}
+    for image in images:
+        seen[image] = _seen(image, evidence[image], verdicts.get(image, ()), sites, wait_ns)
+        if image in verdicts and seen[image].state != "dead":
+            quiet, mark = progress.judge(image, evidence[image], before[image], after[image])
+            seen[image] = seen[image]._replace(quiet=quiet, mark=mark)
+    return {image: each._replace(watched_ns=(began_ns, began_ns + wait_ns)) for image, each in seen.items()}
 
 
 def _seen(
@@ -69,12 +81,7 @@ def _seen(
             calls.append(with_arguments(call, image, verdict.look) if hung and verdict.look else call)
     first = verdicts[0]
     site = None if first.api else sites.get((image, _site_address(first)))
-    quiet = first.state != "slow" and (first.state != "outside" or "R" not in _states_of(first, evidence))
-    return Seen(first.state, site, tuple(calls), quiet, notes=tuple(_notes(image, evidence, verdicts)))
-
-
-def _states_of(verdict: Verdict, evidence: Sequence[Evidence]) -> list[str]:
-    return next(each.states for each in evidence if each.thread == verdict.thread)
+    return Seen(first.state, site, tuple(calls), notes=tuple(_notes(image, evidence, verdicts)))
 
 
 def _verdicts(evidence: Sequence[Evidence]) -> list[Verdict]:

@@ -31,12 +31,12 @@ class Worker(NamedTuple):
 
 def find_workers(pids: Sequence[int], modules: Modules, resources: ExitStack) -> list[Worker]:
     """Returns the workers, and the processes that may be workers but cannot be read. `resources` closes them."""
-    locked = _locked(pids)
+    held = locked(pids)
     images: dict[int, ProcessImage] = {}
-    states = dict.fromkeys(locked, "uninterruptible")
+    states = dict.fromkeys(held, "uninterruptible")
     refusal: TraceError | None = None
     for pid in pids:
-        if pid in locked:
+        if pid in held:
             continue
         try:
             handle = resources.enter_context(ProcessHandle(pid))
@@ -64,7 +64,7 @@ def find_workers(pids: Sequence[int], modules: Modules, resources: ExitStack) ->
     names = {worker.process.comm for worker in workers}
     for pid, state in states.items():
         # Only one with a worker's name counts. The others may be a shell's zombies, or Slurm's own processes.
-        if (stat := procfs.stat(pid)) and (decode(stat.comm) in names or pid in locked):
+        if (stat := procfs.stat(pid)) and (decode(stat.comm) in names or pid in held):
             workers.append(Worker(Process(pid, decode(stat.comm), host=os.uname().nodename, state=state)))
     return workers
 
@@ -106,7 +106,7 @@ def _with_mpi_rank(worker: Worker) -> Worker:
     return worker
 
 
-def _locked(pids: Sequence[int]) -> set[int]:
+def locked(pids: Sequence[int]) -> set[int]:
     """The processes whose memory map is locked by a thread in uninterruptible I/O. Reading one would hang us too."""
 
     def try_reading(pid: int) -> None:

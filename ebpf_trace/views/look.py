@@ -1,6 +1,6 @@
 """The text report of profiles that `stuck` wrote. They say where each rank is, and have no counts for a table."""
 
-from ebpf_trace.analysis import stuck
+from ebpf_trace.analysis import hangs, stuck
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Profile
@@ -14,7 +14,7 @@ def is_look(profile: Profile) -> bool:
 
 def look_text(profile: Profile) -> str:
     seen = " on ".join(filter(None, [coverage(profile) or marks.seen(profile), marks.where(profile)]))
-    count = sum(map(stuck.is_stuck, profile.processes))
+    count = hangs.stuck_count(profile)
     lines = [f"ebpf-trace stuck: {profile.target}", f"{seen}, " + (f"{count:,} stuck" if count else "none stuck")]
     lines += [finding.text for finding in profile.findings if finding.kind != "stuck" or profile.only_ranks]
     for job in jobs_of(profile):

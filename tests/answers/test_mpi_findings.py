@@ -56,7 +56,10 @@ def test_a_hang_has_its_peer_tag_and_line(build, tmp_path):
     with gated(build, tmp_path, "hang") as job:
         found = watch_hanging(job).findings
     assert found.keys() == {"stuck"} and found["stuck"]["ranks"] == [0]
-    assert f"rank 0: MPI_Recv from rank 1, tag 8 ({line('hang')}); rank 1: in no long call." in found["stuck"]["text"]
+    assert (
+        f"rank 0: MPI_Recv from rank 1, tag 8 ({line('hang')}); rank 1: outside MPI ({line('sleep')})."
+        in found["stuck"]["text"]
+    )
 
 
 @pytest.mark.slow

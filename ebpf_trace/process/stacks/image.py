@@ -3,6 +3,7 @@
 import os
 import re
 from bisect import bisect
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
@@ -51,6 +52,8 @@ class ProcessImage:
         self.loaded = list(self._loaded_at.values())
         self.code = self.address_space.to_unwind()
         """The same mappings, in the form that the unwinder takes."""
+        self.asleep: Mapping[int, dict[str, int]] | None = None
+        """The registers of sleeping threads, if the caller can read them without a pause. No thread is then paused."""
         self._callees: dict[int, int | None] = {}
 
         self._memory: int | None = None

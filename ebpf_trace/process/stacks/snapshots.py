@@ -43,6 +43,8 @@ def take_snapshots(threads: Iterable[Thread], pausing: Collection[Thread] = ()) 
 
     def needs_pause(thread: Thread) -> bool:
         snapshot = found[thread]
+        if thread.image.asleep is not None:
+            return False
         return snapshot.may_pause and thread in pausing if snapshot.state != "R" else not snapshot.registers
 
     def still_needs_pause(id: int) -> bool:
@@ -78,6 +80,10 @@ def _from_proc(thread: Thread) -> Snapshot | None:
     except OSError:
         return Snapshot(stat.state, {})
     registers = dict(zip(_SYSCALL_ARGUMENTS, arguments, strict=False)) | {"rsp": sp, "rip": pc}
+    if (asleep := thread.image.asleep) is not None:
+        known = asleep.get(thread.id, {})
+        is_there = (known.get("rsp"), known.get("rip")) == (sp, pc)
+        return Snapshot(stat.state, known | registers if is_there else registers, stack)
     return Snapshot(stat.state, registers, stack, stat.state == "S" and number in pause.HARMLESS)
 
 

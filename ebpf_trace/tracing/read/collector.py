@@ -15,6 +15,7 @@ from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing import notes
 from ebpf_trace.tracing.parse.parsers import Parsers
+from ebpf_trace.tracing.quiet.lookout import Lookout
 from ebpf_trace.tracing.read import regions, timeline
 from ebpf_trace.tracing.read.archive import Archive
 from ebpf_trace.tracing.read.collected_process import CollectedProcess
@@ -61,6 +62,7 @@ class Collector:
         self._sink = sink
         self._entries = EntryBuilder(settings.catalog, maps, functions, parsers)
         self._in_flight = CallsInFlight(maps, functions, programs.find_caller)
+        self._lookout = Lookout(settings, maps, functions, self._in_flight, sampler, run_notes)
         self._symbolizer = Symbolizer()
         self._archive = Archive(maps.limits.processes)
         self._processes: dict[int, CollectedProcess] = {}
@@ -106,6 +108,8 @@ class Collector:
         with self._lock:
             self._catch_up()
             self._in_flight.note_callers()
+            if now_ns:
+                self._lookout.finish(now_ns)
             records = self._read(list(self._processes.values()), now_ns or time.monotonic_ns())
             return [*self._entries_of(records, brief, last=now_ns is not None), *self._archive]
 
@@ -173,6 +177,7 @@ class Collector:
             with self._isolated(process):
                 process.refresh(now_ns)
         self._free_threads(now_ns)
+        self._lookout.tick([process.traced for process in self._processes.values()], now_ns)
         if now_ns >= self._callers_due_ns:
             self._callers_due_ns = now_ns + _CALLERS_EVERY_NS
             self._in_flight.note_callers()
@@ -266,7 +271,7 @@ class Collector:
             if traced.late:
                 self._notes.add(_LATE)
             with self._isolated(records.process):
-                entry = self._entries.entry(records, brief)
+                entry = self._lookout.added_to(self._entries.entry(records, brief), records)
             if entry is None:
                 yield replace(traced.identity, ended=traced.ended_ns is not None)
                 continue
@@ -295,6 +300,7 @@ class Collector:
         if ended:
             serials = [records.process.traced.slot.serial for records in ended]
             self._sampler.forget(serials)
+            self._lookout.forget(serials)
             self._freed(serials)
 
     def _free_threads(self, now_ns: int) -> None:

@@ -23,6 +23,7 @@ from ebpf_trace.text import decode, printable
 from ebpf_trace.tracing import notes
 from ebpf_trace.tracing.sample import attribution, pace
 from ebpf_trace.tracing.sample.code import Modules
+from ebpf_trace.tracing.sample.computing import Computing
 from ebpf_trace.tracing.sample.looks import Looks
 from ebpf_trace.tracing.sample.naming import Namer
 from ebpf_trace.tracing.sample.sampled_process import SampledProcess
@@ -76,6 +77,7 @@ class Sampler:
         self._notes = run_notes
         self._modules = Modules(settings.catalog)
         self._namer = Namer(run_notes)
+        self._computing = Computing()
         self._kernel: KernelSampler | None = None
         self._young: dict[int, TracedProcess] = {}
         self._processes: dict[int, SampledProcess] = {}
@@ -87,6 +89,8 @@ class Sampler:
         self._updates: queue.SimpleQueue[TracedProcess] = queue.SimpleQueue()
         self._news = threading.Event()
         self._stopping = not settings.stacks
+        self.computing: Mapping[int, Collection[int]] = {}
+        """By serial, the threads that the last ticks found at work. It is replaced whole, and needs no lock."""
 
     def update(self, traced: TracedProcess) -> None:
         """The control thread calls this. It never waits."""
@@ -109,7 +113,7 @@ class Sampler:
             except Exception as error:  # The probes' counts are worth having without this.
                 cause = error.cause if isinstance(error, TraceError) else str(error).strip().rpartition("\n")[2]
                 self._notes.add_for_all(f"Where the time goes is not sampled, and no cause is given: {cause[:200]}.")
-                self._stopping = True
+                self._stopping, self.computing = True, {}
         with self._lock:
             if self._kernel:
                 self._kernel.stop_ticks()
@@ -141,6 +145,15 @@ class Sampler:
                     times, neighbours = attribution.thread_times(process), attribution.neighbours(process)
                     found[serial] = Sampled(times, neighbours, None if brief else process.stacks, process.tick_cost_ns)
             return found
+
+    def asleep(self, serial: int) -> dict[int, dict[str, int]]:
+        """The registers of a process's threads that are off the CPU, by thread."""
+        with self._lock:
+            if not (self._kernel and (process := self._processes.get(serial))):
+                return {}
+            watches = {each.tid: each.watch for each in process.threads.values()}
+            found = {tid: self._kernel.registers_of(watch) for tid, watch in watches.items() if watch is not None}
+            return {tid: registers for tid, registers in found.items() if tid and registers}
 
     def forget(self, serials: Collection[int]) -> None:
         """Drops these processes, which have ended, and lets go of their files."""
@@ -240,6 +253,9 @@ class Sampler:
                 process.neighbours[who] += time_ns
             else:
                 process.add_sample(task, address, state, time_ns, count, is_blocked=bool(cpu))
+                self._computing.add(process, task, address, state, time_ns)
+        if (computing := self._computing.threads(now_ns)) is not None:
+            self.computing = computing
         self._take_looks(now_ns)
         self._watches.refresh(self._processes)
         cost = pace.TICK_COST_NS / (self._kernel.control.period_ns or float("inf"))

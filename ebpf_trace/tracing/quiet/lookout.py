@@ -1,0 +1,266 @@
+"""Follows each traced process's progress, and sends looks to those that have gone quiet."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from ebpf_trace.analysis.stuck import STUCK_EARLY_NS, can_hang
+from ebpf_trace.catalog.model import Api
+from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.sampling import CAN_LOOK
+from ebpf_trace.linux import procfs
+from ebpf_trace.profile.model import InFlight, Process
+from ebpf_trace.tracing import notes
+from ebpf_trace.tracing.quiet.look_child import LookChild
+from ebpf_trace.tracing.quiet.progress import Progress, Sight, with_looked
+from ebpf_trace.tracing.read.in_flight import CallsInFlight
+from ebpf_trace.tracing.read.kernel_records import KernelRecords
+from ebpf_trace.tracing.sample.sampler import Sampler
+from ebpf_trace.tracing.settings import Settings
+from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
+
+_TICK_NS = 900_000_000
+_QUIET_NS = 500_000_000
+"""A process that has moved since this long ago costs no reading of /proc."""
+_TOGETHER_NS = 1_500_000_000
+"""A look that is due this soon is taken with one that is due now."""
+_MOST_CHILDREN = 2
+_MOST_IN_A_LOOK = 256
+_LAST_LOOK_S = 5
+_UNREAD = "A process went quiet, but its stack could not be read. A hang in a call that no probe saw may be missed."
+
+
+@dataclass(eq=False, slots=True)
+class _Followed:
+    traced: TracedProcess
+    progress: Progress
+    finished: int = 0
+    """A number that changes whenever a call that counts as progress returns."""
+    waiting: Collection[int | None] = ()
+    """The threads that the probes show waiting for another process, a GPU or a lock."""
+    calls: Sequence[InFlight] = ()
+    """Those that the probes showed last."""
+    turns: dict[int, int | None] = field(default_factory=dict)
+    """The CPU time of its threads, when it was last read."""
+    stopped: bool = False
+
+
+class Lookout:
+    """The collector uses it, under its lock."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        maps: Maps,
+        functions: Sequence[NumberedFunction],
+        in_flight: CallsInFlight,
+        sampler: Sampler,
+        run_notes: notes.Notes,
+    ) -> None:
+        self._maps = maps
+        self._functions = functions
+        self._in_flight = in_flight
+        self._sampler = sampler
+        self._notes = run_notes
+        self._looks = settings.stacks and CAN_LOOK
+        self._system_libs = settings.system_libs
+        self._runtimes = settings.catalog.runtimes
+        self._followed: dict[int, _Followed] = {}
+        """By serial."""
+        self._children: dict[int, tuple[LookChild, list[_Followed]]] = {}
+        """By user, so that one user's processes cannot keep another's from being read."""
+        self._due_ns = 0
+
+    def tick(self, processes: Iterable[TracedProcess], now_ns: int) -> None:
+        if now_ns < self._due_ns:
+            return
+        self._due_ns = now_ns + _TICK_NS
+        rows, threads = self._maps.rows_by_serial(), self._maps.threads_by_serial()
+        for traced in processes:
+            if traced.ended_ns is not None or not traced.slot.serial:
+                continue
+            try:
+                own = threads.get(traced.slot.serial, [])
+                calls = [call for call, _ in self._in_flight.calls(traced, own, now_ns, traced.gaps(now_ns))]
+                self._read_proc(self._follow(traced, rows.get(traced.slot.serial, []), own, calls, now_ns), now_ns)
+            except Exception as error:  # A process controls much of what its records hold.
+                self._notes.add(notes.of_failure(traced.identity.pid, "watched for a hang", error), traced.identity)
+        self._take_sights()
+        if self._looks:
+            self._send_looks(now_ns)
+
+    def added_to(self, entry: Process, records: KernelRecords) -> Process:
+        """Gives an entry its `quiet_ns`, and what the last look found if the process has not moved since."""
+        traced, now_ns = records.process.traced, records.until_ns
+        if not traced.slot.serial or traced.execed:
+            return entry
+        self._take_sights()
+        if traced.ended_ns and (known := self._followed.get(traced.slot.serial)):
+            entry = replace(entry, in_flight=(*entry.in_flight, *self._last_polls(known, records)))
+        followed = self._follow(traced, records.rows, records.threads, entry.in_flight, now_ns)
+        progress = followed.progress
+        if traced.ended_ns is None and not progress.found_still:
+            self._read_proc(followed, now_ns)
+        found = progress.found_still
+        since_start = bool(found and found.in_flight) and self._began_before(records, entry, found)
+        entry = replace(entry, quiet_ns=progress.quiet_ns(now_ns, since_start))
+        state = None
+        if found:
+            age_ns = entry.quiet_ns if since_start else max(now_ns - progress.still_ns, 0)
+            in_flight = tuple(with_looked(entry.in_flight, found.in_flight, age_ns or 0))
+            entry = replace(entry, in_flight=in_flight, site=found.site)
+            entry = replace(entry, free_threads=found.free_threads, lost_ranks=found.lost_ranks)
+            state = found.state if found.state in ("outside", "uninterruptible") else None
+        return replace(entry, quiet_state="stopped" if followed.stopped else state)
+
+    def forget(self, serials: Iterable[int]) -> None:
+        """Drops these processes, which have ended. A look at one is given up, as it keeps their files open."""
+        gone = {self._followed.pop(serial, None) for serial in serials}
+        for uid, (child, targets) in list(self._children.items()):
+            if not gone.isdisjoint(targets):
+                child.close()
+                del self._children[uid]
+
+    def finish(self, now_ns: int) -> None:
+        """Waits for the looks that could still show a hang, and gives up the others."""
+        self._looks, deadline = False, time.monotonic() + _LAST_LOOK_S
+        for child, targets in self._children.values():
+            if any(_may_be_hung(each, now_ns) for each in targets):
+                child.has_ended(max(deadline - time.monotonic(), 0))
+        self._take_sights()
+        while self._children:
+            self._children.popitem()[1][0].close()
+
+    def _follow(
+        self, traced: TracedProcess, rows: Iterable[int], threads: Iterable[int], calls: Sequence[InFlight], now_ns: int
+    ) -> _Followed:
+        """Notes what the probes and the ticks show."""
+        began_ns = traced.began_ns or now_ns
+        followed = self._followed.get(traced.slot.serial)
+        if not followed:
+            followed = self._followed[traced.slot.serial] = _Followed(traced, Progress(began_ns, began_ns))
+        followed.traced, followed.calls, progress = traced, calls, followed.progress
+
+        # A thread at a team's barrier may be running tasks, and a single poll is over in a moment.
+        waits = [call for call in calls if can_hang(call) and (call.polling or call.category != "poll")]
+        blocked = [call for call in waits if call.category == "lock" or call.lib not in with_role(Role.THREADS)]
+        # The threads of a process that has ended did so a moment before it, so their calls seem younger.
+        slack_ns = _TICK_NS if traced.ended_ns else 0
+        for call in waits:
+            if call.age_ns and not call.polling and now_ns - call.age_ns > progress.moved_ns + slack_ns:
+                progress.move(now_ns - call.age_ns)
+        followed.waiting = {call.thread for call in blocked if not call.runs_user_code}
+        main = [call for call in blocked if call.thread == traced.handle.pid and call.category != "lock"]
+        # The return of a sampled call may have gone unseen.
+        starts_ns = (now_ns - (call.age_ns or 0) for call in main if call.polling or not call.sampled)
+        progress.waits_since_ns = min(starts_ns, default=None)
+
+        finished = self._finished(rows)
+        if finished != followed.finished:
+            followed.finished = finished
+            # What a library calls while it waits, as MPI calls CUDA, is no progress.
+            hits = (self._maps.threads[index] for index in threads)
+            hits_ns = [min(thread.now_ns, now_ns) for thread in hits if thread.tid not in followed.waiting]
+            polls_ns = [now_ns - (call.age_ns or 0) for call in waits if call.polling]
+            progress.move(max([*hits_ns, *polls_ns], default=0 if blocked else now_ns))
+
+        in_calls = {call.thread for call in blocked if not (call.polling or call.sampled)}
+        if not in_calls.issuperset(self._sampler.computing.get(traced.slot.serial, ())):
+            progress.move(now_ns)
+        return followed
+
+    def _finished(self, rows: Iterable[int]) -> int:
+        records = (self._maps.rows[index] for index in rows)
+        return sum(row.total_ns + row.untimed for row in records if self._counts(self._functions[row.function].api))
+
+    def _last_polls(self, followed: _Followed, records: KernelRecords) -> list[InFlight]:
+        """The runs of polls that a process was in when it ended. The probes keep none past a thread's end."""
+        threads = {call.thread for call, _ in records.in_flight}
+        polls = [call for call in followed.calls if call.polling and call.thread not in threads]
+        is_quiet = records.until_ns - followed.progress.moved_ns >= STUCK_EARLY_NS
+        return polls if is_quiet and followed.finished == self._finished(records.rows) else []
+
+    def _counts(self, api: Api) -> bool:
+        """Whether a call is progress. A thread that hangs may poll, read a clock and sleep."""
+        return bool(api.worth) and api.category != "poll" and not api.benign and api.lib not in self._system_libs
+
+    def _read_proc(self, followed: _Followed, now_ns: int) -> None:
+        """Notes whether a quiet process is stopped, and whether a thread that is in no wait has run."""
+        progress, pid = followed.progress, followed.traced.handle.pid
+        if now_ns - progress.moved_ns < _QUIET_NS:
+            followed.turns, followed.stopped = {}, False
+            return
+        if stat := procfs.stat(pid):
+            followed.stopped = stat.state in "Tt"
+        if progress.in_view:
+            followed.turns, progress.ran_ns = {}, now_ns
+            return
+        threads = [thread for thread in procfs.threads(pid) if thread not in followed.waiting]
+        before, followed.turns = followed.turns, {thread: procfs.ran_ns(thread) for thread in threads}
+        # A thread that waits for a CPU on a crowded node has not run, but is about to.
+        if followed.turns != before or (stat and stat.state == "R" and pid not in followed.waiting):
+            progress.ran_ns = now_ns
+
+    def _began_before(self, records: KernelRecords, entry: Process, found: Process | None) -> bool:
+        """Whether the calls that a look found must be older than the probes, which would have seen them begin."""
+        traced = records.process.traced
+        progress = self._followed[traced.slot.serial].progress
+        if not found or entry.paused_ns or progress.moved_ns != traced.began_ns:
+            return False
+        probed = {
+            each.api.name
+            for number, each in enumerate(self._functions)
+            if each.has_rows and number not in records.gaps and not each.api.runs_user_code
+        }
+        return all(
+            call.name in probed and not call.polling and call.lib in traced.libraries and call.lib not in traced.inexact
+            for call in found.in_flight
+        )
+
+    def _send_looks(self, now_ns: int) -> None:
+        soon: dict[int, list[tuple[int, _Followed]]] = defaultdict(list)
+        for followed in self._followed.values():
+            traced, progress = followed.traced, followed.progress
+            if traced.ended_ns is not None or now_ns - progress.moved_ns < _QUIET_NS:
+                continue
+            sampled = bool(traced.gaps(now_ns))
+            due_ns = progress.look_due_ns(now_ns, sampled)
+            if due_ns <= now_ns + _TOGETHER_NS and self._is_worth_a_look(followed, sampled):
+                soon[traced.user.uid].append((due_ns, followed))
+        for due in soon.values():
+            due.sort(key=lambda each: each[0])
+        for uid, due in sorted(soon.items(), key=lambda item: item[1][0][0]):
+            if due[0][0] <= now_ns and uid not in self._children and len(self._children) < _MOST_CHILDREN:
+                targets = [followed for _, followed in due[:_MOST_IN_A_LOOK]]
+                order = {each.traced.handle: self._sampler.asleep(each.traced.slot.serial) for each in targets}
+                with suppress(OSError):  # The next tick tries again.
+                    self._children[uid] = LookChild(order), targets
+
+    def _is_worth_a_look(self, followed: _Followed, sampled: bool) -> bool:
+        """Nobody waits for a process that is no rank. Once it has been found in no call, the probes will show one."""
+        libraries, sight = followed.traced.libraries, followed.progress.sight
+        if followed.waiting or not with_role(Role.RANKS).isdisjoint(libraries):
+            return True
+        if self._runtimes.isdisjoint(libraries):
+            return False
+        return not sight or sampled or bool(followed.calls or sight.found.in_flight)
+
+    def _take_sights(self) -> None:
+        for uid, (child, targets) in list(self._children.items()):
+            if not child.has_ended():
+                continue
+            del self._children[uid]
+            sights = child.close()
+            for followed in targets:
+                unread = Sight(child.began_ns, child.began_ns, followed.traced.identity, 0)
+                followed.progress.see(sight := sights.get(followed.traced.handle.pid, unread))
+                if sight.found.quiet_ns is None and not followed.progress.in_view and followed.traced.handle.alive():
+                    self._notes.add(_UNREAD, followed.traced.identity)
+
+
+def _may_be_hung(followed: _Followed, now_ns: int) -> bool:
+    progress = followed.progress
+    return not (progress.sight or progress.in_view) and now_ns - progress.moved_ns >= STUCK_EARLY_NS

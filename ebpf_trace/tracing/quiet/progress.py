@@ -1,0 +1,133 @@
+"""When one process last made progress, and when it needs a look. Nothing here touches the process.
+
+There are three kinds of evidence. The probes see calls begin and end, and the ticks see a thread compute. Where both
+are silent, a look tells a call that no probe saw from a loop of naps. Without a look, any thread that runs may be
+making progress.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ebpf_trace.analysis.stuck import STUCK_NS
+from ebpf_trace.profile.model import InFlight, Process
+
+_SECOND_NS = 1_000_000_000
+_LEAST_PATIENCE_NS = 3 * _SECOND_NS // 2
+_MOST_PATIENCE_NS = 7 * _SECOND_NS
+"""It leaves time for a look before a wait is old enough to be stuck."""
+_SHORTEST_SPACING_NS = 3 * _SECOND_NS
+_LONGEST_SPACING_NS = 60 * _SECOND_NS
+
+
+class Sight(NamedTuple):
+    """What one look found."""
+
+    began_ns: int
+    ended_ns: int
+    found: Process
+    """Its `quiet_ns` is 0 if a thread made progress, and None if the process could not be read."""
+    mark: int
+    """A digest of where its threads were, and of their variables."""
+
+
+@dataclass(slots=True)
+class Progress:
+    moved_ns: int
+    """When the probes or the ticks last showed progress. At first, when tracing began."""
+    ran_ns: int
+    """When a thread that is in no wait was last known to have had a CPU."""
+    waits_since_ns: int | None = None
+    """Since when the probes show its main thread waiting for another rank or a GPU."""
+    sight: Sight | None = None
+    """The last look since `moved_ns`."""
+    still_ns: int = 0
+    """Since when the looks have found it as `sight` does."""
+    drifts: bool = False
+    """It moves too slowly for one look to show, but the last two found it changed."""
+    patience_ns: int = _LEAST_PATIENCE_NS
+    """How long it may be quiet without a look. It grows, so that a job with long steps is not looked at in each."""
+
+    def move(self, at_ns: int) -> None:
+        if at_ns > self.moved_ns:
+            self.patience_ns = min(max(self.patience_ns, 3 * (at_ns - self.moved_ns) // 2), _MOST_PATIENCE_NS)
+            self.moved_ns, self.sight = at_ns, None
+
+    def see(self, sight: Sight) -> None:
+        if sight.began_ns < self.moved_ns:
+            return
+        before, self.sight = self.sight, sight
+        comparable = before is not None and bool(before.found.quiet_ns and sight.found.quiet_ns)
+        has_changed = before is not None and before.mark != sight.mark
+        self.drifts = comparable and has_changed and not sight.found.in_flight
+        if has_changed or not comparable:
+            self.still_ns = sight.began_ns
+
+    @property
+    def in_view(self) -> bool:
+        """Whether the probes show it waiting, so that no look is needed to know that."""
+        return self.waits_since_ns is not None
+
+    @property
+    def found_still(self) -> Process | None:
+        return self.sight.found if self.sight and self.sight.found.quiet_ns and not self.drifts else None
+
+    def quiet_ns(self, now_ns: int, since_start: bool = False) -> int:
+        """A lower bound. With `since_start`, the call that a look found is known to be older than `moved_ns`."""
+        if self.waits_since_ns is not None:
+            since_ns = min(self.waits_since_ns, self.still_ns) if self.found_still else self.waits_since_ns
+            return max(now_ns - max(self.moved_ns, since_ns), 0)
+        since_ns = max(self.moved_ns, self.ran_ns)
+        if not (self.sight and (found := self.found_still)):
+            return max(now_ns - since_ns, 0)
+        if found.in_flight:
+            return max(now_ns - (self.moved_ns if since_start else min(since_ns, self.still_ns)), 0)
+        # Only a look can tell that a thread which runs gets nowhere, so the time after the last one does not count.
+        return max(now_ns - since_ns, self.sight.ended_ns - self.still_ns, 0)
+
+    def look_due_ns(self, now_ns: int, sampled: bool) -> int:
+        """`sampled` is whether some of its probes are off at times, so that a wait could begin unseen."""
+        if not self.sight:
+            return self.moved_ns + (_MOST_PATIENCE_NS if self.in_view and not sampled else self.patience_ns)
+        last_ns = self.sight.began_ns
+        if found := self.found_still:
+            shortest_ns = STUCK_NS if found.in_flight else _SHORTEST_SPACING_NS
+            due_ns = last_ns + min(max(last_ns - self.still_ns, shortest_ns), _LONGEST_SPACING_NS)
+            # One look falls just before it could first be called stuck.
+            decisive_ns = self.still_ns + _MOST_PATIENCE_NS
+            return min(due_ns, decisive_ns) if last_ns < decisive_ns - _SHORTEST_SPACING_NS else due_ns
+        if self.sight.found.quiet_ns is not None and self.ran_ns < now_ns - _SHORTEST_SPACING_NS:
+            return last_ns + _SHORTEST_SPACING_NS  # It was working, and has fallen asleep.
+        longest_ns = _MOST_PATIENCE_NS if sampled else _LONGEST_SPACING_NS // 2
+        return last_ns + min(max((last_ns - self.moved_ns) // 2, _SHORTEST_SPACING_NS), longest_ns)
+
+
+def with_looked(probed: Sequence[InFlight], looked: Sequence[InFlight], age_ns: int) -> Iterator[InFlight]:
+    """The calls that the probes see, with those that only a look found. A call that both know is given once."""
+    unmatched = {call.thread: call for call in looked}
+    depths = {call.thread: call.depth + 1 for call in sorted(probed, key=lambda call: call.depth)}
+    for call in probed:
+        other = unmatched.get(call.thread)
+        if other and call.runs_user_code and call.name == other.name and call.depth + 1 == depths[call.thread]:
+            # The thread has done its share of a parallel region, and waits for its team.
+            yield replace(unmatched.pop(call.thread), age_ns=age_ns, depth=call.depth)
+        elif other and not call.runs_user_code and call.lib == other.lib:
+            yield _completed(call, unmatched.pop(call.thread), age_ns)
+        else:
+            yield call
+    for call in unmatched.values():
+        yield replace(call, age_ns=age_ns, depth=depths.get(call.thread, 0))
+
+
+def _completed(probed: InFlight, looked: InFlight, age_ns: int) -> InFlight:
+    """Adds what the probes missed, such as a request that was started before they came."""
+    if looked.polling and not probed.polling:
+        return replace(looked, age_ns=age_ns, depth=probed.depth)
+    if looked.name != probed.name:
+        return probed
+    if probed.polling and (probed.age_ns or 0) < age_ns:
+        probed = replace(probed, age_ns=age_ns, looked=True)
+    if len(looked.requests) > len(probed.requests) or (looked.requests and probed.unknown_requests):
+        probed = replace(probed, requests=looked.requests, unknown_requests=looked.unknown_requests)
+    lacking = (name for name in ("peer", "tag", "root", "communicator", "site") if getattr(probed, name) is None)
+    return replace(probed, **{name: getattr(looked, name) for name in lacking})
