@@ -18,7 +18,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 NAMES_TESTS := $(findstring tests/,$(ARGS))
 tier = $(if $(NAMES_TESTS),,-m '$(1)')
 
-.PHONY: setup setup-test demo check test test-all lint bench soak test-kernels test-image
+.PHONY: setup setup-test demo check test test-all lint bench soak verdicts test-kernels test-image
 .PHONY: install uninstall install-node uninstall-node bundle
 # apt and pip each want to run alone.
 .NOTPARALLEL:
@@ -59,6 +59,9 @@ bench: setup
 
 soak: setup-test
 	$(ROOT_PYTHON) -m tests.generated $(ARGS)
+
+verdicts: setup-test
+	$(ROOT_PYTHON) -m benchmarks.verdicts $(ARGS)
 
 test-kernels: setup-test
 	@scripts/packages.sh $(LISTS)/kernels.txt
