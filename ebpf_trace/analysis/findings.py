@@ -22,7 +22,7 @@ def with_findings(profile: Profile, recent: bool = False) -> Profile:
         metrics += [pop] if pop else []
         # In a job that hangs, who waits most says only who got there first.
         hang = hangs(job)
-        found = [*(hang.findings or (*(late_ranks(waits, pop) if pop else ()), hang.long_wait))]
+        found: list[Finding | None] = [*(hang.findings or (late_ranks(waits, pop) if pop else ())), hang.long_wait]
         found += [*openmp(job), *_gpu(job)]
         prefix = f"[{job.name}] " if job.name else ""
         findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]
