@@ -1,0 +1,172 @@
+"""Who is late, and when, on made-up histories."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from ebpf_trace.analysis.efficiency import waiting_ranks
+from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.profile.communicators import Communicator, runs_of
+from ebpf_trace.profile.histogram import LATENCY, SIZE
+from ebpf_trace.profile.history import History
+from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.profile.model import CommunicatorTime, Peer, PeerWait, ThreadTime
+from tests.profile.made_up import ns, process, profile, row
+
+BEGIN_MS = 1_700_000_000_000
+
+
+def history(percents, slice_ms=500, end_ms=None, **states):
+    start_ms = end_ms - len(percents) * slice_ms if end_ms else BEGIN_MS
+    return History(start_ms, slice_ms, (100,) * len(percents), tuple(percents), states)
+
+
+def rank(number, percents, slice_ms=500, name="MPI_Waitall", calls=100, states=None, **fields):
+    """`percents` is its time in MPI, slice by slice."""
+    seconds, inside = len(percents) * slice_ms / 1000, sum(percents) * slice_ms / 100_000
+    fields |= {"active_ns": ns(seconds), "communicating_ns": ns(inside)}
+    fields |= {"history": history(percents, slice_ms, **states or {})}
+    return process(number, row(name, inside, calls, "point-to-point"), seconds=seconds, **{"ended": True} | fields)
+
+
+def findings(*ranks, recent=False):
+    return with_findings(profile(*ranks), recent).findings
+
+
+def job(late_percents, others_percents, **fields):
+    return [rank(n, late_percents if n == 2 else others_percents, **fields) for n in range(4)]
+
+
+def test_a_stretch_has_its_start_and_its_end():
+    (ongoing,) = findings(*job([2] * 40, [2] * 25 + [52] * 15))
+    assert ongoing.text.startswith("Rank 2 arrives last since ") and "until" not in ongoing.evidence
+    assert ongoing.evidence["since"] == BEGIN_MS / 1000 + 12.5
+    (past,) = findings(*job([2] * 40, [2] * 10 + [52] * 15 + [2] * 15))
+    assert " for 7.5 s: " in past.text
+    assert (past.evidence["since"], past.evidence["until"]) == (BEGIN_MS / 1000 + 5, BEGIN_MS / 1000 + 12.5)
+
+
+def test_bursts_have_their_period_and_steady_lateness_is_said_to_be_so():
+    (bursts,) = findings(*job([2] * 40, [2, 2, 2, 2, 2, 2, 80, 80] * 5))
+    assert "arrives last about every 4.0 s" in bursts.text
+    (steady,) = findings(*job([2] * 40, [14] * 40))
+    assert steady.text.endswith("It has been so for all 20 s traced.") and "since" not in steady.evidence
+
+
+def a_day_old(late_seconds, ago_seconds=0):
+    ranks = job([5] * 42, [5] * 42, slice_ms=2_048_000, ended=False)
+    end_ms = ranks[0].history.end_ms
+    tail = [35] * 2 * late_seconds + [5] * 2 * ago_seconds
+    recent = [history([5] * 64 if n == 2 else [5] * (64 - len(tail)) + tail, end_ms=end_ms) for n in range(4)]
+    return [replace(each, recent=own) for each, own in zip(ranks, recent, strict=True)], end_ms / 1000
+
+
+@pytest.mark.parametrize("recent", [True, False])
+@pytest.mark.parametrize("seconds", [5, 20])
+def test_a_change_of_seconds_is_named_in_a_job_that_has_run_for_a_day(seconds, recent):
+    ranks, now = a_day_old(seconds)
+    (late,) = findings(*ranks, recent=recent)
+    assert (late.ranks, late.evidence["since"]) == ((2,), now - seconds)
+
+
+def test_findings_about_now_forget_what_is_over():
+    assert findings(*a_day_old(10, ago_seconds=8)[0], recent=True) == ()
+    ranks = job([2] * 40, [60] * 25 + [2] * 15, ended=False)
+    assert findings(*ranks) and not findings(*ranks, recent=True)
+
+
+def test_the_cause_of_a_recent_change_is_that_of_its_stretch():
+    ranks, _ = a_day_old(10)
+    threads = (ThreadTime("lead", 1, 2_000_000, user_ns=ns(80_000), waiting_ns=ns(4000)),)
+
+    def with_states(each):
+        user = tuple(100 - percent for percent in ranks[0].recent.communicating)
+        io = tuple(95 - percent if each.rank == 2 else 0 for percent in user)
+        return replace(each, thread_times=threads, recent=replace(each.recent, states={"user": user, "io": io}))
+
+    (late,) = findings(*map(with_states, ranks), recent=True)
+    assert late.cause == "io" and "it waits for I/O for 30% of its time" in late.text
+
+
+def test_two_of_many_ranks_that_are_late_in_turn_are_an_imbalance():
+    own = {3: [2] * 20 + [60] * 20, 6: [60] * 20 + [2] * 20}
+    (turns,) = findings(*(rank(n, own.get(n, [60] * 40)) for n in range(8)))
+    assert (turns.kind, turns.ranks) == ("imbalance", (3, 6))
+    assert turns.evidence["cost"] == pytest.approx(0.58)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_noise_is_no_finding(seed):
+    chance = random.Random(seed)
+    common = [chance.randrange(10, 60) for _ in range(40)]
+    ranks = (rank(n, [percent + chance.randrange(-5, 6) for percent in common]) for n in range(chance.randrange(2, 17)))
+    assert findings(*ranks) == ()
+
+
+def test_a_pipeline_that_fills_and_drains_is_healthy():
+    assert findings(*(rank(n, [100] * 3 * n + [0] * 31 + [100] * (9 - 3 * n)) for n in range(4))) == ()
+
+
+def stage(number, percent, sent):
+    waits = (PeerWait("mpi", number - 1, sent, ns(percent / 5)),) if number else ()
+    return rank(number, [percent] * 40, peers=(Peer("mpi", number + 1, sent, 8),) * (number < 4), peer_waits=waits)
+
+
+def test_blame_goes_to_the_slow_stage_and_not_to_those_that_run_ahead_or_pass_the_wait_on():
+    (late,) = findings(stage(0, 0, 300), stage(1, 0, 300), stage(2, 0, 100), stage(3, 66, 100), stage(4, 66, 100))
+    assert late.ranks == (2,)
+
+
+def on(percent, *members_of_each):
+    share_ns = ns(percent / 5 / len(members_of_each))
+    communicators = (Communicator(7, runs_of(members), len(members)) for members in members_of_each)
+    return tuple(CommunicatorTime(each, 100, share_ns, 100, share_ns) for each in communicators)
+
+
+def coupled(percents, **fields):
+    halves = (range(3), range(3, 6))
+    return [
+        rank(n, [percent] * 40, communicators=on(percent, halves[n // 3], range(6)), **fields)
+        for n, percent in enumerate(percents)
+    ]
+
+
+def test_coupled_models_are_judged_each_by_itself():
+    assert findings(*coupled([2, 2, 2, 50, 50, 50])) == ()
+    assert [late.ranks for late in findings(*coupled([30, 2, 30, 70, 70, 70]))] == [(1,)]
+
+
+def test_a_communicator_for_each_node_hides_no_slow_node():
+    (late,) = findings(*(replace(each, host=f"n{each.rank // 3}") for each in coupled([2, 2, 2, 50, 50, 50])))
+    assert late.text.startswith("Ranks 0-2 on n0 arrive last")
+
+
+def test_a_rank_that_nobody_waits_for_is_not_late():
+    workers = [rank(n, [30] * 40, communicators=on(30, range(3))) for n in range(3)]
+    assert findings(*workers, rank(3, [0] * 40, calls=1)) == ()
+
+
+def test_the_whole_wait_comes_first():
+    others = [process(n, row("MPI_Send", 2), row("MPI_Wait", 3), row("MPI_Allreduce", 4.7)) for n in (1, 2)]
+    (late,) = findings(process(0, row("MPI_Send", 0.1)), *others)
+    assert late.text.endswith("the other 2 ranks wait 97% of their time, 47% in MPI_Allreduce.")
+
+
+def test_balance_within_and_between_nodes():
+    ranks = (rank(n, [percent] * 40, host=f"n{n // 2}") for n, percent in enumerate([0, 20, 50, 50]))
+    (pop,) = with_findings(profile(*ranks)).efficiency
+    assert (pop.balance_within_nodes, pop.balance_between_nodes) == pytest.approx((0.9, 0.7 / 0.9))
+
+
+def test_transfer_is_the_fastest_call_of_each_size():
+    small, large = SIZE.index(8), SIZE.index(1 << 20)
+
+    def receiving(number, seconds, large_ns):
+        times = {"min_ns": 1000, "sizes": ((small, 100), (large, 100)), "fastest": ((small, 1000), (large, large_ns))}
+        calls = row("MPI_Recv", seconds, 200, "point-to-point", **times)
+        return process(number, replace(calls, latency=LATENCY.of([1000, large_ns] * 100)))
+
+    (only,) = jobs_of(profile(receiving(0, 2.0001, ns(0.02)), receiving(1, 5, ns(0.04))))
+    first, second = waiting_ranks(only)
+    assert (first.transfer_ns, first.for_others_ns, second.for_others_ns) == pytest.approx((2e9, 0, 3e9), abs=1e6)

@@ -1,0 +1,54 @@
+import random
+
+import pytest
+
+from ebpf_trace.profile.history import MOST_SLICES
+from ebpf_trace.profile.model import Process
+from ebpf_trace.tracing.read.rank_history import RankHistory
+from ebpf_trace.tracing.read.slices import Slices
+
+S = 10**9
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_slices_that_grow_stay_few_and_lose_nothing(seed):
+    chance, slices = random.Random(seed), Slices(125, grows=True)
+    start = now = chance.randrange(2**60)
+    total = 0
+    for _ in range(200):
+        length = chance.randrange(1, 10 ** chance.randrange(6, 13))
+        slices.add(now, now + length, {"all": length, "half": length / 2})
+        now, total = now + length, total + length
+    assert MOST_SLICES // 2 <= slices.count <= MOST_SLICES
+    assert (slices.first, slices.first + slices.count - 1) == (start // slices.slice_ns, (now - 1) // slices.slice_ns)
+    assert sum(slices["half"]) == pytest.approx(total / 2)
+    assert list(slices["all"][1:-1]) == pytest.approx([slices.slice_ns] * (slices.count - 2))
+
+
+def test_a_day_old_history_still_shows_its_last_seconds():
+    history = RankHistory()
+    history.add_probed(0, 86_400 * S, 86_400 * S, 0, blind=False)
+    history.add_probed(86_400 * S, 86_405 * S, 5 * S, 4 * S, blind=False)
+    rank = history.added_to(Process(1, "app"), samples_fit=True, brief=False)
+    assert (rank.active_ns, rank.communicating_ns) == pytest.approx((86_405 * S, 4 * S))
+    assert rank.recent.communicating[-9:-1] == (80,) * 8 and not any(rank.recent.communicating[:-11])
+    assert len(rank.history.active) <= MOST_SLICES and rank.history.start_ms % rank.history.slice_ms == 0
+
+
+def blind_for_the_second_half(**sampled_ns):
+    history = RankHistory()
+    history.add_probed(0, 2 * S, 2 * S, S, blind=False)
+    history.add_probed(2 * S, 4 * S, 2 * S, 0, blind=True)
+    history.add_sampled(0, 4 * S, sampled_ns)
+    return history
+
+
+def test_the_sampler_fills_in_while_the_probes_are_off():
+    rank = blind_for_the_second_half(waiting=2 * S, user=2 * S).added_to(Process(1, "app"), True, False)
+    assert rank.communicating_ns == pytest.approx(2 * S, rel=0.02)
+    assert rank.history.states["user"][5] == 50
+
+
+def test_time_that_nobody_saw_gives_no_history():
+    assert blind_for_the_second_half().added_to(Process(1, "app"), True, False).active_ns is None
+    assert blind_for_the_second_half(waiting=4 * S).added_to(Process(1, "app"), False, False).history is None
