@@ -21,6 +21,8 @@ _A_TURN = 0.2
 """A rank is named if it was late for this share of what the latest was."""
 _IDLE = 0.05
 _MOST_LISTED = 4
+_SHARP = 2
+"""Turns of fewer slices than this are seen only in part."""
 EACH_STEP_SHARE = 0.1
 """For turns too short for the history, every rank must wait this share of its time in long waits at collectives."""
 _LONG_NS = 1_000_000
@@ -56,7 +58,9 @@ def in_stretches(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
     extra = fmean(totals[index] for index in lateness) * slice_ns / window_ns
     cause = cause_of_turns([wait for wait, _ in turns], waits, extra, [spans for _, spans in turns])
     late = [wait.process for wait, _ in turns]
-    return _finding(late, waits, metrics, min(total * slice_ns / window_ns, 1), cause, _turns(grid, waits, lateness))
+    is_blurred = sum(map(len, lateness.values())) < _SHARP * sum(len(spans) for _, spans in turns)
+    cost = min(total * slice_ns / window_ns, 1)
+    return _finding(late, waits, metrics, cost, cause, _turns(grid, waits, lateness, is_blurred), is_blurred)
 
 
 def _lateness(grid: Course, least: float) -> Lateness:
@@ -81,8 +85,10 @@ def _spans(grid: Course, by_slice: Mapping[int, float]) -> list[Span]:
     return [grid.span(run[0], run[-1]) for run in runs]
 
 
-def _turns(grid: Course, waits: Sequence[Waiting], lateness: Lateness) -> str:
+def _turns(grid: Course, waits: Sequence[Waiting], lateness: Lateness, is_blurred: bool) -> str:
     """Each rank's stretch, if each has one."""
+    if is_blurred:
+        return f"A turn lasts under {words.seconds(_SHARP * grid.slice_ms * 1e6)}."
     longest = sorted(lateness, key=lambda index: -sum(lateness[index].values()))[:_MOST_LISTED]
     stretches = []
     for index in longest:
@@ -142,10 +148,16 @@ def _is_crowded(waits: Sequence[Waiting]) -> bool:
 
 
 def _finding(
-    late: Sequence[Process], waits: Sequence[Waiting], metrics: Efficiency, cost: float, cause: Cause | None, turns: str
+    late: Sequence[Process],
+    waits: Sequence[Waiting],
+    metrics: Efficiency,
+    cost: float,
+    cause: Cause | None,
+    turns: str,
+    is_least: bool = False,
 ) -> Finding:
     waiting = waited.sentence(waits, waited.function(waits), metrics, "the")
-    text = f"{words.who(late)} take turns at arriving last, and cost the job {cost:.0%}"
+    text = f"{words.who(late)} take turns at arriving last, and cost the job {'at least ' * is_least}{cost:.0%}"
     text += f"{f': {cause.text}' if cause else ''}. {turns} {waiting[0].upper()}{waiting[1:]}"
     found = words.finding(
         "imbalance",

@@ -18,8 +18,8 @@ def late_ranks(waits: Sequence[Waiting], metrics: Efficiency) -> list[Finding]:
     found = _of_window(waits, metrics)
     if not found and not waits[0].is_recent and len(now := lately(waits)) > 1 and now[0].is_recent:
         found = [each for each in _of_window(now, metrics) if "since" in each.evidence]
-        found = [each for each in found if each.evidence["cost"] >= _A_CHANGE]
-    return sorted(found, key=lambda each: -each.evidence["cost"])[:_MOST_FINDINGS]
+        found = [each for each in found if _cost(each) >= _A_CHANGE]
+    return sorted(found, key=_cost, reverse=True)[:_MOST_FINDINGS]
 
 
 def _of_window(waits: Sequence[Waiting], metrics: Efficiency) -> list[Finding]:
@@ -27,19 +27,26 @@ def _of_window(waits: Sequence[Waiting], metrics: Efficiency) -> list[Finding]:
     if len(waits) < 2:
         return []
     groups = equals.groups(waits)
-    found = [finding for group in groups if len(group) > 1 and (finding := _in_group(group, metrics))]
+    # The other models wait for the busiest at every step, and that is not taking turns.
+    busiest = min(groups, key=lambda group: min(wait.share for wait in group))
+    found = [each for group in groups if len(group) > 1 and (each := _in_group(group, metrics, group is busiest))]
     # One model of a coupled job may have more to do than another. It should not be kept from its CPUs.
     if not found and len(groups) > 1 and (across := straggler(waits, metrics)) and across.cause in DELAYS:
         return [across]
-    if not found:
-        busiest = min(groups, key=lambda group: min(wait.share for wait in group))
-        found = [each] if len(busiest) > 1 and (each := imbalance.step_by_step(busiest, metrics)) else []
     return found
 
 
-def _in_group(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
+def _in_group(waits: Sequence[Waiting], metrics: Efficiency, is_busiest: bool) -> Finding | None:
     """Ranks that are late in turn look like stragglers over the whole run, if they are few."""
     steady, turns = straggler(waits, metrics), imbalance.in_stretches(waits, metrics)
-    if steady and turns and len(steady.ranks) == 1 and 2 * steady.evidence["cost"] >= turns.evidence["cost"]:
+    each_step = imbalance.step_by_step(waits, metrics) if is_busiest else None
+    # Slices show only a part of the turns that are about as short as they are.
+    if each_step and (not turns or _cost(each_step) > 1.5 * _cost(turns)):
+        turns = each_step
+    if steady and turns and _cost(steady) >= _cost(turns) * (0.5 if len(steady.ranks) == 1 else 0.8):
         return steady
     return turns or steady
+
+
+def _cost(finding: Finding) -> float:
+    return finding.evidence["cost"]

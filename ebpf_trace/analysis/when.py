@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from ebpf_trace.analysis import words
 from ebpf_trace.analysis.course import Course, Span, course
-from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.analysis.efficiency import RECENT_MS, Waiting
 from ebpf_trace.analysis.transfer import long_waits
 from ebpf_trace.profile.history import ENDS
 
 _OUTSIDE = 0.2
 """Outside its stretch, a rank is late by less than this share of what it is inside."""
 _FEWEST_OUTSIDE = 2
+_ENDING_MS = 500
 _FEWEST_TIMES = 3
 _RAREST_ALWAYS = 2.5
 """A rank that is late at more than one call in so many is not said to be late every so often."""
@@ -30,8 +31,7 @@ class When(NamedTuple):
     phrase: str = ""
     """It follows "arrives last"."""
     span: Span | None = None
-    """This field and the next three are for lateness in one stretch."""
-    level: float = 0
+    """This field and the next two are for lateness in one stretch."""
     from_start: bool = False
     to_end: bool = False
     throughout: bool = False
@@ -84,18 +84,22 @@ def _in_course(grid: Course | None, late: int, now: bool) -> When:
     if level <= 0:
         return When()
     before, after = lateness[:first], lateness[last + 1 :]
-    from_start, to_end = (len(part) < _FEWEST_OUTSIDE or fmean(part) >= _OUTSIDE * level for part in (before, after))
+    # A lull at either end means nothing if there are such lulls inside too.
+    lulls = (
+        len(list(run)) for is_lull, run in groupby(each < level / 2 for each in lateness[first : last + 1]) if is_lull
+    )
+    shortest = max(_FEWEST_OUTSIDE, 2 * max(lulls, default=0))
+    from_start, to_end = (len(part) < shortest or fmean(part) >= _OUTSIDE * level for part in (before, after))
     # Finalize and the last slices, in which ranks end, are the end of the run.
-    to_end = to_end or len(after) * grid.slice_ms <= 500
+    to_end = to_end or len(after) * grid.slice_ms <= _ENDING_MS
     if from_start and to_end:
         return _in_bursts(grid, lateness)
     span = grid.span(indices[0 if from_start else first], indices[-1 if to_end else last])
-    level = fmean(lateness[0 if from_start else first : len(lateness) if len(after) > 4 and to_end else last + 1])
     if to_end:
-        return When(f" since {grid.clock(span.start_ms)}", span, level, from_start, to_end)
-    if now and len(after) * grid.slice_ms > 6000:
+        return When(f" since {grid.clock(span.start_ms)}", span, from_start, to_end)
+    if now and len(after) * grid.slice_ms > RECENT_MS:
         return When()
-    return When(f" from {grid.clock(span.start_ms)} for {words.seconds(span.length_ns)}", span, level, from_start)
+    return When(f" from {grid.clock(span.start_ms)} for {words.seconds(span.length_ns)}", span, from_start)
 
 
 def _in_bursts(grid: Course, lateness: Sequence[float]) -> When:

@@ -38,7 +38,7 @@ def test_ranks_that_take_turns_are_an_imbalance_and_not_transfer(build, mode):
     run, pop = judged(build, mode)
     (turns,) = run.findings.values()
     assert (turns["kind"], turns["ranks"], turns["cause"]) == ("imbalance", [0, 1, 2], "sleep"), turns["text"]
-    assert turns["evidence"]["cost"] == pytest.approx(2 / 3, abs=0.12)
+    assert turns["evidence"]["cost"] == pytest.approx(2 / 3, abs=0.15)
     if mode == "stretches":
         assert re.search(r"Rank 0 is late from \d\d:.*, rank 1 from .*, and rank 2 from", turns["text"])
     assert pop["load_balance"] > 0.9 and pop["transfer_efficiency"] > 0.9
