@@ -13,3 +13,4 @@
 #include "readers/parallel.h"
 #include "readers/size.h"
 #include "readers/value.h"
+#include "readers/wait.h"

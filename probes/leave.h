@@ -34,6 +34,21 @@ INLINE void count_detail(struct thread *thread, struct frame *frame)
 		ADD(detail->unsized, 1);
 }
 
+INLINE void count_party(struct thread *thread, struct frame *frame)
+{
+	if (!frame->row || frame->flags & FRAME_PAUSED)
+		return;
+	thread->key.kind = DETAIL_PARTY;
+	thread->key.id = frame->party;
+	thread->word += thread->poll_gap_ns * (frame->point_flags / POINT_POLL & 1);
+	struct detail *detail = detail_for(thread);
+
+	if (detail) {
+		ADD(detail->calls, 1);
+		ADD(detail->total_ns, thread->word);
+	}
+}
+
 INLINE void count_size(struct thread *thread, struct frame *frame, struct row *row)
 {
 	u64 bucket = bucket_of(frame->bytes, 0, SIZE_BUCKETS);
@@ -151,6 +166,7 @@ INLINE void hand_to_binding(struct frame *binding, struct frame *frame)
 	binding->detail_kind = frame->detail_kind;
 	binding->detail_id = frame->detail_id;
 	binding->value = frame->value;
+	binding->party = frame->party;
 	binding->peer = frame->peer;
 	binding->tag = frame->tag;
 	binding->result = frame->result;
@@ -301,6 +317,12 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		thread->key.id = frame->detail_id;
 		count_detail(thread, frame);
 	}
+	OPAQUE(thread);
+	OPAQUE(frame);
+	if (frame->flags & FRAME_PARTY)
+		count_party(thread, frame);
+	OPAQUE(thread);
+	OPAQUE(frame);
 	if (frame->point_flags & POINT_READ_RETURN && (point = point_of(thread->cookie))) {
 		thread->returning = true;
 		tail_call(regs, MAP(READERS), point->reader);

@@ -43,6 +43,7 @@ INLINE void note_poll(struct thread *thread, struct frame *frame)
 {
 	thread->word = thread->now_ns - thread->poll_end_ns;
 	thread->poll_point = frame->point;
+	thread->poll_gap_ns = 0;
 	if (!thread->poll_start_ns || thread->word > SPIN_GAP_NS) {
 		thread->word = napped_ns(thread, frame, thread->word);
 		OPAQUE(thread);
@@ -61,6 +62,7 @@ INLINE void note_poll(struct thread *thread, struct frame *frame)
 	if (!row)
 		return;
 	ADD(row->spin_ns, thread->word);
+	thread->poll_gap_ns = thread->word;
 	thread->communicated_ns += thread->word * (frame->point_flags / POINT_COMMUNICATES & 1);
 	if (frame->flags & FRAME_IN_WINDOW)
 		ADD(row->window_ns, thread->word);

@@ -42,6 +42,7 @@ enum map {
 	MAP_ALERTS,       /* a ring of struct alert */
 	MAP_TIMELINE,     /* a ring of struct call */
 	MAP_REQUESTS,     /* this and the rest are the readers': see readers/abi.h and readers/marker.h */
+	MAP_COMM_OF,
 	MAP_KERNEL_OF,
 	MAP_KERNEL_NAMES,
 	MAP_REGION_OF,
@@ -173,6 +174,9 @@ enum frame_flags {
 	FRAME_VALUE = 0x40,      /* a reader set `value` */
 	FRAME_VALUE_LATE = 0x80, /* it will at return, and then logs the call itself */
 	FRAME_PAUSED = 0x100,    /* the program had paused recording: the call shows in flight, and is not counted */
+	FRAME_PARTY = 0x200,     /* a reader set `party` */
+	FRAME_ROOT = 0x400,      /* `peer` is the world rank of a collective's root */
+	FRAME_EXCHANGE = 0x800,  /* it receives from `peer`, and sends to the rank in `detail_id` with `send_tag` */
 };
 
 /* What the details table counts for a function, and what its `id` is. */
@@ -190,6 +194,8 @@ enum detail_kind {
 	DETAIL_IN_REGION, /* the path of the innermost marked region */
 	DETAIL_REGION,    /* a path. This and the next belong to no function, and this one's record is a struct region */
 	DETAIL_UNPAIRED,  /* the path of a region that was begun and not ended, or 0 for an end with no beginning */
+	DETAIL_PARTY,        /* whom an MPI call was with: see readers/abi.h */
+	DETAIL_COMMUNICATOR, /* a communicator's ID. In place of a function, the key numbers a part of a struct description */
 };
 
 /* One call that has not returned. */
@@ -204,6 +210,7 @@ struct frame {
 	u64 detail_id;
 	u64 region; /* the thread's, when the call began */
 	u64 value;
+	u64 party;
 	u64 kept[2]; /* for a reader that also runs at return */
 	u32 point;
 	u32 generation;
@@ -211,6 +218,7 @@ struct frame {
 	s32 result;
 	s32 peer;
 	s32 tag;
+	s32 send_tag;
 	u16 row; /* 1 + row index; 0 for a call that is not recorded */
 	u16 function;
 	u16 point_flags;
@@ -270,6 +278,7 @@ struct thread {
 	u32 slow_polls;
 	u64 poll_switches; /* these two are the scheduler's counts, as of the last long gap between polls */
 	u64 poll_cpu_ns;
+	u64 poll_gap_ns;     /* the waiting between the last poll and the one before it */
 	u64 nap_ns;          /* the last nap in this run of polls */
 	u64 doubtful_nap_ns; /* the run's first gap, if the thread slept in it. It counts once a second nap follows */
 	u64 communicated_ns; /* in finished calls with POINT_COMMUNICATES, and between their polls */
@@ -297,8 +306,9 @@ struct thread {
 	struct pass passes[MAX_REGION_DEPTH];
 	struct pass overlapping[OVERLAPPING_REGIONS]; /* the last that were open when the one around them ended */
 	u64 recent[RECENT_POINTS]; /* microseconds << 16 | point index, for one hit in HITS_PER_SAMPLE */
-	u64 cache[64];            /* the MPI reader's; zero in a new thread */
-	u64 scratch[160];
+	u64 cache[84];             /* the MPI reader's; zero in a new thread */
+	u64 waits[279];            /* struct waits of readers/wait.h */
+	u64 scratch[224];
 };
 
 enum process_flags {
@@ -311,6 +321,7 @@ enum process_flags {
 
 #define PAUSED 0x8000000000000000
 #define MARKERS_OFF 0xffffffffffffffff
+#define REQUESTS_OFF 0xffffffffffffffff
 
 /* Code that is the program's own. Its calls count even inside a library's call, as in a callback. */
 struct program_range {
@@ -324,6 +335,7 @@ struct process {
 	u32 flags;
 	u64 pause; /* how long it has paused recording; during a pause, PAUSED | where the recording clock stands */
 	u64 markers_cut_ns; /* markers up to this time are void; MARKERS_OFF while the budget samples one in its job */
+	u64 requests_cut_ns; /* what is known of earlier MPI requests is void; REQUESTS_OFF while their starts and ends are sampled */
 	u64 missed;        /* calls that found no thread record or no row */
 	u64 ended_cost_ns; /* the highest cost among its threads that have ended */
 	u64 ended_communicated_ns; /* summed over the threads whose records the probes have freed */

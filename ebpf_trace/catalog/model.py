@@ -66,6 +66,20 @@ class Api:
         return self.reader_config is not None and self.reader_config.reader in MARKER_READERS
 
     @property
+    def begins_collective(self) -> bool:
+        """Whether it is a collective on a communicator. A call that makes a persistent request begins nothing."""
+        settings = self.reader_config.settings if self.reader_config else {}
+        return self.category == "collective" and bool(settings.get("comm")) and not settings.get("persistent")
+
+    @property
+    def starts_request(self) -> bool:
+        return self.reader_config is not None and bool(self.reader_config.settings.get("nonblocking"))
+
+    @property
+    def ends_requests(self) -> bool:
+        return self.reader_config is not None and self.reader_config.reader == "wait"
+
+    @property
     def arguments(self) -> frozenset[int]:
         """The integer arguments that must be intact at the probe point, counted from 0."""
         logged = {self.value.argument - 1} if self.value and self.value.argument else set()

@@ -48,13 +48,16 @@ READERS = {
             *("destination", "tag", "source", "source_tag", "requests", "window"),
         ),
         flags=("large", "inbound"),
-        numbers={"persistent": 2},
+        numbers={"persistent": 2, "nonblocking": 3},
         choices={
-            "action": ("transfer", "free", "start", "world"),
+            "action": ("transfer", "free", "start", "world", "name"),
             "receives": ("never", "in_place", "gather", "scatter"),
             "shape": _SHAPES,
             "receive_shape": _SHAPES,
         },
+    ),
+    "wait": Reader(
+        arguments=("count", "requests"), choices={"ends": ("some", "all", "freed")}, most_arguments=_IN_REGISTERS
     ),
     "launch": Reader(arguments=("kernel", "name", "yields"), flags=("indirect", "from_stub")),
     "lifetime": Reader(arguments=(), flags=("ends",)),
@@ -81,23 +84,11 @@ def reader_config(reader: str, given: Mapping[str, int]) -> ReaderConfig:
             settings["words"] = max(numbers)
             numbers = {given["record"]}
     elif reader == "mpi":
-        # The communicator is often on the stack, where it costs a read, and few collectives need it.
-        settings["reads_comm"] = int(_needs_comm(given))
-        if not settings["reads_comm"]:
-            numbers.discard(given.get("comm", 0))
         if given.get("receives"):
             numbers.add(1)
-        if given.get("persistent"):
-            numbers.add(given.get("comm", 0) + given["persistent"])
+        if place := given.get("persistent", 0) + given.get("nonblocking", 0):
+            numbers.add(given.get("comm", 0) + place)
     settings["last"] = max(numbers, default=0)
-    at_return = bool(given.get("persistent") or given.get("yields") or given.get("returns_handle"))
+    at_return = reader == "wait" or any(map(given.get, ("persistent", "nonblocking", "yields", "returns_handle")))
     at_return |= reader == "mpi" and given.get("action") == READERS["mpi"].choices["action"].index("world")
     return ReaderConfig(reader, settings, frozenset(number - 1 for number in numbers), at_return)
-
-
-def _needs_comm(given: Mapping[str, int]) -> bool:
-    return (
-        any(given.get(key) for key in ("destination", "source", "window", "receive_shape"))
-        or given.get("shape", 0) >= _SHAPES.index("own")
-        or given.get("receives") == READERS["mpi"].choices["receives"].index("scatter")
-    )

@@ -21,8 +21,16 @@ CALL_COMPARE_AND_SWAP = 0x7CA5
 WINDOW_GENERATION = 0x80000000
 PAUSED = 0x8000000000000000
 MARKERS_OFF = 0xFFFFFFFFFFFFFFFF
+REQUESTS_OFF = 0xFFFFFFFFFFFFFFFF
 
-MAX_REQUESTS = 16384
+MAX_REQUESTS = 32768
+MAX_COMM_HANDLES = 16384
+COMMS_OF_A_PROCESS = 256
+UNKNOWN_COMM = 1
+MAX_RUNS = 22
+COMM_NAME_BYTES = 64
+MAX_AWAITED = 64
+RECENT_POLLS = 16
 MAX_KERNEL_HANDLES = 32768
 MAX_KERNEL_NAMES = 8192
 KERNEL_NAME_BYTES = 1024
@@ -65,17 +73,18 @@ class MapId(IntEnum):
     ALERTS = 14
     TIMELINE = 15
     REQUESTS = 16
-    KERNEL_OF = 17
-    KERNEL_NAMES = 18
-    REGION_OF = 19
-    REGION_NAMES = 20
-    SAMPLING = 21
-    WATCHES = 22
-    ODDS = 23
-    SAMPLES_0 = 24
-    SAMPLES_1 = 25
-    SAMPLER_CPU = 26
-    LOOKS = 27
+    COMM_OF = 17
+    KERNEL_OF = 18
+    KERNEL_NAMES = 19
+    REGION_OF = 20
+    REGION_NAMES = 21
+    SAMPLING = 22
+    WATCHES = 23
+    ODDS = 24
+    SAMPLES_0 = 25
+    SAMPLES_1 = 26
+    SAMPLER_CPU = 27
+    LOOKS = 28
 
 
 @enum("STATE")
@@ -174,6 +183,9 @@ class FrameFlag(IntEnum):
     VALUE = 0x40
     VALUE_LATE = 0x80
     PAUSED = 0x100
+    PARTY = 0x200
+    ROOT = 0x400
+    EXCHANGE = 0x800
 
 
 @enum("PASS")
@@ -212,6 +224,35 @@ class DetailKind(IntEnum):
     IN_REGION = 10
     REGION = 11
     UNPAIRED = 12
+    PARTY = 13
+    COMMUNICATOR = 14
+
+
+@enum("WITH")
+class With(IntEnum):
+    """The lower half of a party, where that is no world rank."""
+
+    UNKNOWN = -1
+    ANY = -2
+    ALL = -3
+    NOBODY = -4
+
+
+@enum("DESCRIBED")
+class Described(IntEnum):
+    """The bits of `Description.flags`."""
+
+    CONTEXT = 0x1
+    INTER = 0x2
+
+
+@enum("REQUEST")
+class RequestState(IntEnum):
+    """What the probes last saw of a request."""
+
+    ENDED = 0
+    STARTED = 1
+    PERSISTENT = 2
 
 
 @enum("ALERT")

@@ -11,9 +11,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ebpf_trace.kernel import bpf, constants
 from ebpf_trace.kernel.bpf import MapType
+from ebpf_trace.kernel.c_types import field_bytes
 from ebpf_trace.kernel.constants import MAX_FUNCTIONS, NODE_ACCOUNT, OVERFLOW_SLOTS, Lost, MapId, ProcessFlag, Table
 from ebpf_trace.kernel.memory import map_memory
-from ebpf_trace.kernel.reader_records import Request
+from ebpf_trace.kernel.reader_records import Abi, Request
 from ebpf_trace.kernel.records import (
     Alert,
     CallRecord,
@@ -138,6 +139,7 @@ class Maps:
             MapId.HOLDS: bpf.create_task_storage("holds", ctypes.sizeof(HoldRecord)),
             MapId.ALERTS: self.alerts.fd,
             MapId.REQUESTS: cache("requests", 16, ctypes.sizeof(Request), constants.MAX_REQUESTS),
+            MapId.COMM_OF: cache("comm_of", 16, 8, constants.MAX_COMM_HANDLES),
             MapId.KERNEL_OF: cache("kernel_of", 16, 8, constants.MAX_KERNEL_HANDLES),
             MapId.KERNEL_NAMES: cache("kernel_names", 8, constants.KERNEL_NAME_BYTES, constants.MAX_KERNEL_NAMES),
             MapId.REGION_OF: cache("region_of", 16, 8, constants.MAX_REGION_HANDLES),
@@ -188,6 +190,14 @@ class Maps:
     def stop_sampling(self, job: int, function: int) -> None:
         with suppress(FileNotFoundError):
             bpf.delete(self.fds[MapId.SAMPLED], _WORD.pack(job << 32 | function))
+
+    def abi(self, slot: int) -> Abi:
+        """A copy of what the readers know of a process's libraries."""
+        return Abi.from_buffer_copy(self.processes[slot], field_bytes(ProcessRecord, "abi").start)
+
+    def request(self, serial: int, handle: int) -> Request | None:
+        raw = bpf.lookup(self.fds[MapId.REQUESTS], _WORD.pack(serial) + _WORD.pack(handle), ctypes.sizeof(Request))
+        return Request.from_buffer_copy(raw) if raw else None
 
     def _by_serial(self, table: SharedArray[R], used: int) -> dict[int, list[int]]:
         owned: dict[int, list[int]] = {}

@@ -1,8 +1,10 @@
 """The records of the readers' headers in probes/readers/, which explain their fields."""
 
 from ctypes import Structure
+from typing import Annotated
 
 from ebpf_trace.kernel.c_types import S32, U8, U16, U32, U64, struct
+from ebpf_trace.kernel.constants import COMM_NAME_BYTES, MAX_AWAITED, MAX_RUNS, RECENT_POLLS
 
 
 @struct("mpich_pool")
@@ -57,17 +59,72 @@ class Abi(Structure):
     shmem_uses: U32
     shmem_ended: U32
     world: U64
+    comms_described: U32
+    comms_unlisted: U32
+    saw_init: U64
     mpi: MpiAbi
+
+
+@struct("run")
+class MemberRun(Structure):
+    first: S32
+    count: U32
+    step: S32
+
+
+@struct("description")
+class Description(Structure):
+    address: U64
+    context: U32
+    size: U32
+    flags: U16
+    runs: U16
+    members: Annotated[list[MemberRun], MAX_RUNS]
+    unused: U32
+    name: Annotated[list[U8], COMM_NAME_BYTES]
 
 
 @struct("request")
 class Request(Structure):
     bytes: U64
     detail_id: U64
+    party: U64
+    start_ns: U64
     peer: S32
     tag: S32
-    flags: U32
-    detail_kind: U32
+    flags: U16
+    function: U16
+    detail_kind: U8
+    state: U8
+
+
+@struct("awaited")
+class Awaited(Structure):
+    handle: U64
+    party: U64
+    tag: S32
+    function: U16
+
+
+@struct("poll")
+class Poll(Structure):
+    start_ns: U64
+    awaited: Awaited
+    requests: U32
+
+
+@struct("waits")
+class Waits(Structure):
+    start_ns: U64
+    run_ns: U64
+    address: U64
+    active: U64
+    pending: U64
+    turn: U64
+    count: U32
+    polls: U32
+    requests: Annotated[list[Awaited], MAX_AWAITED]
+    recent: Annotated[list[Poll], RECENT_POLLS]
 
 
 @struct("labels_settings")
@@ -124,7 +181,6 @@ class MpiSettings(Structure):
     receive_type: U8
     receive_shape: U8
     comm: U8
-    reads_comm: U8
     root: U8
     target: U8
     window: U8
@@ -134,6 +190,7 @@ class MpiSettings(Structure):
     source: U8
     source_tag: U8
     persistent: U8
+    nonblocking: U8
     requests: U8
 
 
@@ -179,6 +236,14 @@ class ValueSettings(Structure):
     next_at_return: U8
 
 
+@struct("wait_settings")
+class WaitSettings(Structure):
+    last: U8
+    count: U8
+    requests: U8
+    ends: U8
+
+
 SETTINGS: dict[str, type[Structure]] = {
     "labels": LabelsSettings,
     "launch": LaunchSettings,
@@ -187,5 +252,6 @@ SETTINGS: dict[str, type[Structure]] = {
     "mpi": MpiSettings,
     "parallel": ParallelSettings,
     "size": SizeSettings,
+    "wait": WaitSettings,
 }
 """By reader: the record that a catalog file fills in for it."""

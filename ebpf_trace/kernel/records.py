@@ -70,6 +70,7 @@ class Frame(Structure):
     detail_id: U64
     region: U64
     value: U64
+    party: U64
     kept: Annotated[list[U64], 2]
     point: U32
     generation: U32
@@ -77,6 +78,7 @@ class Frame(Structure):
     result: S32
     peer: S32
     tag: S32
+    send_tag: S32
     row: U16
     function: U16
     point_flags: U16
@@ -133,6 +135,7 @@ class ThreadRecord(Structure):
     slow_polls: U32
     poll_switches: U64
     poll_cpu_ns: U64
+    poll_gap_ns: U64
     nap_ns: U64
     doubtful_nap_ns: U64
     communicated_ns: U64
@@ -160,8 +163,9 @@ class ThreadRecord(Structure):
     passes: Annotated[list[RegionPass], MAX_REGION_DEPTH]
     overlapping: Annotated[list[RegionPass], 4]
     recent: Annotated[list[U64], 256]
-    cache: Annotated[list[U64], 64]
-    scratch: Annotated[list[U64], 160]
+    cache: Annotated[list[U64], 84]
+    waits: Annotated[list[U64], 279]
+    scratch: Annotated[list[U64], 224]
 
 
 @struct("program_range")
@@ -177,6 +181,7 @@ class ProcessRecord(Structure):
     flags: U32
     pause: U64
     markers_cut_ns: U64
+    requests_cut_ns: U64
     missed: U64
     ended_cost_ns: U64
     ended_communicated_ns: U64

@@ -209,6 +209,8 @@ class PeerWait:
     total_ns: Annotated[Count, sums.SUM]
     """A wait for several requests is divided among their peers."""
     wildcard: Annotated[bool, sums.KEY] = False
+    sampled: Annotated[bool, sums.ANY] = False
+    """Part of its numbers is estimated from samples."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,7 +224,11 @@ class CommunicatorTime:
     """This field and the next are the part of `calls` and `total_ns` that is collective."""
     collective_ns: Annotated[Count, sums.SUM] = 0
     begun: Annotated[Count | None, sums.DROPPED] = None
-    """The collectives that the process has begun on it since its creation. None unless every one was seen."""
+    """The collectives that the process has begun on it, and on any earlier one of the same identity.
+
+    None unless every one was seen.
+    """
+    sampled: Annotated[bool, sums.ANY] = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,9 @@ struct abi {
 	u32 shmem_uses; /* the kernel's, as is the next: calls of shmem_init that no shmem_finalize has matched */
 	u32 shmem_ended;
 	u64 world; /* the kernel's: the size of MPI_COMM_WORLD << 32 | the rank in it, or 0 until it has been read */
+	u32 comms_described; /* the kernel's, as is the next: how many of those lack some members */
+	u32 comms_unlisted;
+	u64 saw_init; /* the kernel's: the probes were there before MPI_COMM_WORLD was */
 	struct mpi_abi mpi;
 };
 
@@ -67,16 +70,69 @@ struct handle_key {
 	u64 handle;
 };
 
-/* MAP_REQUESTS, by struct handle_key: what each start of a persistent MPI request carries. */
-#define MAX_REQUESTS 16384
+/* A party is whom an MPI call is with: a communicator's ID << 32 | a world rank, or one of these. */
+enum with {
+	WITH_UNKNOWN = -1,
+	WITH_ANY = -2,    /* MPI_ANY_SOURCE */
+	WITH_ALL = -3,    /* a collective */
+	WITH_NOBODY = -4, /* MPI_PROC_NULL */
+};
+
+#define UNKNOWN_COMM 1
+#define UNKNOWN_PARTY ((u64)UNKNOWN_COMM << 32 | (u32)WITH_UNKNOWN)
+
+/* MAP_COMM_OF, by struct handle_key. */
+#define MAX_COMM_HANDLES 16384
+
+struct known_comm {
+	u32 id;
+	u32 context;
+};
+
+#define COMMS_OF_A_PROCESS 256
+#define MAX_RUNS 22
+#define COMM_NAME_BYTES 64
+
+enum described {
+	DESCRIBED_CONTEXT = 0x1,
+	DESCRIBED_INTER = 0x2,
+};
+
+/* World ranks at equal distances. */
+struct run {
+	s32 first;
+	u32 count;
+	s32 step;
+};
+
+/* A communicator. It is kept in the details table, cut into parts of a detail's size. */
+struct description {
+	u64 address; /* of the library's object */
+	u32 context;
+	u32 size;
+	u16 flags;
+	u16 runs;
+	struct run members[MAX_RUNS]; /* in the communicator's order. User space reads those that do not fit */
+	u32 unused;
+	u8 name[COMM_NAME_BYTES];
+};
+
+/* MAP_REQUESTS, by struct handle_key: whom an MPI request is with, and what each start of a persistent one carries. */
+#define MAX_REQUESTS 32768
+
+enum request_state { REQUEST_ENDED, REQUEST_STARTED, REQUEST_PERSISTENT };
 
 struct request {
 	u64 bytes;
 	u64 detail_id;
+	u64 party;
+	u64 start_ns;
 	s32 peer;
 	s32 tag;
-	u32 flags;
-	u32 detail_kind;
+	u16 flags;
+	u16 function;
+	u8 detail_kind;
+	u8 state;
 };
 
 /* MAP_KERNEL_OF, by struct handle_key: a GPU kernel's ID, which is its name's hash or its host stub's address. */

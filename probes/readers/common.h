@@ -3,6 +3,7 @@
 
 #include "reader.h"
 #include "readers/abi.h"
+#include "readers/value.h"
 
 _Static_assert(sizeof(struct abi) <= sizeof(((struct process *)0)->abi), "the process record is too small");
 
@@ -32,6 +33,12 @@ INLINE s32 user_int(struct thread *thread, u64 address)
 {
 	read_user(&FRESH(thread)->word, 4, address);
 	return FRESH(thread)->word;
+}
+
+/* The number of the function's own reader, which comes second where a value is logged. */
+INLINE u8 own_reader(struct point *point)
+{
+	return ((struct value_settings *)&point->settings[VALUE_SETTINGS_WORD])->next ?: point->reader;
 }
 
 INLINE struct abi *abi_of(struct thread *thread)

@@ -1,4 +1,5 @@
-/* Bytes, peer and tag of an MPI call. Only the C functions are read: a Fortran binding takes these from them. */
+/* Bytes, communicator, peer and tag of an MPI call. Only the C functions are read: a Fortran binding calls them. */
+#include "readers/mpi/describe.h"
 #include "readers/mpi/requests.h"
 #include "stack.h"
 
@@ -23,21 +24,35 @@ INLINE void find_peers(struct thread *thread)
 	WORK->ranks[SOURCE] = SETTINGS->source ? int_argument(thread, SETTINGS->source) : ABI->proc_null;
 	if (SETTINGS->window)
 		WORK->ranks[DESTINATION] = int_argument(thread, SETTINGS->target);
+	if (SETTINGS->root)
+		WORK->ranks[SOURCE] = int_argument(thread, SETTINGS->root);
 	resolve_comm(thread, nth(FRESH(thread), SETTINGS->window ?: SETTINGS->comm));
 
 	if (SETTINGS->window && int_argument(thread, SETTINGS->target) != ABI->proc_null) {
 		CALL->detail_id = WORK->ranks[DESTINATION] < 0 ? UNKNOWN_PEER : WORK->ranks[DESTINATION];
 		CALL->detail_kind = SETTINGS->inbound ? DETAIL_PEER_IN : DETAIL_PEER_OUT;
 	}
+	WORK->with = SETTINGS->destination || SETTINGS->source ? WITH_NOBODY : WITH_ALL;
+	if (SETTINGS->root && WORK->ranks[SOURCE] >= 0) {
+		CALL->peer = WORK->ranks[SOURCE];
+		CALL->flags |= FRAME_ROOT;
+	}
 	u8 tag = 0;
 	if (SETTINGS->destination && int_argument(thread, SETTINGS->destination) != ABI->proc_null) {
 		CALL->peer = WORK->ranks[DESTINATION];
 		CALL->detail_id = CALL->peer < 0 ? UNKNOWN_PEER : CALL->peer;
 		CALL->detail_kind = DETAIL_PEER_OUT;
+		WORK->with = CALL->peer < 0 ? WITH_UNKNOWN : CALL->peer;
 		tag = SETTINGS->tag;
 	}
 	if (SETTINGS->source && int_argument(thread, SETTINGS->source) != ABI->proc_null) {
+		if (tag) {
+			CALL->flags |= FRAME_EXCHANGE;
+			current_frame(thread)->send_tag = int_argument(thread, tag);
+		}
 		CALL->peer = WORK->ranks[SOURCE];
+		/* MPI_ANY_SOURCE is the one negative source besides MPI_PROC_NULL. */
+		WORK->with = int_argument(thread, SETTINGS->source) < 0 ? WITH_ANY : CALL->peer < 0 ? WITH_UNKNOWN : CALL->peer;
 		tag = SETTINGS->source_tag;
 	}
 	if (!tag)
@@ -85,10 +100,12 @@ INLINE u64 count_bytes(struct thread *thread)
 /* Says in which phase the size is found, and how much is left to do there. */
 INLINE void begin_transfer(struct thread *thread)
 {
-	if (SETTINGS->reads_comm)
+	if (SETTINGS->comm || SETTINGS->window)
 		find_peers(thread);
 	CACHE->phase = PHASE_ELEMENTS;
 	WORK->elements = WORK->left = 0;
+	if (!SETTINGS->type && !SETTINGS->persistent)
+		return give_up(thread);
 	if (moves_nothing(thread))
 		return;
 	if (!choose_side(thread) || (WORK->shape >= SHAPE_OWN && COMM->rank < 0))
@@ -125,7 +142,7 @@ INLINE void begin_start(struct thread *thread)
 	WORK->counts = nth(FRESH(thread), SETTINGS->requests);
 	WORK->left = SETTINGS->count ? int_argument(thread, SETTINGS->count) : 1;
 	if (WORK->left == 1)
-		CALL->flags |= FRAME_PEER | FRAME_TAG;
+		CALL->flags |= FRAME_PEER | FRAME_TAG | FRAME_PARTY;
 }
 
 /* Adds the next counts of an array to the elements. */
@@ -206,19 +223,27 @@ INLINE bool begin(struct pt_regs *regs, struct thread *thread)
 	if (!point)
 		return false;
 	*SETTINGS = *(struct mpi_settings *)point->settings;
-	if (SETTINGS->action == ACTION_WORLD)
+	if (SETTINGS->action == ACTION_WORLD) {
+		abi->saw_init |= ABI->rank_at && !abi->world && !thread->returning;
 		return false;
+	}
 	if (thread->returning) {
 		remember_request(thread, current_frame(thread));
 		return false;
 	}
-	WORK->reader = point->reader;
+	WORK->reader = own_reader(point);
 	WORK->valid_while = abi->comms_freed + 1;
-	if (SETTINGS->action == ACTION_FREE) {
+	if (SETTINGS->action == ACTION_FREE || SETTINGS->action == ACTION_NAME) {
 		ADD(abi->comms_freed, 1);
+		save_arguments(regs, FRESH(thread));
+		WORK->key.handle = nth(FRESH(thread), SETTINGS->comm);
+		if (SETTINGS->action == ACTION_FREE)
+			request_key(thread, WORK->key.handle);
+		if (SETTINGS->comm)
+			forget_comm(thread, WORK->key.handle);
 		return false;
 	}
-	*CALL = (struct request){.flags = FRAME_SIZED};
+	*CALL = (struct request){.flags = FRAME_SIZED, .tag = -1};
 	struct frame *frame = current_frame(thread);
 
 	frame->kept[0] = 0;
@@ -227,16 +252,26 @@ INLINE bool begin(struct pt_regs *regs, struct thread *thread)
 
 INLINE void finish(struct thread *thread, struct frame *frame)
 {
+	if (SETTINGS->comm) {
+		CALL->party = (u64)COMM->id << 32 | (u32)WORK->with;
+		CALL->flags |= FRAME_PARTY;
+	}
+	frame->party = CALL->party;
 	frame->bytes = CALL->bytes;
 	frame->peer = CALL->peer;
 	frame->tag = CALL->tag;
 	frame->detail_id = CALL->detail_id;
-	if (SETTINGS->persistent) {
-		frame->kept[0] = nth(FRESH(thread), SETTINGS->comm + SETTINGS->persistent);
-		frame->kept[1] = CALL->detail_kind << 8 | CALL->flags;
-	} else {
-		frame->detail_kind = CALL->detail_kind;
-		frame->flags |= CALL->flags;
+	frame->kept[0] = nth(FRESH(thread), SETTINGS->comm + SETTINGS->persistent + SETTINGS->nonblocking);
+	frame->kept[1] = CALL->detail_kind << 16 | CALL->flags;
+	if (SETTINGS->persistent)
+		return;
+	frame->detail_kind = CALL->detail_kind;
+	frame->flags |= CALL->flags;
+	if (frame->point_flags & POINT_POLL) {
+		struct poll *poll = next_poll(thread);
+
+		poll->requests = 0;
+		poll->awaited = (struct awaited){0, CALL->party, CALL->tag, frame->function};
 	}
 }
 
@@ -264,6 +299,13 @@ int read_mpi(struct pt_regs *regs)
 		/* This comes back only at the kernel's limit on tail calls. */
 		tail_call(regs, MAP(READERS), WORK->reader);
 		give_up(thread);
+	}
+	if (SETTINGS->comm && !COMM->id && CACHE->phase != PHASE_MEMBERS)
+		recall_comm(thread);
+	if (CACHE->phase == PHASE_MEMBERS) {
+		if (list_members(thread))
+			tail_call(regs, MAP(READERS), WORK->reader);
+		finish_description(thread);
 	}
 	CACHE->phase = PHASE_ENTRY;
 	finish(thread, current_frame(FRESH(thread)));

@@ -28,6 +28,7 @@ enum mpi_action {
 	ACTION_FREE,  /* frees a communicator or a window */
 	ACTION_START, /* starts the `count` persistent requests, or the one, at `requests` */
 	ACTION_WORLD, /* MPI_COMM_WORLD is ready at its entry or at its return */
+	ACTION_NAME,  /* names a communicator */
 };
 
 struct mpi_settings {
@@ -43,7 +44,6 @@ struct mpi_settings {
 	u8 receive_type;
 	u8 receive_shape;
 	u8 comm;
-	u8 reads_comm; /* a peer, a size or our rank in it is needed */
 	u8 root;
 	u8 target; /* a rank in the window */
 	u8 window;
@@ -53,5 +53,6 @@ struct mpi_settings {
 	u8 source;
 	u8 source_tag;
 	u8 persistent; /* it makes a persistent request, whose place is this many arguments after `comm` */
+	u8 nonblocking; /* the same, for a request that it starts */
 	u8 requests;
 };

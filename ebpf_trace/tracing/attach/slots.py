@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from ebpf_trace.kernel.constants import MARKERS_OFF, NODE_ACCOUNT, OVERFLOW_SLOTS, ProcessFlag
+from ebpf_trace.kernel.constants import MARKERS_OFF, NODE_ACCOUNT, OVERFLOW_SLOTS, REQUESTS_OFF, ProcessFlag
 from ebpf_trace.kernel.maps import UNACCOUNTED, Accounts, Maps
 from ebpf_trace.tracing.attach.probed_process import ProbedProcess
 from ebpf_trace.tracing.jobs import JobLabels
@@ -45,7 +45,9 @@ class Slots:
         slot = process.slot
         if slot.serial:
             process.job.slots.add(slot.number)
-            self._maps.processes[slot.number].markers_cut_ns = MARKERS_OFF if process.job.markers_off else 0
+            record = self._maps.processes[slot.number]
+            record.markers_cut_ns = MARKERS_OFF if process.job.markers_off else 0
+            record.requests_cut_ns = REQUESTS_OFF if process.job.requests_off else 0
             self._maps.enrol(process.handle.pidfd, slot.number, process.job.number, slot.accounts)
 
     def activate(self, process: ProbedProcess) -> None:

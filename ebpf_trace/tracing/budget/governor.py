@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, MARKERS_OFF
+from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, MARKERS_OFF, REQUESTS_OFF
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
 from ebpf_trace.tracing.attach.point_table import PointTable
@@ -113,6 +113,7 @@ class Governor:
         watch.thread, watch.queued_ns = thread.tid, None
         watch.read_queueing()
         self._follow_markers(job)
+        self._follow_requests(job)
         self._links.follow_budget([job])
         watch.changed_us = time.monotonic_ns() // 1000
         self.due_ns = self.due_ns or time.monotonic_ns() + self._budget.pause_ns(0)
@@ -232,6 +233,7 @@ class Governor:
             now_ns = time.monotonic_ns()
             job.histories = {**job.histories, **{each: job.histories[each].put_back(now_ns) for each in functions}}
             self._follow_markers(job)
+            self._follow_requests(job)
             for function in functions:
                 del self._watches[job].cost_seen_ns[function]
 
@@ -239,6 +241,18 @@ class Governor:
         self._table.count_sampling(functions, -1)
         for function in functions:
             self._maps.stop_sampling(job.number, function)
+
+    def _follow_requests(self, job: JobBudget) -> None:
+        """What the probes know of a request's handle holds while they see every start of a request, or every end."""
+        apis = [self._table.functions[function].api for function in job.sampled]
+        starts = any(api.starts_request for api in apis)
+        off = starts and any(api.ends_requests for api in apis)
+        # When starts are first sampled, earlier ends may have gone unseen.
+        if off != job.requests_off or (starts and not job.starts_sampled):
+            cut_ns = REQUESTS_OFF if off else time.monotonic_ns()
+            for slot in job.slots:
+                self._maps.processes[slot].requests_cut_ns = cut_ns
+        job.starts_sampled, job.requests_off = starts, off
 
     def _follow_markers(self, job: JobBudget) -> None:
         """Markers cannot be sampled, because a begin needs its end. If one costs too much, the job's regions stop."""

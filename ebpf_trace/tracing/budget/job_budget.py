@@ -46,6 +46,10 @@ class JobBudget:
     """The functions whose probes are off between sampling windows."""
     histories: Mapping[int, History] = field(default_factory=dict)
     markers_off: bool = False
+    starts_sampled: bool = False
+    """Some calls that start MPI requests go unseen."""
+    requests_off: bool = False
+    """So do some that end them, and a handle's record may be that of an earlier request."""
 
     def gaps(self, now_ns: int) -> dict[int, Gaps]:
         """The gaps of each function that has ever been sampled in the job."""

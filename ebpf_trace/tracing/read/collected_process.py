@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ebpf_trace.process.address_space import AddressSpace
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Location
+from ebpf_trace.tracing.read.parties import Communicators
 from ebpf_trace.tracing.read.recorder import Recorder
 from ebpf_trace.tracing.read.sites import ProcessSites
 from ebpf_trace.tracing.traced_process import TracedProcess
@@ -45,6 +46,9 @@ class CollectedProcess:
     region_names: dict[int, str] = field(default_factory=dict)
     recorder: Recorder | None = None
     """Of its history, if it has a library that makes ranks."""
+    communicators: Communicators = field(default_factory=Communicators)
+    collectives: frozenset[tuple[str, str]] | None = None
+    """See `begun`, which fills it in."""
 
     @classmethod
     def of(cls, traced: TracedProcess) -> "CollectedProcess":

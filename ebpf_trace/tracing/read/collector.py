@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ebpf_trace.abi.objects import MpiObjects
 from ebpf_trace.catalog.roles import Role
+from ebpf_trace.kernel.constants import DetailKind
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.programs import Programs
 from ebpf_trace.linux import procfs
@@ -23,7 +25,7 @@ from ebpf_trace.tracing.read.entries import EntryBuilder
 from ebpf_trace.tracing.read.in_flight import CallsInFlight, uncounted_calls
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
 from ebpf_trace.tracing.read.recorder import Recorder, interval_ns
-from ebpf_trace.tracing.read.sites import RawDetail, Site, address_key
+from ebpf_trace.tracing.read.sites import Details, RawDetail, Site, address_key
 from ebpf_trace.tracing.sample.sampler import Sampler
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
@@ -176,6 +178,7 @@ class Collector:
         for process in self._processes.values():
             with self._isolated(process):
                 process.refresh(now_ns)
+        self._list_members()
         self._free_threads(now_ns)
         self._lookout.tick([process.traced for process in self._processes.values()], now_ns)
         if now_ns >= self._callers_due_ns:
@@ -223,15 +226,32 @@ class Collector:
             found.append(records)
             self._record(process, records.rows, own, until_ns)
             with self._isolated(process):
+                self._describe_communicators(process, records.details)
                 if traced.execed:
                     for index in own:
                         records.cut_short.update(uncounted_calls(self._maps.threads[index]))
                 else:
-                    records.in_flight = list(self._in_flight.calls(traced, own, until_ns, records.gaps))
+                    calls = self._in_flight.calls(traced, own, until_ns, records.gaps, process.communicators)
+                    records.in_flight = list(calls)
                 records.passes = regions.open_passes(self._maps, traced, own, until_ns)
                 records.passes.add(process.left_open)
         self._look_up((records.process, records.addresses()) for records in found)
         return found
+
+    def _describe_communicators(self, process: CollectedProcess, details: Details) -> None:
+        if entries := details[DetailKind.COMMUNICATOR]:
+            objects = MpiObjects(process.traced.handle.read, self._maps.abi(process.traced.slot.number).mpi)
+            process.communicators.update(entries, objects)
+
+    def _list_members(self) -> None:
+        """Reads the members of the communicators that are too large for the probes, while those still exist."""
+        counts = {each: self._maps.abi(each.traced.slot.number).comms_unlisted for each in self._processes.values()}
+        if changed := [process for process, count in counts.items() if count != process.communicators.unlisted]:
+            details = self._details_of(changed)
+            for process in changed:
+                process.communicators.unlisted = counts[process]
+                with self._isolated(process):
+                    self._describe_communicators(process, process.sites.by_kind(details[process.traced.slot.number]))
 
     def _details_of(self, processes: Iterable[CollectedProcess]) -> dict[int, list[RawDetail]]:
         """By slot."""

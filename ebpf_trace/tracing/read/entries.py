@@ -16,8 +16,10 @@ from ebpf_trace.process.identity import with_world
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import CallSite, Kernel, ParallelRegion, Peer, Process
 from ebpf_trace.tracing.parse.parsers import Parsers
+from ebpf_trace.tracing.read.begun import with_begun
 from ebpf_trace.tracing.read.collected_process import CollectedProcess
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
+from ebpf_trace.tracing.read.parties import times_by_party
 from ebpf_trace.tracing.read.regions import RegionBuilder
 from ebpf_trace.tracing.read.rows import ALL_ONES, RowBuilder, error_name
 from ebpf_trace.tracing.traced_process import NumberedFunction
@@ -61,6 +63,10 @@ class EntryBuilder:
             for function, key, (calls, total_ns, _, _) in details[DetailKind.KERNEL]
             if calls
         )
+        by_name = {(row.lib, row.name): row for row in rows}
+        times, peer_waits = times_by_party(details[DetailKind.PARTY], process.communicators, functions, by_name)
+        if self._maps.abi(traced.slot.number).saw_init and not (record.missed or paused_ns):
+            times = with_begun(times, records, functions, by_name)
         apart = [Process(None, "", peers=() if brief else tuple(peers), kernels=kernels)]
         return replace(
             self.identity(process),
@@ -79,6 +85,8 @@ class EntryBuilder:
             ),
             call_sites=() if brief else tuple(sorted(_by_line(sites), key=lambda site: -site.total_ns)),
             peers=sums.peers(apart),
+            communicators=times,
+            peer_waits=peer_waits,
             kernels=sums.kernels(apart),
             parallel_regions=tuple(self._parallel_regions(records)),
             regions=regions,

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from ebpf_trace.catalog.model import Api
@@ -11,6 +12,8 @@ from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import Frame, ThreadRecord
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import InFlight
+from ebpf_trace.tracing.read.awaited import AwaitedBy
+from ebpf_trace.tracing.read.parties import Communicators
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
 _CHECK_AFTER_NS = 50_000_000
@@ -62,24 +65,33 @@ class CallsInFlight:
                 self._find_caller(index, level)
 
     def calls(
-        self, traced: TracedProcess, threads: Iterable[int], now_ns: int, sampled: Container[int]
+        self,
+        traced: TracedProcess,
+        threads: Iterable[int],
+        now_ns: int,
+        sampled: Container[int],
+        communicators: Communicators | None = None,
     ) -> Iterator[CallInFlight]:
+        """Given the process's `communicators`, each MPI call has its communicator and its requests too."""
+        awaited = AwaitedBy(self._maps, self._functions, traced, communicators) if communicators else None
         for index in threads:
             thread = self._maps.threads[index]
             if thread.depth or thread.poll_start_ns:
-                yield from self._of_thread(traced, thread, now_ns, sampled)
+                yield from self._of_thread(traced, thread, now_ns, sampled, awaited)
 
     def _of_thread(
-        self, traced: TracedProcess, thread: ThreadRecord, now_ns: int, sampled: Container[int]
+        self,
+        traced: TracedProcess,
+        thread: ThreadRecord,
+        now_ns: int,
+        sampled: Container[int],
+        awaited: AwaitedBy | None,
     ) -> list[CallInFlight]:
         running = not thread.ended_ns and traced.ended_ns is None
         until_ns = thread.ended_ns or now_ns
         found: list[CallInFlight] = []
-        for frame in frames_of(thread):
-            peer = frame.peer if frame.flags & FrameFlag.PEER else None
-            tag = frame.tag if frame.flags & FrameFlag.TAG else None
-            if frame.flags & FrameFlag.DELEGATE and found:
-                found[-1] = replace(found[-1][0], peer=peer, tag=tag), found[-1][1]
+        frames = frames_of(thread)
+        for level, frame in enumerate(frames):
             if not frame.row:
                 continue
             age_ns = max(until_ns - frame.start_ns, 0)
@@ -89,12 +101,17 @@ class CallsInFlight:
             if not running and frame.function in sampled:
                 continue
             api = self._functions[frame.function].api
-            call = InFlight(api.lib, api.name, age_ns, api.category, thread.tid or None, len(found), peer, tag)
+            call = InFlight(api.lib, api.name, age_ns, api.category, thread.tid or None, len(found))
             call = replace(call, sampled=frame.function in sampled, runs_user_code=_is_work(api))
-            found.append((call, _caller(frame)))
+            # A binding has the arguments of the function that it calls.
+            *_, inner = frame, *takewhile(lambda each: each.flags & FrameFlag.DELEGATE, frames[level + 1 :])
+            peer = inner.peer if inner.flags & FrameFlag.PEER else None
+            call = replace(call, peer=peer, tag=inner.tag if inner.flags & FrameFlag.TAG else None)
+            found.append((awaited.call(call, inner, thread) if awaited else call, _caller(frame)))
         if running and (run := self._run_of_polls(thread, now_ns, sampled)):
             found = [each for each in found if each[0].category != "poll"]
-            found.append((replace(run, depth=len(found)), thread.poll_caller))
+            run = replace(run, depth=len(found))
+            found.append((awaited.polls(run, thread) if awaited else run, thread.poll_caller))
         return found
 
     def _run_of_polls(self, thread: ThreadRecord, now_ns: int, sampled: Container[int]) -> InFlight | None:

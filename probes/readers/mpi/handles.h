@@ -57,21 +57,12 @@ INLINE s64 out_degree(struct thread *thread)
 	return WORK->topology.degree;
 }
 
-/* The world rank of a peer in the communicator. Negative for a wildcard, or where it is unknown. */
-INLINE s32 world_rank_of(struct thread *thread, u32 rank)
+INLINE s32 uncached_world_rank_of(struct thread *thread, u32 rank)
 {
-	if ((s32)rank < 0 || (s32)rank >= COMM->remote_size || COMM->numbering == NUMBERING_UNKNOWN)
+	if (COMM->numbering == NUMBERING_UNKNOWN)
 		return -1;
 	if (COMM->numbering == NUMBERING_STRIDED)
 		return COMM->offset + rank / COMM->block * COMM->stride + rank % COMM->block;
-
-	u64 index = (rank + 5 * COMM->index) * 0x9e3779b1U >> 28;
-	OPAQUE(index);
-	u64 *cached = &CACHE->peers[index % CACHED_PEERS];
-
-	WORK->object = (COMM->index + 1ULL) << RANK_BITS | rank;
-	if (*cached >> RANK_BITS == WORK->object)
-		return *cached % (1 << RANK_BITS);
 	u64 bytes = COMM->numbering == NUMBERING_INTS ? 4 : 8;
 
 	FRESH(thread)->word = 0;
@@ -84,10 +75,46 @@ INLINE s32 world_rank_of(struct thread *thread, u32 rank)
 			return -1;
 		found >>= 32;
 	}
-	if (found >> RANK_BITS)
+	return found >> RANK_BITS ? -1 : found;
+}
+
+/* The world rank of a peer in the communicator. Negative for a wildcard, or where it is unknown. */
+INLINE s32 world_rank_of(struct thread *thread, u32 rank)
+{
+	if ((s32)rank < 0 || (s32)rank >= COMM->remote_size || COMM->numbering == NUMBERING_UNKNOWN)
 		return -1;
-	*cached = WORK->object << RANK_BITS | found;
+	u64 index = (rank + 5 * COMM->index) * 0x9e3779b1U >> 28;
+	OPAQUE(index);
+	u64 *cached = &CACHE->peers[index % CACHED_PEERS];
+
+	WORK->object = (COMM->index + 1ULL) << RANK_BITS | rank;
+	if (*cached >> RANK_BITS == WORK->object)
+		return *cached % (1 << RANK_BITS);
+	s32 found = uncached_world_rank_of(thread, rank);
+
+	if (!((u32)found >> RANK_BITS))
+		*cached = WORK->object << RANK_BITS | found;
 	return found;
+}
+
+/* Has COMM number an intercommunicator's local group, in place of its remote one. */
+INLINE void read_local_group(struct thread *thread)
+{
+	COMM->remote_size = COMM->size;
+	COMM->block = 1;
+	if (ABI->family == FAMILY_OPEN_MPI) {
+		COMM->table = user_word(thread, user_word(thread, COMM->handle + ABI->size_at) + ABI->group_members_at);
+		return;
+	}
+	COMM->numbering = NUMBERING_UNKNOWN;
+	COMM->inter = false;
+	COMM->table = WORK->description.address;
+	if (CACHE->group_at) {
+		mpich_read_group(thread);
+	} else if (CACHE->rank_map_at) {
+		COMM->table += sizeof(struct mpich_rank_map);
+		mpich_read_rank_map(thread);
+	}
 }
 
 INLINE void read_comm(struct thread *thread)
@@ -96,6 +123,7 @@ INLINE void read_comm(struct thread *thread)
 	COMM->numbering = NUMBERING_UNKNOWN;
 	COMM->inter = false;
 	COMM->block = 1;
+	COMM->id = 0;
 	__builtin_memset(CACHE->peers, 0, sizeof(CACHE->peers));
 
 	WORK->world = ABI->family == FAMILY_MPICH ? MPICH_WORLD : user_word(thread, ABI->world_at);

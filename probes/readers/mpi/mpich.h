@@ -10,6 +10,8 @@ enum { MPICH_COMM = 1, MPICH_GROUP, MPICH_DATATYPE };
 #define MPICH_KIND(handle) ((u32)(handle) >> 26 & 15)
 #define MPICH_WORLD 0x44000000
 #define MPICH_WORLD_GROUP 0x48000001
+#define MPICH_NAME_START 0x4d4d4f435f49504d /* "MPI_COMM" */
+#define MPICH_RECEIVE 2 /* a kind of request. A send is 1, and the persistent kinds follow */
 
 /* MPIDI_rank_map_t of the ch4 device, from MPICH 3.3 to 4.3. Of each pair of modes, the odd is within our world. */
 enum { MAP_MODE_DIRECT = 1, MAP_MODE_OFFSET = 3, MAP_MODE_STRIDE = 5, MAP_MODE_BLOCKS = 7, MAP_MODE_TABLE = 9 };
@@ -200,6 +202,46 @@ INLINE void mpich_read_topology(struct thread *thread)
 		WORK->topology.degree = 2 * topology->dimensions;
 	else if (kind == 1 || kind == 212)
 		WORK->topology.index = topology->index;
+}
+
+/*
+ * Fills in the address, the context ID and the name of WORK->description. MPI_COMM_SELF shows how wide the two context
+ * IDs are, and whether the name is where we expect it.
+ */
+INLINE void mpich_read_label(struct thread *thread)
+{
+	WORK->description.address = mpich_object(thread, &ABI->comms, COMM->handle);
+	WORK->object = mpich_world(thread) + ABI->comms.stride;
+	if (user_word(thread, WORK->object + ABI->name_at) == MPICH_NAME_START)
+		read_user_string(WORK->description.name, COMM_NAME_BYTES, WORK->description.address + ABI->name_at);
+	WORK->chunk[0] = user_word(thread, WORK->object + ABI->context_at - 8);
+	u64 found = user_word(thread, WORK->description.address + ABI->context_at - 8), own = WORK->chunk[0];
+	u32 sends = found, receives = found >> 32;
+
+	if (own >> 48 && own >> 48 == (u16)(own >> 32)) {
+		sends = (u16)receives;
+		receives >>= 16;
+	} else if (!own || (u32)own != own >> 32) {
+		return;
+	}
+	/* The two sides of an intercommunicator have these the other way round. */
+	WORK->description.context = sends < receives ? sends : receives;
+	WORK->description.flags = DESCRIBED_CONTEXT;
+}
+
+/* Fills in WORK->request for the handle in WORK->key. */
+INLINE void mpich_read_request(struct thread *thread)
+{
+	u32 handle = mpich_handle(thread, WORK->key.handle);
+
+	/* A built-in request stands for every operation that was done at once. */
+	WORK->request.active = WORK->request.pending = handle >> 30 >= MPICH_DIRECT;
+	if (!WORK->request.active || !ABI->complete_at || !mpich_object(thread, &ABI->requests, handle))
+		return;
+	/* The chunk has the handle, the kind and the pointer to the count. */
+	WORK->request.transient = (u32)WORK->chunk[1] <= MPICH_RECEIVE;
+	if (!read_user(WORK->chunk, 4, WORK->chunk[2]))
+		WORK->request.pending = (u32)WORK->chunk[0] != 0;
 }
 
 INLINE void mpich_read_comm(struct thread *thread)

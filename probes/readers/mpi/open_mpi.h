@@ -9,6 +9,17 @@
 enum { OMPI_CART = 0x100, OMPI_GRAPH = 0x200, OMPI_DIST_GRAPH = 0x400 };
 enum { OMPI_TOPOLOGY_TYPE_AT = 16, OMPI_DIMENSIONS_AT = 16, OMPI_INDEX_AT = 24, OMPI_OUT_DEGREE_AT = 52 };
 
+/* The middle of an ompi_request_t. */
+struct ompi_request {
+	s32 type;
+	u64 status[3];
+	u64 complete;
+	s32 state;
+	u8 persistent;
+};
+
+enum { OMPI_COMPLETE = 1, OMPI_REQUEST_NULL = 5 };
+
 /* Negative for unknown. A derived type is read at each call, as its address can come back as another's. */
 INLINE s64 open_mpi_type_size(struct thread *thread, u64 handle)
 {
@@ -54,6 +65,36 @@ INLINE void open_mpi_read_topology(struct thread *thread)
 		WORK->topology.degree = user_int(thread, WORK->object + OMPI_OUT_DEGREE_AT);
 }
 
+/* Fills in the address, the context ID and the name of WORK->description. */
+INLINE void open_mpi_read_label(struct thread *thread)
+{
+	WORK->description.address = COMM->handle;
+	WORK->description.flags = DESCRIBED_CONTEXT;
+	WORK->object = COMM->handle + ABI->name_at;
+	read_user(WORK->chunk, 16, COMM->handle + ABI->context_at);
+	WORK->description.context = WORK->chunk[0];
+	if (ABI->extended_contexts) {
+		/* Only a communicator of a session has a first word, or a second beyond 32 bits. */
+		WORK->description.context = WORK->chunk[1] + (WORK->chunk[0] + (WORK->chunk[1] >> 32)) * 0x9e3779b1;
+		WORK->object = user_word(thread, WORK->object);
+	}
+	read_user_string(WORK->description.name, COMM_NAME_BYTES, WORK->object);
+}
+
+/* Fills in WORK->request for the handle in WORK->key. */
+INLINE void open_mpi_read_request(struct thread *thread)
+{
+	struct ompi_request *request = (void *)WORK->chunk;
+
+	if (read_user(request, sizeof(*request), WORK->key.handle + ABI->complete_at - __builtin_offsetof(struct ompi_request, complete)))
+		return;
+	request = (void *)WORK->chunk;
+	/* The null request has this type, and so has the one that stands for every send that was done at once. */
+	WORK->request.active = request->type != OMPI_REQUEST_NULL;
+	WORK->request.pending = request->complete != OMPI_COMPLETE;
+	WORK->request.transient = !request->persistent;
+}
+
 /* Reads a communicator, or a window as if it were one. */
 INLINE void open_mpi_read_comm(struct thread *thread)
 {
@@ -75,6 +116,14 @@ INLINE void open_mpi_read_comm(struct thread *thread)
 	COMM->remote_size = user_int(thread, WORK->object + ABI->group_size_at);
 	if (!ABI->group_members_at)
 		return;
+	/* A duplicate of the world shares its group. */
+	if (!COMM->inter && user_word(thread, WORK->world + ABI->size_at) == WORK->object) {
+		WORK->world_rank = COMM->rank;
+		COMM->numbering = NUMBERING_STRIDED;
+		COMM->offset = 0;
+		COMM->stride = 1;
+		return;
+	}
 	COMM->table = user_word(thread, WORK->object + ABI->group_members_at);
 
 	/* Our own entry in the world gives the job, and shows that names are where we look for them. */

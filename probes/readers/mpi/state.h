@@ -3,8 +3,9 @@
 
 #include "readers/common.h"
 #include "readers/mpi.h"
+#include "readers/wait.h"
 
-#define CACHED_COMMS 6
+#define CACHED_COMMS 8
 #define CACHED_TYPES 8
 #define CACHED_PEERS 16
 #define CHUNK_WORDS 64
@@ -28,13 +29,14 @@ struct comm {
 	s32 offset;
 	s32 stride;
 	u32 block;
+	u32 id; /* of its description; 0 until it has one */
 	u8 numbering;
 	u8 inter;
 	u8 index;
 };
 
 /* A long loop is a chain of tail calls, so that the verifier walks its body only once. */
-enum phase { PHASE_ENTRY, PHASE_SUM, PHASE_ELEMENTS, PHASE_START };
+enum phase { PHASE_ENTRY, PHASE_SUM, PHASE_ELEMENTS, PHASE_START, PHASE_MEMBERS, PHASE_LOOK, PHASE_SHARE };
 
 struct mpi_cache {
 	struct comm comms[CACHED_COMMS];
@@ -50,6 +52,29 @@ struct mpi_cache {
 struct topology {
 	s64 degree; /* that number, or -1 */
 	u64 index;  /* or else the `index` array of MPI_Graph_create, or 0 */
+};
+
+/* What the library's own object shows of a request. */
+struct request_object {
+	u8 active; /* see struct waits for this and the next */
+	u8 pending;
+	u8 transient; /* it is certainly not persistent */
+};
+
+/* The wait reader's. The masks are those of struct waits. */
+struct waiting {
+	u64 changed; /* the handles that differ from the list's */
+	u64 counted;
+	u64 timed;
+	u64 share_ns;
+	u64 handle_mask;
+	u32 handle_shift;
+	u32 listed;
+	u32 unlisted;
+	u32 next;
+	struct wait_settings settings;
+	u8 again; /* the call repeats the poll before it */
+	u8 is_counted;
 };
 
 enum { OWN_RANK, DESTINATION, SOURCE, RANKS };
@@ -69,6 +94,12 @@ struct mpi_work {
 	u64 object;
 	u64 world;
 	u64 comm_handle; /* of the communicator that is being read, which may be a window's */
+	u64 requests_cut_ns;
+	struct waiting waiting;
+	struct known_comm known;
+	s32 member;  /* the next to be listed, of one group */
+	u32 members; /* how many have been listed */
+	s32 with;    /* the lower half of the call's party */
 	s32 ranks[RANKS];
 	s32 world_rank;
 	u32 valid_while;
@@ -77,12 +108,19 @@ struct mpi_work {
 	u8 is_world;
 	u8 is_new;
 	u8 shape;
+	struct request_object request;
 	u64 chunk[CHUNK_WORDS];
+	union {
+		struct description description;
+		u64 handles[MAX_AWAITED];
+	};
 };
 
 _Static_assert(sizeof(struct mpi_cache) <= sizeof(((struct thread *)0)->cache), "the thread's cache is too small");
 _Static_assert(sizeof(struct mpi_work) <= sizeof(((struct thread *)0)->scratch), "the scratch space is too small");
+_Static_assert(sizeof(struct waits) == sizeof(((struct thread *)0)->waits), "the thread's `waits` has another size");
 
+#define WAITS ((struct waits *)FRESH(thread)->waits)
 #define CACHE ((struct mpi_cache *)FRESH(thread)->cache)
 #define WORK ((struct mpi_work *)FRESH(thread)->scratch)
 #define SETTINGS (&WORK->settings)
