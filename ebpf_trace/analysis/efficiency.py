@@ -21,6 +21,7 @@ START_AND_END = _OUTSIDE | ENDS
 RECENT_MS = 6000
 """Findings about now rest on this much of the past."""
 _NEGLIGIBLE = 0.05
+_A_SERVICE = 0.8
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class Waiting:
     waiting_ns: int
     """It is `for_others_ns` and `transfer_ns` together."""
     by_function: dict[str, int]
-    """Over the whole run, and in all threads."""
+    """Over the whole run."""
     sampled: bool
     doubt_ns: float = 0
     """The sampling error of `waiting_ns`, as two standard errors."""
@@ -114,7 +115,20 @@ def _recorded(process: Process, by_function: dict[str, int], unprobed_ns: float)
     split = account.split(process)
     sampled = unprobed_ns > _NEGLIGIBLE * window_ns
     doubt_ns = min(window_ns / sqrt(split.samples or 1), unprobed_ns) if sampled and split else 0
+    by_function = _of_standing_threads(by_function, waiting_ns, window_ns)
     return Waiting(process, window_ns, waiting_ns, by_function, sampled, doubt_ns, 0, process.history, waiting_ns)
+
+
+def _of_standing_threads(times_ns: dict[str, int], waiting_ns: int, window_ns: int) -> dict[str, int]:
+    """Rows sum all threads. This takes a service thread's wait out of the longest, and averages what is left."""
+    excess_ns = sum(times_ns.values()) - waiting_ns
+    if excess_ns <= _NEGLIGIBLE * window_ns:
+        return times_ns
+    longest = max(times_ns, key=times_ns.__getitem__)
+    if min(excess_ns, times_ns[longest]) >= _A_SERVICE * window_ns:
+        times_ns = times_ns | {longest: max(times_ns[longest] - excess_ns, 0)}
+    scale = min(waiting_ns / (sum(times_ns.values()) or 1), 1)
+    return {name: round(time_ns * scale) for name, time_ns in times_ns.items()}
 
 
 def _doubt_ns(process: Process) -> float:
@@ -198,7 +212,8 @@ def _with_transfer(waits: Sequence[Waiting]) -> list[Waiting]:
     split = []
     for wait, share in zip(waits, arrivals, strict=True):
         rows = [row for row in communication(wait.process) if row.name not in START_AND_END]
-        by_function = {row.name: transfers.of(row) for row in rows}
+        moved = sum(row.sized_bytes or 0 for row in rows if row.category != "collective")
+        by_function = {row.name: min(transfers.of(row, moved), wait.by_function.get(row.name, 0)) for row in rows}
         is_known = any(row.latency for row in rows) or (wait.history is not None and not wait.sampled)
         transfer_ns = min(sum(by_function.values()), wait.waiting_ns) if is_known else None
         split.append(replace(wait, transfer_ns=transfer_ns, transfer_by_function=by_function, last_arrivals=share))

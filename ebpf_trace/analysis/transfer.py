@@ -19,6 +19,10 @@ from ebpf_trace.profile.model import FunctionRow, Process
 _MOST_POOLED = 64
 _NEVER_WAIT = ("put", "get", "atomic", "I/O")
 _ONLY_STARTS = re.compile(r"MPI_(I(?!nit|nter)[a-z]\w*|Start|Startall|Put|Get|Accumulate|R(put|get|accumulate))")
+_BETWEEN_TWO = ("point-to-point", "wait", "lock")
+"""Every call of such a function may have waited, so even the fastest is held to what a slow network takes."""
+_LONGEST_LATENCY_NS = 200_000
+_MOST_NS_PER_BYTE = 20
 _LONG_WAIT = 0.5
 """A wait is long if it lasts this share of the one in the middle of all the waiting time."""
 
@@ -35,7 +39,8 @@ class Transfers:
         self._fastest = {name: _fastest(rows) for name, rows in by_name.items()}
         self._call_ns = {name: _of_last_arrival_ns(rows) for name, rows in by_name.items()}
 
-    def of(self, row: FunctionRow) -> int:
+    def of(self, row: FunctionRow, moved_bytes: int) -> int:
+        """`moved_bytes` is all that the rank moved outside collectives. A call with no size may have finished that."""
         time_ns = sums.best_ns(row)
         if row.category == "poll":
             return 0
@@ -46,6 +51,9 @@ class Transfers:
             own, least = dict(row.fastest), self._fastest.get(row.name, {})
             by_size = (calls * min(own.get(size, 0), least.get(size, time_ns)) for size, calls in row.sizes)
             counted_ns = max(counted_ns, sum(by_size))
+        if row.category in _BETWEEN_TWO:
+            size = moved_bytes if row.bytes is None else row.bytes
+            counted_ns = min(counted_ns, row.calls * _LONGEST_LATENCY_NS + size * _MOST_NS_PER_BYTE)
         return min(time_ns * counted_ns // (row.total_ns or 1), time_ns)
 
 

@@ -159,11 +159,28 @@ def test_balance_within_and_between_nodes():
     assert (pop.balance_within_nodes, pop.balance_between_nodes) == pytest.approx((0.9, 0.7 / 0.9))
 
 
+def test_a_receive_that_always_waits_is_no_transfer():
+    receives = row("MPI_Recv", 8, category="point-to-point", sized_bytes=800)
+    (only,) = jobs_of(profile(process(0, receives), process(1, row("MPI_Send", 0.001, category="point-to-point"))))
+    assert waiting_ranks(only)[0].for_others_ns > ns(7.9)
+
+
+def test_a_service_threads_function_is_no_part_of_the_wait():
+    own = rank(0, [80] * 40)
+    (only,) = jobs_of(profile(replace(own, functions=(*own.functions, row("MPI_Recv", 20, 1, "point-to-point")))))
+    assert waiting_ranks(only)[0].by_function == {"MPI_Waitall": ns(16), "MPI_Recv": 0}
+
+
 def test_transfer_is_the_fastest_call_of_each_size():
     small, large = SIZE.index(8), SIZE.index(1 << 20)
 
     def receiving(number, seconds, large_ns):
-        times = {"min_ns": 1000, "sizes": ((small, 100), (large, 100)), "fastest": ((small, 1000), (large, large_ns))}
+        times = {
+            "min_ns": 1000,
+            "sized_bytes": 100 << 20,
+            "sizes": ((small, 100), (large, 100)),
+            "fastest": ((small, 1000), (large, large_ns)),
+        }
         calls = row("MPI_Recv", seconds, 200, "point-to-point", **times)
         return process(number, replace(calls, latency=LATENCY.of([1000, large_ns] * 100)))
 
