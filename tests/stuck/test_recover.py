@@ -10,6 +10,7 @@ from ebpf_trace.stuck.survey import survey
 from ebpf_trace.targets.selection import Pids
 from tests.drivers.ranks import launched
 from tests.harness import MPIS, mpirun
+from tests.paths import marked
 
 pytestmark = [pytest.mark.root, pytest.mark.slow_variants]
 
@@ -45,3 +46,59 @@ def test_each_kind_of_call(build, mpi):
             for rank in (0, 2):
                 os.kill(job.ranks[rank], signal.SIGUSR1)
     assert seen == CALLS
+
+
+def findings(build, mpi, case):
+    program = build("hang_graphs.c", "-pthread", compiler=f"mpicc.{mpi}")
+    with launched(mpirun(mpi, program, case, ranks=4), 4) as job:
+        job.await_hang()
+        return {finding.kind: finding for finding in survey(Pids((job.pid,)), 0.4).findings}
+
+
+def site(mark):
+    return marked("hang_graphs.c", mark)
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_a_deadlock_across_communicators(build, mpi):
+    found = findings(build, mpi, "crossed")
+    assert list(found) == ["deadlock", "stuck"]
+    assert found["deadlock"].ranks == (0, 1, 2, 3)
+    assert found["deadlock"].text.startswith(
+        f'Deadlock between "row" and "column": rank 0 waits for rank 1 in MPI_Allreduce on "row" ({site("sum")}), '
+    )
+
+
+@pytest.mark.parametrize("mpi", reversed(MPIS))
+def test_a_deadlock_through_a_request(build, mpi):
+    found = findings(build, mpi, "halo")
+    assert found["deadlock"].text.endswith(f"rank 1 waits for rank 0, tag 8, in MPI_Waitall ({site('waitall')}).")
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_a_mismatch(build, mpi):
+    assert findings(build, mpi, "mismatch")["mismatch"].text == (
+        f"Mismatch on MPI_COMM_WORLD: rank 2 is in MPI_Bcast with root 0 ({site('bcast')}), "
+        f"while ranks 0-1, 3 are in MPI_Allreduce ({site('sum')})."
+    )
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+@pytest.mark.parametrize(
+    ("case", "named"),
+    [
+        ("late_thread", {}),
+        ("funneled", {"deadlock": (0, 1, 2, 3)}),
+        ("joined", {"deadlock": (0, 1, 2, 3)}),
+        ("skip", {"mismatch": (2,), "deadlock": (0, 1, 2, 3)}),
+        ("wildcard", {"deadlock": (0, 1)}),
+    ],
+)
+def test_only_what_is_certain_is_claimed(build, mpi, case, named):
+    found = findings(build, mpi, case)
+    assert {kind: found[kind].ranks for kind in ("mismatch", "deadlock") if kind in found} == named
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_ranks_in_successive_collectives_behind_one_that_computes_are_healthy(build, mpi):
+    assert list(findings(build, mpi, "late_rank")) == ["long_wait"]
