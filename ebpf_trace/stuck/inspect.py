@@ -9,6 +9,7 @@ from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import InFlight, Location
 from ebpf_trace.stuck import progress
 from ebpf_trace.stuck.observe import observe
+from ebpf_trace.stuck.other_threads import free_threads
 from ebpf_trace.stuck.polling import is_poll
 from ebpf_trace.stuck.recover import with_arguments
 from ebpf_trace.stuck.verdict import Evidence, Verdict, judge_process, judge_thread
@@ -81,7 +82,8 @@ def _seen(
             calls.append(with_arguments(call, image, verdict.look) if hung and verdict.look else call)
     first = verdicts[0]
     site = None if first.api else sites.get((image, _site_address(first)))
-    return Seen(first.state, site, tuple(calls), notes=tuple(_notes(image, evidence, verdicts)))
+    notes = tuple(_notes(image, evidence, verdicts))
+    return Seen(first.state, site, tuple(calls), free_threads=free_threads(image, evidence), notes=notes)
 
 
 def _verdicts(evidence: Sequence[Evidence]) -> list[Verdict]:
