@@ -121,15 +121,17 @@ class Job:
 
     @property
     def yield_us(self) -> int:
-        """Open MPI naps this long where it would yield, if there are more ranks than two cores can hold."""
-        crowded = self.ranks > 2 or self.trap == "listener"
-        return 50 * self.ranks if self.library in ("openmpi", "shmem") and crowded and self.pattern != "polling" else 0
+        """The library naps this long in its waits, if there are more ranks than two cores can hold."""
+        if self.library in OPENMPS or self.pattern == "polling":
+            return 0
+        if self.trap == "listener":  # MPICH's listener would nap with the lock that the main thread needs.
+            return 0 if self.library == "mpich" else 50 * self.ranks
+        return 50 * self.ranks if self.ranks > 2 else 0
 
     @property
     def pinned(self) -> bool:
-        """Whether the planted rank gets a CPU to itself, so that the other ranks are not part of the cause."""
-        crowded = self.spins and self.cause in ("compute", "kernel")
-        return len(self.late) == 1 and (crowded or self.cause in OUTER_CAUSES)
+        """Whether the planted rank gets a CPU to itself, so that its neighbours delay no other rank."""
+        return self.cause in OUTER_CAUSES
 
     def __str__(self) -> str:
         noun = "thread" if self.library in OPENMPS else "rank"
@@ -159,7 +161,7 @@ def job_of(seed: int) -> Job:
 
 
 def _shape(random: Random, seed: int, kind: str) -> Job:
-    library = random.choice(("openmpi",) * 4 + ("mpich",) * 4 + ("shmem", *OPENMPS))
+    library = random.choice(("openmpi",) * 3 + ("mpich",) * 4 + ("shmem", *OPENMPS))
     [pattern] = random.choices(list(_CALLS[library]), [_WEIGHTS.get(pattern, 1) for pattern in _CALLS[library]])
     ranks = random.choice(_SIZES)
     step_us = random.randrange(10_000, 25_000) + 500 * ranks
@@ -192,14 +194,17 @@ def _fits(job: Job) -> bool:
     team = len(job.team)
     most = 16 if job.library in MPIS and job.pattern != "pipeline" else 8
     if job.spins:
-        most = 2 if job.cause in OUTER_CAUSES or job.trap == "listener" else 4
-    elif job.library == "mpich":
-        most = 6  # Its ranks still spin while they start.
+        most = 2
+    elif job.library == "mpich" or job.cause in OUTER_CAUSES:
+        most = 6
     return (
-        job.ranks <= (min(most, 4) if job.cause in OUTER_CAUSES else most)
+        job.ranks <= most
         and len(job.workers) >= 2
         and (not job.columns or (team % job.columns == 0 and team > job.columns))
         and (not job.heavy or team - job.heavy >= 2)
+        # Where ranks poll, the library does not nap, so a spare rank or a listener would spin.
+        and (job.trap not in ("spare", "listener") or job.pattern != "polling")
+        and (job.trap != "listener" or job.family == "healthy" or not job.spins)
         and (job.trap not in ("spare", "listener") or job.library in MPIS)
         and (job.trap not in ("before-init", "after-finalize") or job.mode == "started")
     )
@@ -237,6 +242,9 @@ def _slow_ranks(random: Random, job: Job, timing: str, cause: str) -> Job | None
     # In a farm a slow worker only takes fewer tasks, and nobody waits for it.
     if job.library in OPENMPS or (job.pattern == "farm" and timing != "finalize"):
         return None
+    if cause in OUTER_CAUSES:  # These delay only CPU time, and only in stretches of several time slices.
+        step_us = 12_000 * (job.ranks + 1)
+        job = replace(job, steps=job.steps * job.step_us // step_us, step_us=step_us, cpu_us=12_000)
     steps, total_us = _costing(job, _cost(random))
     count = 2 if len(job.workers) >= 6 and cause in ("sleep", "io") and random.random() < 0.4 else 1
     job = replace(
@@ -249,13 +257,9 @@ def _slow_ranks(random: Random, job: Job, timing: str, cause: str) -> Job | None
     )
     if not set(job.late) <= set(job.workers):
         return None
-    if cause in OUTER_CAUSES:
-        job = replace(job, cpu_us=job.step_us // (2 * (job.ranks - 1)))
     if timing == "finalize":
         return None if job.mode == "visited" else replace(job, extra_us=total_us)
     if timing == "turns":
-        if job.spins and job.ranks > 2 and cause in ("compute", "kernel"):
-            return None  # No rank can have a CPU to itself.
         job = _turns(random, job)
     onset = round(steps * random.uniform(0.3, 0.7)) if timing == "onset" else 0
     every = random.randint(3, max(3, min(10, steps // 5))) if timing == "periodic" else 1

@@ -5,15 +5,15 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.verdicts.board import MAX_STEPS, Board, new_board
 from benchmarks.verdicts.cost import Clock, read_clock
 from benchmarks.verdicts.jobs import MPIS, OUTER_CAUSES, Job
-from tests.drivers.causes import on_disk, quota
+from tests.drivers.causes import cpu_cgroup, on_disk
 from tests.harness import EBPF_TRACE, PATIENCE_S, mpirun, oshrun, running
 
 HANG_S = 5
@@ -29,6 +29,8 @@ _BUILDS = {
 }
 _ENVIRONMENT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 _MOST_NEIGHBOURS = 8
+_WEIGHT = 30
+"""The job's claim on the CPUs against whatever else runs, which would otherwise be a fault that nobody planted."""
 
 
 class Failed(Exception):
@@ -88,26 +90,28 @@ class _Run:
         self._job, self._board, self._folder, self._log = job, board, folder, log
         self._ranks = board.rank[: job.ranks]
         self._tracer = [EBPF_TRACE, "-o", profile.absolute()] if profile else []
-        self._alive: list[subprocess.Popen] = []
+        self._alive: dict[subprocess.Popen, str] = {}
+        self._cgroups, self._processes = ExitStack(), ExitStack()
 
     def through(self, line: list[object]) -> Clock:
         job, board = self._job, self._board
         started = job.mode == "started"
         board.cue = started or job.mode == "afterwards"
-        # A quota's cgroup can go only after its rank has, so `outside` closes last.
-        with ExitStack() as outside, ExitStack() as processes:
+        with self._cgroups, self._processes:
+            weight = 1 if job.family == "hang" else _WEIGHT
+            self._members = self._cgroups.enter_context(cpu_cgroup("verdicts", weight=weight))
             prefix = [*self._tracer, "--"] if started and self._tracer else []
-            launcher = processes.enter_context(self._process(*prefix, *line))
+            launcher = self._start(*prefix, *line)
             self._until("every rank to start", lambda: all(rank.pid for rank in self._ranks))
             if job.cause in OUTER_CAUSES and not job.onset:
-                self._disturb(outside)
+                self._disturb()
             if job.mode == "afterwards":
                 self._await_hang()
-            tracer = None if started or not self._tracer else self._attach(processes, launcher.pid)
+            tracer = None if started or not self._tracer else self._attach(launcher.pid)
             board.cue = True
             if job.cause in OUTER_CAUSES and job.onset:
                 self._await_step(job.onset)
-                self._disturb(outside)
+                self._disturb()
 
             if job.family == "hang":
                 self._watch_hang()
@@ -125,14 +129,14 @@ class _Run:
                 self._await_end(tracer)
             return clock
 
-    @contextmanager
-    def _process(self, *line: object, **popen: object) -> Iterator[subprocess.Popen]:
-        with (
-            self._log.open("a") as log,
-            running(*line, env=_ENVIRONMENT, cwd=self._folder, stdout=log, stderr=log, **popen) as process,
-        ):
-            self._alive.append(process)
-            yield process
+    def _start(self, *line: object) -> subprocess.Popen:
+        """The process is in the run's cgroup, and ends with the run."""
+        joined = ("sh", "-c", 'echo $$ > "$0" && exec "$@"', self._members, *line)
+        with self._log.open("a") as log:
+            context = running(*joined, env=_ENVIRONMENT, cwd=self._folder, stdout=log, stderr=log)
+            process = self._processes.enter_context(context)
+        self._alive[process] = Path(str(line[0])).name
+        return process
 
     def _until(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_S
@@ -141,13 +145,13 @@ class _Run:
             if condition():
                 return
             if ended:
-                raise Failed(f"{Path(ended[0].args[0]).name} ended with status {ended[0].returncode}, before {what}")
+                raise Failed(f"{self._alive[ended[0]]} ended with status {ended[0].returncode}, before {what}")
             if time.monotonic() > deadline:
                 raise Failed(f"waited {PATIENCE_S:g} s for {what}")
             time.sleep(0.01)
 
     def _await_end(self, process: subprocess.Popen, any_status: bool = False) -> None:
-        name = Path(process.args[0]).name
+        name = self._alive[process]
         try:
             status = process.wait(PATIENCE_S)
         except subprocess.TimeoutExpired:
@@ -174,22 +178,21 @@ class _Run:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
 
-    def _attach(self, stack: ExitStack, pid: int) -> subprocess.Popen:
-        tracer = stack.enter_context(self._process(*self._tracer, "--no-tui", "-p", pid))
+    def _attach(self, pid: int) -> subprocess.Popen:
+        tracer = self._start(*self._tracer, "--no-tui", "-p", pid)
         self._until("the probes to be in place", lambda: b"ebpf-trace: tracing" in self._log.read_bytes())
         return tracer
 
-    def _disturb(self, stack: ExitStack) -> None:
+    def _disturb(self) -> None:
         """Gives the planted rank so little of its CPU that a step takes about `extra_us` longer."""
         job = self._job
         pid = self._ranks[job.late[0]].pid
         if job.cause == "throttled":
-            join = stack.enter_context(quota(max(0.05, job.cpu_us / (job.step_us + job.extra_us))))
-            subprocess.run(["sh", "-c", join.replace("$$", str(pid))], check=True)
+            share = max(0.05, job.cpu_us / (2 * job.cpu_us + job.extra_us))
+            self._cgroups.enter_context(cpu_cgroup("quota", share, _WEIGHT)).write_text(str(pid))
             return
         neighbour = self._folder / "backup"
         neighbour.symlink_to("/bin/sh")
         line = ("taskset", "-c", max(os.sched_getaffinity(pid)), neighbour, "-c", "while :; do :; done")
-        for _ in range(min(_MOST_NEIGHBOURS, 1 + round(job.extra_us / job.cpu_us))):
-            # The scheduler may share a CPU out by session.
-            stack.enter_context(self._process(*line, start_new_session=True))
+        for _ in range(min(_MOST_NEIGHBOURS, 2 + job.extra_us // job.cpu_us)):
+            self._start(*line)

@@ -49,21 +49,30 @@ def hogs(folder, prefix=(), count=2):
 
 
 @contextmanager
-def quota(share):
-    """Yields a shell command that moves its shell into a cgroup with this share of one CPU."""
+def cpu_cgroup(name, share=None, weight=1):
+    """Yields the `cgroup.procs` of a new cgroup with at most `share` of a CPU, and `weight` times the usual claim."""
     version_1 = Path("/sys/fs/cgroup/cpu")
+    quota_us = share and round(20_000 * share)
     if version_1.is_dir():
         own = re.search(r"^\d+:(?:\w+,)*cpu(?:,\w+)*:/(.*)", procfs.read("/proc/self/cgroup").decode(), re.MULTILINE)[1]
-        folder, limits = version_1 / own, {"cpu.cfs_period_us": 20_000, "cpu.cfs_quota_us": round(20_000 * share)}
+        folder = version_1 / own
+        limits = {"cpu.cfs_period_us": 20_000, "cpu.cfs_quota_us": quota_us or -1, "cpu.shares": 1024 * weight}
     else:
-        folder, limits = Path("/sys/fs/cgroup"), {"cpu.max": f"{round(20_000 * share)} 20000"}
+        folder, limits = Path("/sys/fs/cgroup"), {"cpu.max": f"{quota_us or 'max'} 20000", "cpu.weight": 100 * weight}
         (folder / "cgroup.subtree_control").write_text("+cpu")
-    folder /= f"ebpf-trace-quota-{os.getpid()}"
+    folder /= f"ebpf-trace-{name}-{os.getpid()}"
     folder.mkdir()
     try:
-        for name, value in limits.items():
-            (folder / name).write_text(str(value))
-        yield f"echo $$ > {folder}/cgroup.procs"
+        for file, value in limits.items():
+            (folder / file).write_text(str(value))
+        yield folder / "cgroup.procs"
     finally:
         harness.until(lambda: not (folder / "cgroup.procs").read_text())
         folder.rmdir()
+
+
+@contextmanager
+def quota(share):
+    """Yields a shell command that moves its shell into a cgroup with this share of one CPU."""
+    with cpu_cgroup("quota", share) as members:
+        yield f"echo $$ > {members}"

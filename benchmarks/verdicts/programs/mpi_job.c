@@ -1,8 +1,8 @@
 /* Every MPI job of the generator. jobs.py says what the arguments mean. */
-#define YIELDS
 #include "plant.h"
 #include <mpi.h>
 #include <pthread.h>
+#include "naps.h"
 
 #define WORLD MPI_COMM_WORLD
 #define IGNORE MPI_STATUS_IGNORE
@@ -189,8 +189,11 @@ static void hang(void)
 	while (late && !is_planted(next))
 		next = (next + 1) % size;
 	MPI_Barrier(team); /* So that no wildcard of the last step takes a message from below. */
-	if (is("fault", "hot"))
-		FOR_US(CPU, is_planted(me) ? 500000 : 0) {
+	if (is("fault", "hot") && is_planted(me)) {
+		long usual_us = yield_us;
+
+		yield_us = 0;
+		FOR_US(CPU, 500000) {
 			MPI_Irecv(in[0], 1, MPI_CHAR, me, DATA, team, requests);
 			MPI_Send(out, 1, MPI_CHAR, me, DATA, team);
 			MPI_Wait(requests, IGNORE);
@@ -198,6 +201,8 @@ static void hang(void)
 			receive(me, DATA);
 			MPI_Wait(requests, IGNORE);
 		}
+		yield_us = usual_us;
+	}
 	board->rank[me].hung = 1;
 
 	if (is("fault", "crossed")) {

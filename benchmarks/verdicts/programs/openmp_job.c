@@ -50,7 +50,7 @@ static void dynamic_loops(void)
 	for (long step = 0; has_step(0, step); step += 10) {
 #pragma omp parallel for schedule(dynamic) num_threads(size)
 		for (int i = 0; i < 20 * size; i++)
-			ordinary_work(i, step, 50 + scatter(step, i) / 4);
+			ordinary_work(i % size, step, 50 + scatter(step, i) / 4);
 		for (int i = 0; i < 10; i++)
 			note_step(0, now(WALL), 0);
 	}

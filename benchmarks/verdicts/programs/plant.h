@@ -68,15 +68,6 @@ static void read_arguments(char **argv)
 	close(file);
 }
 
-#ifdef YIELDS
-/*
- * Open MPI calls this whenever a wait finds nothing to do. A real yield keeps the core busy, so with more ranks than
- * cores the waiting ranks would slow the working ones. Both calls are tail calls, and leave no frame of ours in a wait.
- */
-#include <sys/syscall.h>
-int sched_yield(void) { return yield_us ? usleep(yield_us) : (int)syscall(SYS_sched_yield); }
-#endif
-
 /* With `pinned`, the planted rank has the last CPU and the others have the rest. */
 static void arrive(int rank)
 {
@@ -180,11 +171,15 @@ static long scatter(long a, long b)
 	return (long)((bits >> 32) % 201) - 100;
 }
 
-/* `load` is a percentage of the ordinary step. */
+/* `load` is a percentage of the ordinary step. The ranks compute one after another, so none waits for a CPU. */
 static void ordinary_work(int rank, long step, long load)
 {
+	long sleep_us = (step_us - cpu_us) * load / 100 * (10000 + noise * scatter(rank, step)) / 10000;
+	long before_us = rank * cpu_us * load / 100;
+
+	advance(before_us);
 	relax(cpu_us * load / 100);
-	advance((step_us - cpu_us) * load / 100 * (10000 + noise * scatter(rank, step)) / 10000);
+	advance(sleep_us - before_us);
 }
 
 static void work(int rank, long step, long load)

@@ -1,7 +1,7 @@
 /* Every OpenSHMEM job of the generator. jobs.py says what the arguments mean. */
-#define YIELDS
 #include "plant.h"
 #include <shmem.h>
+#include "naps.h"
 
 /* In the symmetric heap, where a put needs no help from its target. */
 static struct {
