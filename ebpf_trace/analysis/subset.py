@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ebpf_trace.analysis import words
+from ebpf_trace.analysis.efficiency import waiting_ranks
 from ebpf_trace.errors import UsageError
-from ebpf_trace.profile.model import Profile
+from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.profile.model import JudgedWaiting, Profile
 from ebpf_trace.text import printable
 
 _ITEM = re.compile(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?")
@@ -40,6 +42,15 @@ def only_ranks(profile: Profile, runs: Sequence[range]) -> Profile:
                 else "None of its processes has a rank.",
             )
         kept.update(inside)
-    processes = tuple(process for process in profile.processes if process.rank in kept)
+    judged = {
+        id(wait.process): JudgedWaiting(wait.window_ns, wait.waiting_ns, wait.transfer_ns, wait.last_arrivals)
+        for job in (() if profile.only_ranks else jobs_of(profile))
+        for wait in waiting_ranks(job)
+    }
+    processes = tuple(
+        replace(process, judged=judged.get(id(process), process.judged))
+        for process in profile.processes
+        if process.rank in kept
+    )
     notes = (*(note for note in profile.notes if not note.startswith(_NOTE)), f"{_NOTE}{words.who(processes)}.")
     return replace(profile, processes=processes, notes=notes, only_ranks=words.ranges(kept, limit=None))

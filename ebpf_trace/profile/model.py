@@ -315,6 +315,16 @@ class Neighbour:
 
 
 @dataclass(frozen=True, slots=True)
+class JudgedWaiting:
+    """A rank's time in MPI and SHMEM, as it was judged among all the ranks of its job."""
+
+    window_ns: Count
+    waiting_ns: Count
+    transfer_ns: Count | None = None
+    last_arrivals: Real | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Library:
     lib: str
     path: str
@@ -392,6 +402,8 @@ class Process:
     history: Annotated[History | None, sums.DROPPED] = None
     recent: Annotated[History | None, sums.DROPPED] = None
     """The last half minute in finer slices, once those of `history` are too long to show it."""
+    judged: Annotated[JudgedWaiting | None, sums.DROPPED] = None
+    """Set by `report --rank`, because these figures take ranks that the profile no longer holds."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import asdict, replace
 from heapq import nlargest
 
 from ebpf_trace.analysis import calls, words
@@ -32,7 +33,7 @@ def by_rank(profile: Profile, every: bool) -> tuple[Table, int]:
 
     Unless `every` is set, it has only the extremes and the median of many ranks, and none if none waits to speak of.
     """
-    waits = [(wait, job) for job in jobs_of(profile) if len(job.ranks) > 1 for wait in waiting_ranks(job)]
+    waits = [(wait, job) for job in jobs_of(profile) for wait in _waits(job, profile)]
     if not any(wait.transfer_ns is not None and (every or wait.share >= _NOTABLE) for wait, _ in waits):
         return Table((), ()), 0
     shown = waits
@@ -51,6 +52,13 @@ def by_rank(profile: Profile, every: bool) -> tuple[Table, int]:
     )
     rows = tuple(_rank_row(wait, job) for wait, job in shown)
     return without_unknown(Table(columns, rows), "arrives last", "mostly for"), len(waits)
+
+
+def _waits(job: Job, profile: Profile) -> list[Waiting]:
+    if not profile.only_ranks:
+        return waiting_ranks(job) if len(job.ranks) > 1 else []
+    kept = ((wait, wait.process.judged) for wait in waiting_ranks(job))
+    return [replace(wait, **asdict(judged)) for wait, judged in kept if judged and judged.window_ns]
 
 
 def _rank_row(wait: Waiting, job: Job) -> Row:

@@ -168,6 +168,7 @@ def test_the_cursor_scrolls_and_follows_its_function():
         ("6", r"12,000 .* void stencil<double, 3>"),
         ("7", r"step/solve .* 53% MPI_Allreduce\n parallel solver.c:61 .* balance 75%"),
         ("/Isend\r\r", r"(?s)calls 16,000 .* latency ─.* size ─.*<= 64.0 KiB +16,000 ━"),
+        ("0", r"9 0 communicators\n\n No call on a communicator"),
         ("?", r"Reverse the order"),
         ("p", r"PAUSED"),
     ],

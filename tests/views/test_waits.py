@@ -6,7 +6,9 @@ from dataclasses import replace
 import pytest
 
 from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.analysis.subset import only_ranks
 from ebpf_trace.profile.communicators import Communicator, runs_of
+from ebpf_trace.profile.file import from_json, to_json
 from ebpf_trace.profile.model import CommunicatorTime, Efficiency, Finding, InFlight, PeerWait, Request
 from ebpf_trace.views.html.page import to_html
 from ebpf_trace.views.summary import summary_text
@@ -84,6 +86,14 @@ def test_each_ranks_time_is_split_into_waiting_and_transfer():
         assert re.search(r"rank 0 70% ~69% ~1% .*rank 1 1% 0% ~1% ", text)
     assert re.search(r"for others transfer .* 0 1 app 70% \S+ ~69% ~1% ", live)
     assert "arrives last" in summary.partition("Waiting and transfer (estimated)")[2]
+
+
+def test_a_rank_shown_alone_keeps_the_split_that_took_all_ranks():
+    waiter = process(row("MPI_Allreduce", [60 * 10**6], 100, category="collective"), pid=1, rank=0, world_size=2)
+    late = process(row("MPI_Allreduce", [10**6], 100, category="collective"), pid=2, rank=1, world_size=2)
+    alone = only_ranks(with_findings(profile(waiter, late)), [range(1)])
+    for job in (alone, only_ranks(from_json(to_json(alone)), [range(1)])):
+        assert re.search(r"\nrank 0 +60% +~59% +~1% +0%\n", summary_text(job))
 
 
 def test_the_live_findings_efficiency_and_ranks_are_all_about_now():

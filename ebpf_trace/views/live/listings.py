@@ -16,7 +16,7 @@ from ebpf_trace.views.live.state import Pane, Place, State
 from ebpf_trace.views.times import Key
 
 KEYS = (
-    ("0-9, Tab, Left, Right", "Choose a pane"),
+    ("0-9, Tab, Left, Right", "Choose a pane; 0 is the time by communicator and by peer"),
     ("Up, Down, j, k", "Move; also PgUp, PgDn, Home and End"),
     ("Enter", "Show the function's histograms, or where the rank's time goes"),
     ("s, >, <", "Sort by the next or the previous column"),
@@ -33,6 +33,7 @@ _COLUMNS = (
     ("latency", "The histogram, on one logarithmic axis for all rows"),
     ("waiting", "Time in MPI and SHMEM; a late rank waits least"),
     ("for others, transfer", "The two parts of waiting, estimated"),
+    ("last overall", "The rank's share of the whole run's last arrivals"),
     (units.UNKNOWN, "Unknown"),
 )
 _SPARKLINE_MOST = 40
@@ -147,8 +148,8 @@ def _ranks(frame: Frame) -> Table:
         Column("", left=True, least=10, most=30, drop=8),
         Column("for others", drop=4),
         Column("transfer", drop=5),
-        Column("arrives last", drop=7),
         Column("overall", least=7, drop=6),
+        Column("last overall", drop=7),
         Column("mostly in", left=True, least=13, cut=16, drop=9),
         Column("mostly for", left=True, drop=10),
         Column("now", left=True, least=22, cut=22, drop=1),
@@ -156,7 +157,7 @@ def _ranks(frame: Frame) -> Table:
     late = next((straggler.late for straggler in spent.stragglers(frame.profile)), None)
     start = next((index for index, rank in enumerate(frame.ranks) if rank.process is late), 0)
     table = Table(columns, tuple(map(_rank_row, frame.ranks)), start)
-    table = waits.without_unknown(table, "for others", "transfer", "arrives last", "mostly for")
+    table = waits.without_unknown(table, "for others", "transfer", "last overall", "mostly for")
     varying = {"job": {rank.job for rank in frame.ranks}, "host": {rank.process.host for rank in frame.ranks}}
     return table.without(*(title for title, values in varying.items() if len(values) < 2))
 
@@ -167,6 +168,7 @@ def _rank_row(rank: Rank) -> Row:
     if not process.ended and (running := stuck.waits_of(process)):
         now = f"{short_name(running[0].name)}, {marks.age(running[0])}"
     number = units.UNKNOWN if process.rank is None else str(process.rank)
+    for_others, transfer, last = waits.split_cells(rank.judged if process.history else None)
     cells = (
         Cell(number, "bold", process.rank),
         name(rank.job or units.UNKNOWN),
@@ -175,8 +177,10 @@ def _rank_row(rank: Rank) -> Row:
         name(process.comm, "dim"),
         tables.number(rank.share, marks.estimate(units.percent(rank.share, 0), rank.sampled, rank.bound), "bold"),
         Cell(draw=partial(charts.bar, rank.share, style=charts.heat(rank.share or 0))),
-        *waits.split_cells(rank.judged if process.history else None),
+        for_others,
+        transfer,
         tables.number(rank.overall, marks.estimate(units.percent(rank.overall, 0), rank.sampled, rank.bound)),
+        last,
         name(rank.mostly or units.UNKNOWN),
         waits.main_peer(process),
         name(now),

@@ -1,7 +1,6 @@
 """The whole screen, as a function of a frame and the user's choices."""
 
 import textwrap
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ebpf_trace.text import printable
@@ -26,8 +25,7 @@ _HINTS = (
     ("r", "reverse"),
 )
 _SHORT_TABS = {Pane.FUNCTIONS: "funcs", Pane.IN_FLIGHT: "flight", Pane.COMMUNICATORS: "comms"}
-_SHORTEST_TABS = _SHORT_TABS | {Pane.FINDINGS: "finds", Pane.KERNELS: "gpu", Pane.REGIONS: "regs"}
-"""With these names, all tabs fit in 80 columns."""
+"""With these names, all tabs but the last fit in 80 columns."""
 _CHROME_FROM_HEIGHT = 8
 """A screen with fewer lines than this leaves out the tabs and the hints, to show more rows."""
 
@@ -128,10 +126,10 @@ def _findings(frame: Frame, width: int, most: int) -> list[Line]:
 
 
 def _tabs(state: State, width: int) -> Line:
-    def tabs(padding: str, named: bool, short: Mapping[Pane, str] | None = None) -> Line:
+    def tabs(padding: str, named: bool, short: bool = False, count: int = len(TABS)) -> Line:
         line: Line = [(" " * (not padding), "")]
-        for place, pane in enumerate(TABS, 1):
-            number, title = place % 10, (short or {}).get(pane, pane.value)
+        for place, pane in enumerate(TABS[:count], 1):
+            number, title = place % 10, _SHORT_TABS.get(pane, pane.value) if short else pane.value
             if pane is state.pane:
                 line.append((f"{padding}{number} {title}{padding}", "bold reverse"))
             else:
@@ -139,7 +137,9 @@ def _tabs(state: State, width: int) -> Line:
             line.append((" ", ""))
         return line[:-1]
 
-    forms = tabs(" ", True), tabs("", True), tabs("", True, _SHORT_TABS), tabs("", True, _SHORTEST_TABS)
+    forms = [tabs(" ", True), tabs("", True), tabs("", True, short=True)]
+    if state.pane is not TABS[-1]:
+        forms.append(tabs("", True, short=True, count=len(TABS) - 1))
     return next((form for form in forms if width_of(form) <= width), tabs("", False))
 
 
