@@ -170,14 +170,9 @@ def _worker(process: Process, wait: Waiting | None, lines_ns: defaultdict[Item, 
 
 
 def _communication_ns(wait: Waiting) -> dict[Item, float]:
-    """The rank's time in MPI and SHMEM by function, without Finalize.
-
-    The functions' times are of all threads. One that took much longer than the rank communicated is a service thread's.
-    """
+    """The rank's time in MPI and SHMEM by function, without Finalize."""
     whole_ns = max(wait.waiting_ns - sum(wait.by_function.get(name, 0) for name in ENDS), 0)
-    most_ns = whole_ns + _NEAR * wait.window_ns
     by_function = {name: ns for name, ns in wait.by_function.items() if name not in ENDS}
-    by_function = {name: ns for name, ns in by_function.items() if ns <= most_ns} or by_function
     scale = whole_ns / (sum(by_function.values()) or 1)
     times_ns: dict[Item, float] = {}
     for name, time_ns in by_function.items():

@@ -1,21 +1,23 @@
 """Time in MPI and SHMEM, as tables for every view: by rank, by communicator, and by the peer that was waited for."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import asdict, replace
-from heapq import nlargest
+from math import inf
 
 from ebpf_trace.analysis import calls, words
 from ebpf_trace.analysis.efficiency import Waiting, waiting_ranks
-from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.model import CommunicatorTime, PeerWait, Process, Profile
 from ebpf_trace.views import marks, spent, tables, units
 from ebpf_trace.views.grid import Cell, Column, Row, Table, name
 
+_Parts = Sequence[tuple[Process, CommunicatorTime | PeerWait]]
+
 _FEW_RANKS = 8
 _EXTREMES = 2
 _NOTABLE = 0.01
+_SLACK = 0.05
 _FIGURES = (Column("calls", drop=3), Column("total", least=7), Column("share", least=6, drop=1))
 
 
@@ -77,17 +79,16 @@ def _of(job: Job) -> str:
     return f" of {job.name}" if job.name else ""
 
 
-def _mark(job: Job) -> str:
-    libs = with_role(Role.RANKS)
-    return marks.completeness(row for process in job.processes for row in process.functions if row.lib in libs)
+def _mark(parts: _Parts) -> Cell:
+    return marks.cell(marks.SAMPLED * any(part.sampled for _, part in parts))
 
 
-def _figures(parts: Sequence[tuple[Process, CommunicatorTime | PeerWait]]) -> tuple[Cell, ...]:
-    """The calls, their time, and its share of the time of the ranks that made them. Only counted calls are in them."""
+def _figures(parts: _Parts) -> tuple[Cell, ...]:
+    """The calls, their time, and its share of the time of the ranks that made them."""
     total_ns = sum(part.total_ns for _, part in parts)
     whole_ns = sum({id(process): process.observed_ns for process, _ in parts}.values())
-    counted = tables.count(sum(part.calls for _, part in parts)), tables.duration(total_ns)
-    return *counted, tables.share(total_ns, whole_ns)
+    share = tables.share(total_ns, whole_ns, any(part.sampled for _, part in parts))
+    return tables.count(sum(part.calls for _, part in parts)), tables.duration(total_ns), share
 
 
 def communicators(profile: Profile) -> Table:
@@ -98,8 +99,7 @@ def communicators(profile: Profile) -> Table:
         for process in job.processes:
             for part in process.communicators:
                 found[part.communicator.identity or part.communicator].append((process, part))
-        mark = _mark(job) if found else ""
-        rows += (_communicator_row(job, parts, mark) for parts in found.values())
+        rows += (_communicator_row(job, parts) for parts in found.values())
     columns = (
         Column("communicator", left=True, cut=20),
         marks.COLUMN,
@@ -110,15 +110,15 @@ def communicators(profile: Profile) -> Table:
     return tables.ordered(Table(columns, tuple(rows)), "total")
 
 
-def _communicator_row(job: Job, parts: Sequence[tuple[Process, CommunicatorTime]], mark: str) -> Row:
+def _communicator_row(job: Job, parts: Sequence[tuple[Process, CommunicatorTime]]) -> Row:
     each = [part.communicator for _, part in parts]
     first = next((communicator for communicator in each if communicator.name), each[0])
-    title = calls.communicator_name(first) if first.name else "(no name)"
+    title = calls.communicator_name(first) if first.name else "(no name)" if first.size else "(unknown)"
     size = units.plural(first.size, "rank") if first.size else units.UNKNOWN
     members = (calls.members(first) if first.members else size) + " in two groups" * first.inter + _of(job)
     total_ns, collective_ns = sum(part.total_ns for _, part in parts), sum(part.collective_ns for _, part in parts)
     collective = collective_ns / total_ns if total_ns else None
-    cells = (name(title), marks.cell(mark), name(members), *_figures(parts))
+    cells = (name(title), _mark(parts), name(members), *_figures(parts))
     return Row((title, members, str(first.context)), (*cells, tables.number(collective, units.percent(collective, 0))))
 
 
@@ -134,21 +134,24 @@ def peers_waited_for(profile: Profile) -> Table:
         for process in job.processes:
             for wait in process.peer_waits:
                 found[peer_name(wait)].append((process, wait))
-        mark = _mark(job) if found else ""
         for peer, parts in found.items():
-            cells = (name(peer + _of(job)), marks.cell(mark), name(_waiters(parts)), *_figures(parts))
+            cells = (name(peer + _of(job)), _mark(parts), name(_waiters(parts)), *_figures(parts))
             rows.append(Row((peer + _of(job),), cells))
     columns = (Column("waited for", left=True, cut=20), marks.COLUMN, Column("by", left=True, cut=20), *_FIGURES)
     return tables.ordered(Table(columns, tuple(rows)), "total")
 
 
-def _waiters(parts: Iterable[tuple[Process, PeerWait]]) -> str:
+def _waiters(parts: _Parts) -> str:
     return words.who([process for process, _ in parts], 3)
 
 
 def main_peer(process: Process) -> Cell:
     """The peer that a rank waited for longest, with the share of its time."""
-    for wait in nlargest(1, process.peer_waits, key=lambda wait: wait.total_ns):
-        if process.observed_ns and (share := wait.total_ns / process.observed_ns) >= 0.005:
-            return Cell(f"{peer_name(wait)} ({units.percent(share, 0)})", order=share)
+    # A wait that is longer than all the rank's communication is a service thread's.
+    most_ns = inf if process.communicating_ns is None else process.communicating_ns + _SLACK * process.observed_ns
+    wait = max(
+        (wait for wait in process.peer_waits if wait.total_ns <= most_ns), key=lambda wait: wait.total_ns, default=None
+    )
+    if wait and process.observed_ns and (share := wait.total_ns / process.observed_ns) >= _NOTABLE:
+        return Cell(f"{peer_name(wait)} ({marks.estimate(units.percent(share, 0), wait.sampled)})", order=share)
     return Cell(units.UNKNOWN, "dim")

@@ -12,6 +12,7 @@ from ebpf_trace.profile.file import from_json, to_json
 from ebpf_trace.profile.model import CommunicatorTime, Efficiency, Finding, InFlight, PeerWait, Request
 from ebpf_trace.views.html.page import to_html
 from ebpf_trace.views.summary import summary_text
+from ebpf_trace.views.waits import main_peer
 from tests.made_up_jobs import SECOND, history, process, profile, row, taking_turns
 from tests.views.test_html import Page
 from tests.views.test_screen import shown
@@ -36,12 +37,12 @@ def test_members_that_name_a_communicator_differently_share_its_row():
     named = (replace(ROW, name=name) for name in (None, "<b>\x1b[2J"))
     ranks = [
         process(
-            row("MPI_Send", sampled=True), pid=rank + 1, rank=rank, communicators=(CommunicatorTime(each, 3, SECOND),)
+            row("MPI_Send"), pid=rank + 1, rank=rank, communicators=(CommunicatorTime(each, 3, SECOND, sampled=True),)
         )
         for rank, each in enumerate(named)
     ]
     text = summary_text(profile(*ranks), all_rows=True)
-    assert re.search(r'\n"<b>\S+" +~ +ranks 0-1 +6 +2.00 s +10.0% ', text) and "\x1b" not in text
+    assert re.search(r'\n"<b>\S+" +~ +ranks 0-1 +6 +2.00 s +~10.0% ', text) and "\x1b" not in text
     assert "&lt;b&gt;" in to_html(profile(*ranks))
     assert "Time by communicator" not in summary_text(profile(*ranks)), "one communicator says nothing"
 
@@ -50,6 +51,11 @@ def test_a_wildcard_and_an_unmapped_peer_are_no_rank():
     waits = PeerWait("mpi", None, 1, SECOND, wildcard=True), PeerWait("mpi", None, 1, 2 * SECOND)
     for text in views(profile(process(row("MPI_Recv"), rank=0, peer_waits=waits)), "0"):
         assert "unmapped rank 0 1 2.00 s" in text and "any rank rank 0 1 1.00 s" in text
+
+
+def test_a_service_threads_wait_is_not_what_its_rank_mostly_waits_for():
+    waits = PeerWait("mpi", None, 1, 10 * SECOND, wildcard=True), PeerWait("mpi", 3, 9, 2 * SECOND)
+    assert main_peer(process(rank=0, peer_waits=waits, communicating_ns=2 * SECOND)).text == "rank 3 (20%)"
 
 
 def test_the_summary_of_a_large_job_stays_short():
