@@ -2,12 +2,9 @@
 groups:
   - name: ebpf-trace-jobs
     rules:
-      # An idle thread sits in read or pthread_cond_wait for ever, so only these libraries count.
       - alert: EbpfTraceJobStuck
         expr: |
-          max by (slurm_job, launch, user, namespace) (
-            ebpf_trace_oldest_call_age_seconds{@PARALLEL_LIBS@}
-          ) > 600
+          time() - slurm_job:ebpf_trace_stuck_since:timestamp > 600
         labels:
           severity: warning
         annotations:

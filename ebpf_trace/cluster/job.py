@@ -91,7 +91,7 @@ class JobReader:
             end_time=end_time,
             job=self._job,
             max_overhead=self._server.by("", budget, series.at).get(""),
-            processes=(*(replace(process, neighbours=()) for process in ranks), whole),
+            processes=(*(replace(process, neighbours=(), communicators=()) for process in ranks), whole),
             lost=series.lost(longest_ns / 1e9),
             notes=tuple(self._notes(series)),
         )
@@ -139,6 +139,7 @@ def _ranks_and_rest(series: JobSeries) -> tuple[list[Process], Process]:
         comm="?",
         observed_ns=sum(process.observed_ns for process in others),
         in_flight=tuple(call for process in others for call in process.in_flight),
+        quiet_ns=max((each.quiet_ns for each in others if each.in_flight and each.quiet_ns is not None), default=None),
         overhead=series.largest("estimated_overhead_ratio"),
     )
     return [ranks[rank] for rank in sorted(ranks)], rest
@@ -178,9 +179,9 @@ def _with_past(series: JobSeries, processes: Sequence[Process]) -> tuple[Process
 
 
 def _with_function(finding: Finding, functions: Sequence[FunctionRow]) -> Finding:
-    """Adds the job's most-waited-in function to a straggler finding. Prometheus has no time by function for a rank."""
+    """Adds the job's most-waited-in function to a finding on lateness. Prometheus has that for no single rank."""
     waits = [row for row in functions if row.lib in with_role(Role.RANKS) and row.name not in START_AND_END]
-    if finding.kind != "straggler" or not waits:
+    if finding.kind not in ("straggler", "imbalance") or not waits:
         return finding
     return replace(finding, text=f"{finding.text} The job waits longest in {printable(max(waits, key=best_ns).name)}.")
 

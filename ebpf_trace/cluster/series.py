@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, inf, sqrt
 from typing import NamedTuple
 
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.cluster import PORT
 from ebpf_trace.cluster.query import Prometheus, Sample
-from ebpf_trace.profile import histogram
+from ebpf_trace.profile import histogram, whereabouts
 from ebpf_trace.profile.histogram import LATENCY, Buckets
 from ebpf_trace.profile.model import FunctionRow, InFlight, Kernel, Neighbour, Process, Region, RegionCall, ThreadTime
 from ebpf_trace.profile.stacks import STATES
@@ -169,8 +169,11 @@ class JobSeries:
         )
         ages = self.server.query(self._metric("oldest_call_age_seconds"), self.at)
         running = {_key(age.labels, names): age for age in ages}
+        places = self.server.query(self._metric("rank_quiet_seconds"), self.at)
+        quiet = {_key(place.labels, names): place for place in places}
+        on_node = self.server.by("instance", f"min by (instance) ({self._metric('quiet_seconds')})", self.at)
         for key, observed in self.sums("rank_observed_seconds_total", *names).items():
-            yield Process(
+            process = Process(
                 pid=None,
                 comm="?",
                 rank=_number(key[1]),
@@ -181,7 +184,10 @@ class JobSeries:
                 stated_waiting_ns=_ns(waited[key] + missed.get(key, 0)) if key in waited else None,
                 stated_waiting_sampled=bool(missed.get(key)),
                 stated_waiting_is_bound=bound,
+                # A rank with no series of its own has been quiet for at least as long as its node's busiest.
+                quiet_ns=_ns(on_node[key[0]]) if key in running and key[0] in on_node else None,
             )
+            yield _with_whereabouts(process, quiet[key]) if key in quiet and key in running else process
 
     def recent_waiting(self, window: str) -> dict[tuple[str, int | None], float]:
         """By host and rank, the share of the window spent waiting. A restart of an exporter does not disturb it."""
@@ -224,6 +230,25 @@ def _in_flight(age: Sample | None) -> tuple[InFlight, ...]:
         return ()
     lib, name, category = _key(age.labels, _FUNCTION)
     return (InFlight(lib, name, _ns(age.value), category, peer=_number(age.labels.get("peer"))),)
+
+
+def _with_whereabouts(process: Process, quiet: Sample) -> Process:
+    """Only the oldest call's age is exported. Another wait has lasted for as long as the rank has been quiet."""
+    process = replace(process, quiet_ns=_ns(quiet.value))
+    if not (found := whereabouts.from_label(quiet.labels.get("whereabouts", ""))):
+        return process
+    oldest = {call.name: call.age_ns for call in process.in_flight}
+    # Of two threads in one function, a service thread is the one that has waited longer.
+    calls = [replace(call, age_ns=oldest.pop(call.name, process.quiet_ns)) for call in reversed(found.in_flight)]
+    return replace(
+        process,
+        in_flight=tuple(reversed(calls)) or process.in_flight,
+        site=found.site,
+        quiet_state=found.quiet_state,
+        free_threads=found.free_threads,
+        lost_ranks=found.lost_ranks,
+        communicators=found.communicators,
+    )
 
 
 def _longest_s(cumulative: dict[float, float], total_s: float) -> float:

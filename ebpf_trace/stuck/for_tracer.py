@@ -17,6 +17,7 @@ from ebpf_trace.catalog.load import Catalog, built_in
 from ebpf_trace.catalog.roles import PARALLEL
 from ebpf_trace.errors import TraceError
 from ebpf_trace.linux import procfs
+from ebpf_trace.process import activity
 from ebpf_trace.process.files import OpenFiles
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.process.ranks import started_here
@@ -81,5 +82,5 @@ def _lost_ranks(rank: ProcessHandle) -> int:
 
 @cache
 def _live_children(pid: int) -> int:
-    lists = (procfs.read(f"/proc/{pid}/task/{thread}/children") for thread in procfs.threads(pid))
-    return sum(bool(procfs.live_thread(int(child))) for children in lists for child in children.split())
+    children = (child for thread in procfs.threads(pid) for child in activity.children(thread))
+    return sum(bool(procfs.live_thread(child)) for child in children)

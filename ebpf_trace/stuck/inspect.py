@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ebpf_trace.process import activity
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import InFlight, Location
@@ -38,9 +39,9 @@ class Seen(NamedTuple):
 def inspect(images: Sequence[ProcessImage], wait_s: float) -> dict[ProcessImage, Seen]:
     """Watches the processes for `wait_s`."""
     evidence = defaultdict(list)
-    before = {image: progress.clocks(image) for image in images}
+    before = {image: activity.clocks(image.handle.pid) for image in images}
     observed, began_ns = observe(images, wait_s)
-    after = {image: progress.clocks(image) for image in images}
+    after = {image: activity.clocks(image.handle.pid) for image in images}
     for thread, found in observed.items():
         evidence[thread.image].append(found)
     verdicts = {image: _verdicts(found) for image, found in evidence.items()}

@@ -7,40 +7,19 @@ anywhere nearly always keeps a count.
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 
 from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.catalog.roles import Role, with_role
-from ebpf_trace.linux import procfs
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.look import Look
 from ebpf_trace.stuck.polling import is_idle, is_poll
 from ebpf_trace.stuck.verdict import Evidence, Verdict, judge_thread
 
 Clocks = Mapping[int, int]
-"""CPU time by thread. That of a thread that waits for a child process includes the child's."""
+"""What `activity.clocks` gives."""
 
-_WAITS_FOR_CHILD = (b"61 ", b"247 ")
-"""How /proc shows a thread in wait4 or waitid."""
-_MOST_DESCENDANTS = 64
 _SPIN_ADDRESSES = 3
 _CALLER_BYTES = 256
-
-
-def clocks(image: ProcessImage) -> Clocks:
-    pid = image.handle.pid
-    acting = {thread: _acting_for(pid, thread) for thread in procfs.threads(pid)}
-    return {thread: sum(procfs.ran_ns(each) or 0 for each in threads) for thread, threads in acting.items()}
-
-
-def _acting_for(pid: int, thread: int) -> list[int]:
-    threads = [thread]
-    with suppress(OSError):
-        if procfs.read(f"/proc/{pid}/task/{thread}/syscall").startswith(_WAITS_FOR_CHILD):
-            for each in threads:
-                for child in procfs.read(f"/proc/{each}/task/{each}/children").split():
-                    threads += procfs.threads(int(child))[: max(_MOST_DESCENDANTS - len(threads), 0)]
-    return threads
 
 
 def naps(image: ProcessImage, look: Look) -> bool:

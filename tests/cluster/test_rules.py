@@ -139,6 +139,44 @@ def test_a_hang_is_stuck_after_ten_minutes_and_has_no_straggler(check):
     )
 
 
+RECEIVES = {"lib": "mpi", "function": "MPI_Recv"}
+
+
+def node(instance, quiet, stuck="0x40", start="0x40"):
+    """The series by which an exporter tells of a job's progress."""
+    labels = {**JOB, "instance": instance}
+    gauges = {"quiet_seconds": quiet, "stuck_seconds": stuck, "processes": "1x40"}
+    return [
+        *(series(name, values, **labels) for name, values in gauges.items()),
+        series("start_time_seconds", start, instance=instance),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("quiet", "stuck", "lasted"),
+    [
+        pytest.param("0x40", "0x40", None, id="the other node's rank works"),
+        pytest.param("0x15 60+60x24", "0x40", "15m", id="and then stops"),
+        pytest.param("0x40", "0+60x40", "30m", id="a deadlock on one node"),
+    ],
+)
+def test_a_long_wait_is_stuck_only_if_nothing_moves(check, quiet, stuck, lasted):
+    waiter = rank(0, 60, age="0+60x40", call=RECEIVES) + node("a", "0+60x40", stuck)
+    summary = lasted and f"A process of this job has been in one call for {lasted} 0s."
+    check(waiter + rank(1, 0, instance="b") + node("b", quiet), alert("JobStuck", "30m", summary, **JOB))
+
+
+@pytest.mark.parametrize(
+    ("age", "lasted"),
+    [("0+60x14 stale 30+60x24", "20m"), ("0+60x14 stale 0 0 0 60+60x21", None)],
+    ids=["it stays hung", "it moves, and hangs again"],
+)
+def test_a_restart_does_not_end_the_alert(check, age, lasted):
+    restarted = rank(0, 60, age=age, call=RECEIVES) + node("a", age, age, start="0x14 stale 930x24")
+    summary = lasted and f"A process of this job has been in one call for {lasted} 0s."
+    check(restarted, alert("JobStuck", "20m", summary, **JOB))
+
+
 def test_an_idle_thread_is_not_stuck(check):
     check(rank(0, 0, age="0+60x40", call={"lib": "libc", "function": "read"}), alert("JobStuck", "30m"))
 

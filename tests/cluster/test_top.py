@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ebpf_trace.profile.model import InFlight, Kernel, Region, RegionCall
+from ebpf_trace.profile.communicators import Communicator, runs_of
+from ebpf_trace.profile.model import InFlight, Kernel, Location, Region, RegionCall
 from tests.accounts import Accounts
 from tests.cluster.made_up import answering, exporter, rank
 from tests.cluster.nodes import run, top
@@ -39,6 +40,7 @@ FORGED = "".join(
         ("call_duration_seconds_bucket", 66, ',function="f",le="soon"', 5),
         ("call_duration_seconds_bucket", 66, ',function="g",le="-1"', 5),
         ("call_duration_seconds_bucket", 66, ',function="h",le="1e305"', 5),
+        ("rank_quiet_seconds", 66, f',rank="0",whereabouts="{ESCAPES}"', 90),
         ("kernel_launches_total", 66, f',kernel="{ESCAPES}"', 3),
         ("region_calls_total", 66, f',region="{ESCAPES}"', 3),
     ]
@@ -50,7 +52,13 @@ def waits_in(function, seconds, peer=None):
     return {"in_flight": (InFlight("mpi", function, seconds * SECOND, category, peer=peer),)}
 
 
+def hung_in(function, category="collective", **fields):
+    call = InFlight("mpi", function, 61 * SECOND, category, site=Location(file="/home/a/ocean.c", line=7), **fields)
+    return {"in_flight": (call,), "quiet_ns": 61 * SECOND}
+
+
 def ranks_of_nodes():
+    ocean = Communicator(5, runs_of(range(3)), 3, "ocean")
     cuda = [
         row("cuLaunchKernel", times=7, lib="cuda", category="launch", errors=2),
         row("cuPointerGetAttribute", times=9, lib="cuda", errors=9),
@@ -76,6 +84,8 @@ def ranks_of_nodes():
             rank("85", 0, 2, 0.1, slow, **waits_in("MPI_Bcast", 30)),
             rank("86", 0, 1, ended=True),
             rank("87", 0, 2),
+            *(rank("88", number, 3, 0.1, **hung_in("MPI_Allreduce", communicator=ocean)) for number in (0, 1)),
+            rank("89", 0, 2, 0.1, **hung_in("MPI_Recv", "point-to-point", peer=1, tag=4)),
         ],
         "node2": [
             rank("81", 2, 4, 0.1, SENDS),
@@ -83,6 +93,8 @@ def ranks_of_nodes():
             rank("9", 1, 2, 0.1, **waits_in("MPI_Recv", 60, peer=0)),
             rank("83", 1, 2, 0.3, *cuda, **marked),
             rank("85", 1, 2, 0.6),
+            rank("88", 2, 3, 0.1, **hung_in("MPI_Barrier", communicator=ocean)),
+            rank("89", 1, 2, 0.1, quiet_ns=0),
         ],
         "node3": [rank("87", 1, 2)],
     }
@@ -167,6 +179,18 @@ def test_a_deadlock_across_nodes(cluster):
     summary = cluster.top("--job", "9")
     assert "Deadlock: rank 0 waits for rank 1 in MPI_Recv, and rank 1 waits for rank 0 in MPI_Recv." in summary
     assert "Stuck for 61 s" in summary
+
+
+def test_a_mismatch_across_nodes(cluster):
+    summary = " ".join(cluster.top("--job", "88").split())
+    assert re.search(r"Mismatch.* rank 2 is in MPI_Barrier", summary)
+    assert 'ranks 0-1: MPI_Allreduce on "ocean" (ocean.c:7); rank 2: MPI_Barrier on "ocean" (ocean.c:7).' in summary
+
+
+def test_a_wait_for_a_rank_that_works_on_another_node_is_not_a_hang(cluster):
+    summary = " ".join(cluster.top("--job", "89").split())
+    assert "rank 0: MPI_Recv from rank 1, tag 4 (ocean.c:7). Meanwhile rank 1 makes progress." in summary
+    assert "Stuck" not in summary
 
 
 def test_a_wait_no_longer_than_earlier_ones_is_not_a_hang(cluster):

@@ -143,7 +143,7 @@ def test_a_hang_fires_the_alert_until_it_ends(cluster):
         text = summary(cluster)
     finally:
         (cluster.folder / "hang").unlink()
-    assert re.search(r"Stuck for \d+ s: ranks 0, 2-3: MPI_Allreduce; rank 1: in no long call\.", text)
+    assert re.search(r"Stuck for \d+ s: ranks 0, 2-3: MPI_Allreduce \(steered.c:\d+\); rank 1: outside MPI", text)
     assert "arrives last" not in text
     cluster.prometheus.wait_for(f"absent({firing})")
 

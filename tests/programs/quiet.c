@@ -1,7 +1,8 @@
 /* Two MPI ranks, of which rank 0 waits and rank 1 does what argv[1] names. Each prints its number and PID first.
- * A comment that starts with @ marks a line for the tests. */
+ * "listener" and "hot" then wait for SIGUSR1. A comment that starts with @ marks a line for the tests. */
 #include <mpi.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -67,11 +68,16 @@ static void *beat(void *none) {
 int main(int argc, char **argv) {
     int rank, level;
     pthread_t thread;
-    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &level);
+    sigset_t cue;
+    sigemptyset(&cue);
+    sigaddset(&cue, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &cue, NULL);
+    MPI_Init_thread(&argc, &argv, IS("listener") ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     alarm(170); /* Ends the job if the test does not. */
     dprintf(STDOUT_FILENO, "%d %d\n", rank, getpid());
 
+    if (IS("listener") || IS("hot")) sigwaitinfo(&cue, NULL);
     if (IS("listener")) {
         pthread_create(&thread, NULL, listen_for_ever, NULL);
         for (;;) usleep(20000), MPI_Barrier(MPI_COMM_WORLD);

@@ -12,6 +12,7 @@ from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.sampling import CAN_LOOK
 from ebpf_trace.linux import procfs
+from ebpf_trace.process import activity
 from ebpf_trace.profile.model import InFlight, Process
 from ebpf_trace.tracing import notes
 from ebpf_trace.tracing.quiet.look_child import LookChild
@@ -43,7 +44,7 @@ class _Followed:
     """The threads that the probes show waiting for another process, a GPU or a lock."""
     calls: Sequence[InFlight] = ()
     """Those that the probes showed last."""
-    turns: dict[int, int | None] = field(default_factory=dict)
+    turns: dict[int, int] = field(default_factory=dict)
     """The CPU time of its threads, when it was last read."""
     stopped: bool = False
 
@@ -102,15 +103,15 @@ class Lookout:
             entry = replace(entry, in_flight=(*entry.in_flight, *self._last_polls(known, records)))
         followed = self._follow(traced, records.rows, records.threads, entry.in_flight, now_ns)
         progress = followed.progress
-        if traced.ended_ns is None and not progress.found_still:
+        if traced.ended_ns is None:
             self._read_proc(followed, now_ns)
         found = progress.found_still
         since_start = bool(found and found.in_flight) and self._began_before(records, entry, found)
+        older_ns = progress.moved_ns if since_start else progress.still_ns
         entry = replace(entry, quiet_ns=progress.quiet_ns(now_ns, since_start))
         state = None
         if found:
-            age_ns = entry.quiet_ns if since_start else max(now_ns - progress.still_ns, 0)
-            in_flight = tuple(with_looked(entry.in_flight, found.in_flight, age_ns or 0))
+            in_flight = tuple(with_looked(entry.in_flight, found.in_flight, max(now_ns - older_ns, 0)))
             entry = replace(entry, in_flight=in_flight, site=found.site)
             entry = replace(entry, free_threads=found.free_threads, lost_ranks=found.lost_ranks)
             state = found.state if found.state in ("outside", "uninterruptible") else None
@@ -195,13 +196,15 @@ class Lookout:
             return
         if stat := procfs.stat(pid):
             followed.stopped = stat.state in "Tt"
-        if progress.in_view:
-            followed.turns, progress.ran_ns = {}, now_ns
+        if progress.in_view or progress.found_waiting:
+            followed.turns = {}
+            progress.ran_ns = now_ns if progress.in_view else progress.ran_ns
             return
-        threads = [thread for thread in procfs.threads(pid) if thread not in followed.waiting]
-        before, followed.turns = followed.turns, {thread: procfs.ran_ns(thread) for thread in threads}
+        found = progress.found_still
+        waiting = {*followed.waiting, *(call.thread for call in (found.in_flight if found else ()))}
+        before, followed.turns = followed.turns, activity.clocks(pid, ignored=waiting)
         # A thread that waits for a CPU on a crowded node has not run, but is about to.
-        if followed.turns != before or (stat and stat.state == "R" and pid not in followed.waiting):
+        if not followed.turns.items() <= before.items() or (stat and stat.state == "R" and pid not in waiting):
             progress.ran_ns = now_ns
 
     def _began_before(self, records: KernelRecords, entry: Process, found: Process | None) -> bool:

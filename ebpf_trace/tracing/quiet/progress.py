@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ebpf_trace.analysis.stuck import STUCK_NS
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.model import InFlight, Process
 
 _SECOND_NS = 1_000_000_000
@@ -59,7 +60,7 @@ class Progress:
         before, self.sight = self.sight, sight
         comparable = before is not None and bool(before.found.quiet_ns and sight.found.quiet_ns)
         has_changed = before is not None and before.mark != sight.mark
-        self.drifts = comparable and has_changed and not sight.found.in_flight
+        self.drifts = comparable and has_changed and not _waits_for_others(sight.found)
         if has_changed or not comparable:
             self.still_ns = sight.began_ns
 
@@ -72,15 +73,19 @@ class Progress:
     def found_still(self) -> Process | None:
         return self.sight.found if self.sight and self.sight.found.quiet_ns and not self.drifts else None
 
+    @property
+    def found_waiting(self) -> bool:
+        return (found := self.found_still) is not None and _waits_for_others(found)
+
     def quiet_ns(self, now_ns: int, since_start: bool = False) -> int:
         """A lower bound. With `since_start`, the call that a look found is known to be older than `moved_ns`."""
         if self.waits_since_ns is not None:
             since_ns = min(self.waits_since_ns, self.still_ns) if self.found_still else self.waits_since_ns
             return max(now_ns - max(self.moved_ns, since_ns), 0)
         since_ns = max(self.moved_ns, self.ran_ns)
-        if not (self.sight and (found := self.found_still)):
+        if not (self.sight and self.found_still):
             return max(now_ns - since_ns, 0)
-        if found.in_flight:
+        if self.found_waiting:
             return max(now_ns - (self.moved_ns if since_start else min(since_ns, self.still_ns)), 0)
         # Only a look can tell that a thread which runs gets nowhere, so the time after the last one does not count.
         return max(now_ns - since_ns, self.sight.ended_ns - self.still_ns, 0)
@@ -90,8 +95,8 @@ class Progress:
         if not self.sight:
             return self.moved_ns + (_MOST_PATIENCE_NS if self.in_view and not sampled else self.patience_ns)
         last_ns = self.sight.began_ns
-        if found := self.found_still:
-            shortest_ns = STUCK_NS if found.in_flight else _SHORTEST_SPACING_NS
+        if self.found_still:
+            shortest_ns = STUCK_NS if self.found_waiting else _SHORTEST_SPACING_NS
             due_ns = last_ns + min(max(last_ns - self.still_ns, shortest_ns), _LONGEST_SPACING_NS)
             # One look falls just before it could first be called stuck.
             decisive_ns = self.still_ns + _MOST_PATIENCE_NS
@@ -100,6 +105,11 @@ class Progress:
             return last_ns + _SHORTEST_SPACING_NS  # It was working, and has fallen asleep.
         longest_ns = _MOST_PATIENCE_NS if sampled else _LONGEST_SPACING_NS // 2
         return last_ns + min(max((last_ns - self.moved_ns) // 2, _SHORTEST_SPACING_NS), longest_ns)
+
+
+def _waits_for_others(found: Process) -> bool:
+    """Whether its main thread waits for another rank or a GPU, and so not for a thread that may be working slowly."""
+    return any(call.thread == found.pid and call.lib not in with_role(Role.THREADS) for call in found.in_flight)
 
 
 def with_looked(probed: Sequence[InFlight], looked: Sequence[InFlight], age_ns: int) -> Iterator[InFlight]:

@@ -8,10 +8,11 @@ given, so counts never move from one series to another.
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
 
 from ebpf_trace.profile.labels import LAUNCH
 from ebpf_trace.profile.model import Process, Profile
-from ebpf_trace.views.prometheus import measurements, metrics, split
+from ebpf_trace.views.prometheus import measurements, metrics, quiet, split
 from ebpf_trace.views.prometheus.limits import Limits, Quota
 from ebpf_trace.views.prometheus.measurements import OTHER, Kind, Measurement, label_value
 from ebpf_trace.views.prometheus.metrics import Labels, Values
@@ -95,6 +96,7 @@ class Ledger:
             if account := job.account or self._open(job, labels, jobs[labels][0].uid):
                 self._count(job, account, jobs[labels], gauges[account.labels])
         series = list(self._series(jobs, gauges))
+        series += islice(self._quiet_ranks(jobs), max(self._room_after(series), 0))
         return [*series, *self._splits(series, gauges), *self._node(profile)]
 
     def _follow_new_ranks(self, processes: Sequence[Process]) -> None:
@@ -220,6 +222,18 @@ class Ledger:
             if processes[labels]:
                 yield from ((labels + more, values) for more, values in measurements.job_gauges(processes[labels]))
 
+    def _room_after(self, series: Sequence[tuple[Labels, Values]]) -> int:
+        used = sum(metrics.series_in(values, self._limits.bounds_ns) for _, values in series)
+        return self._limits.series - _NODE_SERIES - used
+
+    def _quiet_ranks(self, jobs: dict[Labels, list[Process]]) -> Iterator[tuple[Labels, Values]]:
+        """No series are held for these. Users take turns, in case there is no room for all."""
+        by_user: defaultdict[int | None, list[tuple[Labels, Values]]] = defaultdict(list)
+        for labels, job in self._jobs.items():
+            if (account := job.account) and not account.shared:
+                by_user[account.uid] += ((labels + more, values) for more, values in quiet.rank_gauges(jobs[labels]))
+        return filter(None, chain.from_iterable(zip_longest(*by_user.values())))
+
     def _splits(
         self, others: Sequence[tuple[Labels, Values]], gauges: dict[Labels, _Gauges]
     ) -> list[tuple[Labels, Values]]:
@@ -229,8 +243,7 @@ class Ledger:
             for labels, account in self._accounts().items()
             for place, counters in account.splits.items()
         ]
-        used = _NODE_SERIES + sum(metrics.series_in(values, self._limits.bounds_ns) for _, values in others)
-        shown = list(split.fitting(splits, self._limits.series - used))
+        shown = list(split.fitting(splits, self._room_after(others)))
         return [*shown, ((("what", "split"),), {(metrics.FOLDED, 0): len(splits) - len(shown)})]
 
     def _node(self, profile: Profile) -> Iterator[tuple[Labels, Values]]:

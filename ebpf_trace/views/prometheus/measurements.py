@@ -12,7 +12,7 @@ from ebpf_trace.profile.histogram import LATENCY
 from ebpf_trace.profile.merge import totals
 from ebpf_trace.profile.model import FunctionRow, Process
 from ebpf_trace.text import printable
-from ebpf_trace.views.prometheus import metrics, split
+from ebpf_trace.views.prometheus import metrics, quiet, split
 from ebpf_trace.views.prometheus.limits import Limits
 from ebpf_trace.views.prometheus.metrics import Labels, Values
 from ebpf_trace.views.times import age_ns, identity
@@ -85,9 +85,11 @@ def job_gauges(processes: Sequence[Process]) -> Iterator[tuple[Labels, Values]]:
         yield (), {(metrics.WORLD_SIZE, 0): max(sizes)}
     if overheads := [p.overhead for p in processes if p.overhead is not None and not p.ended]:
         yield (), {(metrics.OVERHEAD, 0): max(overheads)}
+    if values := quiet.job_gauges(processes):
+        yield (), values
 
 
-JOB_GAUGES = 4
+JOB_GAUGES = 6
 
 
 def _rank(process: Process) -> Measurement:

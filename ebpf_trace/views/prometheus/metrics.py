@@ -54,6 +54,7 @@ RANK_MISSED_WAIT = _metric(
     "rank_estimated_missed_wait_seconds", "counter", "Estimate of the time in communication while probes were off."
 )
 OLDEST_CALL = _metric("oldest_call_age_seconds", "gauge", "Age of the rank's oldest call in flight, or 0 with none.")
+RANK_QUIET = _metric("rank_quiet_seconds", "gauge", "Time since a waiting or quiet rank last made progress.")
 
 RANK_STATE = _metric("rank_state_seconds", "counter", "Time of the rank's lead thread by state, from samples.", True)
 RANK_OTHER_THREADS = _metric(
@@ -67,6 +68,8 @@ RANK_PAGE_FAULTS = _metric("rank_page_faults", "counter", "Page faults of all th
 
 PROCESSES = _metric("processes", "gauge", "The job's running processes that are traced here, by how calls are timed.")
 WORLD_SIZE = _metric("world_size", "gauge", "The job's ranks on all nodes.")
+QUIET = _metric("quiet_seconds", "gauge", "Time since any of the job's ranks on this node made progress.")
+STUCK = _metric("stuck_seconds", "gauge", "How long the job has been stuck, if this node alone can tell, or 0.")
 OVERHEAD = _metric("estimated_overhead_ratio", "gauge", "Estimated slowdown of the job's most affected thread.")
 
 KERNEL_LAUNCHES = _metric("kernel_launches", "counter", "Launches of a GPU kernel.")
