@@ -3,6 +3,7 @@
 Any number may be given as a handle. What is read is checked, and None stands for whatever does not add up.
 """
 
+import re
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,6 +19,7 @@ Read = Callable[[int, int], bytes]
 """Returns exactly so many bytes of a process's memory at an address, or raises Unreadable."""
 
 NAME_BYTES = 64
+_MADE_UP_NAME = re.compile(rb"MPI COMM(UNICATOR)? [\d.:]+ ")
 _MOST_RANKS = 1 << 22
 _BUILTIN, _DIRECT, _INDIRECT = 1, 2, 3
 _COMM, _GROUP, _REQUEST = 1, 2, 11
@@ -38,6 +40,9 @@ def _expect(condition: object) -> None:
 
 
 def name_in(raw: bytes) -> str | None:
+    """Open MPI makes up a name for its own messages, which MPI_Comm_get_name does not give. Neither does this."""
+    if _MADE_UP_NAME.match(raw):
+        return None
     return printable(raw.partition(b"\0")[0].decode(errors="replace")) or None
 
 

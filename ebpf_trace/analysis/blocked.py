@@ -17,8 +17,7 @@ from ebpf_trace.profile.model import InFlight, Process
 
 _SETTLED_NS = 1_000_000_000
 _FROZEN = frozenset({"stopped", "uninterruptible", "unreadable", "dead"})
-_PARTIES_PER_RANK = 64
-"""Each party costs a walk over its communicator's members. Past this many walks, the smaller parties are not judged."""
+_MEMBERS_PER_RANK = 64
 
 
 @dataclass(eq=False)
@@ -61,7 +60,8 @@ class Blocked:
         }
         """For each rank that has waited a while, and each of its threads that is in MPI or SHMEM, what it waits for."""
         self.operations = [operation for threads in self.calls.values() for each in threads for operation in each]
-        self.parties = _parties(self.operations, len(self.seen))
+        self.parties = _parties(self.operations)
+        """The largest come first."""
         self._begun: dict[int, dict[Hashable, int | None]] = {}
 
     @cached_property
@@ -77,6 +77,12 @@ class Blocked:
     def members(self, communicator: Communicator) -> list[int]:
         """Those that are in view."""
         return in_view(communicator.members, self.seen)
+
+    def affordable(self, parties: Sequence[Party]) -> list[Party]:
+        """The first of the parties, as many as can have their members walked in time linear in the ranks."""
+        ranks = len(self.seen)
+        walked = accumulate(min(size_of(party.communicator.members), ranks) for party in parties)
+        return [party for party, total in zip(parties, walked, strict=True) if total <= _MEMBERS_PER_RANK * ranks]
 
     def all_respond(self, communicator: Communicator, members: Sequence[int]) -> bool:
         """Whether no member can have frozen halfway through a collective, letting some ranks out and not others."""
@@ -96,10 +102,7 @@ class Blocked:
     def begun(self, rank: int, communicator: Communicator) -> int | None:
         """How many collectives the rank has begun on a communicator, if every one was seen."""
         if rank not in self._begun:
-            counts = self._begun[rank] = {}
-            for each in self.processes[rank].communicators:
-                identity = each.communicator.identity
-                counts[identity] = None if identity in counts else each.begun
+            self._begun[rank] = {each.communicator.identity: each.begun for each in self.processes[rank].communicators}
         return self._begun[rank].get(communicator.identity)
 
     def turn(self, operation: Operation) -> int | None:
@@ -119,8 +122,7 @@ def _communicating(process: Process) -> list[InFlight]:
     return calls if process.state or all((call.age_ns or 0) >= _SETTLED_NS for call in calls) else []
 
 
-def _parties(waiting: Iterable[Operation], ranks: int) -> list[Party]:
-    """The largest come first."""
+def _parties(waiting: Iterable[Operation]) -> list[Party]:
     alike: dict[Hashable, list[Operation]] = defaultdict(list)
     for each in waiting:
         if each.kind is Kind.COLLECTIVE and each.communicator and (identity := each.communicator.identity):
@@ -134,6 +136,4 @@ def _parties(waiting: Iterable[Operation], ranks: int) -> list[Party]:
         for root, each in zip([None] * len(found) if None in roots else roots, found, strict=True):
             by_root[root][each.rank] = each
         parties += [Party(communicator, root, inside) for root, inside in by_root.items()]
-    parties.sort(key=lambda party: -len(party.operations))
-    walked = accumulate(min(size_of(party.communicator.members), ranks) for party in parties)
-    return [party for party, total in zip(parties, walked, strict=True) if total <= _PARTIES_PER_RANK * ranks]
+    return sorted(parties, key=lambda party: -len(party.operations))

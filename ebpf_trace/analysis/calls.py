@@ -24,7 +24,11 @@ def describe(call: InFlight) -> str:
 def arguments(call: InFlight) -> str:
     """What `describe` says between the call's name and its site."""
     if call.requests:
-        shown = [attached(each.name, _envelope(each)) for each in call.requests[:_REQUESTS_IN_A_SENTENCE]]
+        first = call.requests[:_REQUESTS_IN_A_SENTENCE]
+        shown = [attached(each.name, _envelope(each)) for each in first]
+        if len(first) > 1 and len(places := {on(each.communicator) for each in first}) == 1 and (place := places.pop()):
+            shown = [each.removesuffix(place) for each in shown]
+            shown[-1] += f", {'both' if len(first) == 2 else 'all'}{place}"
         if more := len(call.requests) - len(shown) + call.unknown_requests:
             shown.append(f"{more:,} more")
         return "for " + " and ".join(shown)

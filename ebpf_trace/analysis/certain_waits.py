@@ -41,7 +41,7 @@ class CertainWaits:
                 elif each.is_blocking:
                     self._turns[each.rank, _identity(each)] = blocked.turn(each)
         self._party_of: dict[Hashable, Party] = {}
-        for party in blocked.parties:
+        for party in blocked.affordable(blocked.parties):
             self.graph[party] = self._needs_of_party(party)
             self._party_of |= {(rank, party.communicator.identity, party.name): party for rank in party.operations}
         for rank, threads in blocked.calls.items():

@@ -31,7 +31,8 @@ def mismatch(job: Job) -> Finding | None:
             by_communicator[party.communicator.identity].append(party)
     finishing = {each.rank: each.call for each in blocked.operations if each.kind is Kind.END}
     found = []
-    for parties in by_communicator.values():
+    for largest in blocked.affordable([parties[0] for parties in by_communicator.values()]):
+        parties = by_communicator[largest.communicator.identity]
         sides = _sides(blocked, parties, finishing)
         if blocked.is_overdue(words.ranks_of(process for side in sides for process in side.processes)):
             found.append((parties[0], sides))

@@ -255,6 +255,12 @@ def test_the_graph_is_linear_in_the_ranks(pattern):
     assert deadlock(found)
 
 
+def test_every_rank_with_a_root_of_its_own():
+    found = mismatch(job(*(collective("Reduce", world(100), root=rank) for rank in range(100))))
+    assert found.ranks == tuple(range(100))
+    assert "rank 1 is in MPI_Reduce with root 1, 97 more groups of ranks differ, while rank 99 is in" in found.text
+
+
 def test_a_huge_claimed_world_is_not_walked():
     everyone = Communicator(0, ((0, 2**24, 1),) * 64, 2**30)
     found = job(collective("Barrier", everyone), receive(None, on=everyone), FINALIZE, world=2**40)

@@ -167,6 +167,13 @@ def test_a_team_that_waits_for_a_busy_thread_is_not_hung(build, compiler):
     assert (process.state, str(process.site)) == ("outside", marked("hang_omp.c", "work"))
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_threads_that_run_tasks_from_a_barrier_are_not_hung(build, compiler):
+    with hanging([build("tasks_in_barrier.c", "-fopenmp", compiler=compiler)], 1) as job:
+        profile = look(job.pid)
+    assert (profile.processes[0].state, profile.findings) == ("outside", ())
+
+
 def test_a_process_with_none_of_the_libraries():
     with hanging(["sh", "-c", "echo 0 $$; exec sleep 60"], 1) as job, pytest.raises(TraceError, match="Nothing in"):
         look(job.pid)

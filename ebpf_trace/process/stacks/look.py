@@ -78,8 +78,21 @@ def interpret(image: ProcessImage, snapshot: Snapshot, stack: Stack) -> Look:
         elif not api and (loaded := image.at(frame.inside)) and loaded.module.is_users:
             call = None
             own.append(frame)
+        elif not api and call and caller and _runs_task(image, call, caller, frame):
+            call = None
         caller = frame
     return Look(snapshot, stack, call, tuple(reversed(own)))
+
+
+def _runs_task(image: ProcessImage, call: Call, caller: Frame, frame: Frame) -> bool:
+    """Whether a threading runtime has called the user's code, which then left no frame, by a tail call to a library.
+
+    The runtime calls a task through a pointer, and other libraries by name.
+    """
+    runtime = image.at(caller.inside)
+    if caller.exact or not runtime or runtime == image.at(frame.inside) or not call.api.runs_user_code:
+        return False
+    return image.callee(caller.pc) is None and any(api.lib == call.api.lib for api, _ in runtime.module.apis.values())
 
 
 def _entered(image: ProcessImage, caller: Frame, frame: Frame) -> Api | None:
