@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from ebpf_trace.kernel.constants import MpiFamily
+from ebpf_trace.kernel.constants import COMM_NAME_BYTES, MpiFamily
 from ebpf_trace.kernel.reader_records import MpiAbi, MpichPool
 from ebpf_trace.process.handle import Unreadable
 from ebpf_trace.profile.communicators import Communicator, runs_of
@@ -18,7 +18,6 @@ from ebpf_trace.text import printable
 Read = Callable[[int, int], bytes]
 """Returns exactly so many bytes of a process's memory at an address, or raises Unreadable."""
 
-NAME_BYTES = 64
 _MADE_UP_NAME = re.compile(rb"MPI COMM(UNICATOR)? [\d.:]+ ")
 _MOST_RANKS = 1 << 22
 _BUILTIN, _DIRECT, _INDIRECT = 1, 2, 3
@@ -160,11 +159,13 @@ class MpiObjects:
         if not abi.context_at:
             return None, None
         if not abi.extended_contexts:
-            return self.int32(address + abi.context_at) % 2**32, name_in(self.read(address + abi.name_at, NAME_BYTES))
+            return self.int32(address + abi.context_at) % 2**32, name_in(
+                self.read(address + abi.name_at, COMM_NAME_BYTES)
+            )
         base, part = self.word(address + abi.context_at), self.word(address + abi.context_at + 8)
         name = self.word(address + abi.name_at)
         context = (part + (base + (part >> 32)) * 0x9E3779B1) % 2**32
-        return context, name_in(self.read(name, NAME_BYTES)) if name else None
+        return context, name_in(self.read(name, COMM_NAME_BYTES)) if name else None
 
     def _own_handle(self, handle: int) -> int:
         """MPICH's own handle for the one that the program has."""
@@ -249,5 +250,5 @@ class MpiObjects:
                 context = min(pair.unpack(self.read(address + abi.context_at - pair.size, pair.size)))
                 break
         if self.read(own + abi.name_at, 8) == b"MPI_COMM":
-            name = name_in(self.read(address + abi.name_at, NAME_BYTES))
+            name = name_in(self.read(address + abi.name_at, COMM_NAME_BYTES))
         return context, name

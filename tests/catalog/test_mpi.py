@@ -40,6 +40,12 @@ def check_bindings(run):
         assert table(process, "mpi") == BINDINGS
         assert {row["name"]: row["errors"] for row in process["functions"] if row["errors"]} == {"MPI_Ssend": 1}
         assert peers(process) == {(1 - rank, False): (2, 28)}
+        # MPI_Irecv, MPI_Send and MPI_Wait, and the MPI_Ssend that fails.
+        assert [(each["rank"], each["calls"]) for each in process["peer_waits"]] == [(1 - rank, 4)]
+        assert {each["communicator"]["name"]: (each["calls"], each["begun"]) for each in process["communicators"]} == {
+            "MPI_COMM_SELF": (100, 100),
+            "MPI_COMM_WORLD": (7, 3),
+        }
         assert {site["site"]["file"].rpartition("/")[2][:13] for site in process["call_sites"]} == {"mpi_bindings."}
 
 

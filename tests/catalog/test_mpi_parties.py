@@ -180,18 +180,32 @@ def test_a_hang_on_a_communicator_that_is_older_than_the_probes(build, tmp_path,
     assert {each["begun"] for process in run.processes for each in process["communicators"]} == {None}
 
 
+def test_requests_that_are_older_than_the_probes_are_read_from_the_library(build, tmp_path):
+    run = hung_after_attaching(build, tmp_path, "openmpi", "hang-early")
+    [call] = run.process(rank=0)["in_flight"]
+    assert (list(map(part, call["requests"])), call["unknown_requests"]) == ([("MPI_Irecv", 1, 2, "reversed")], 0)
+
+
+def test_members_that_follow_no_pattern_are_read_from_outside(build, tmp_path):
+    """It has more runs of members than the probes list."""
+    run = traced(tmp_path, *job(build, "openmpi", "scattered", ranks=48), options=(*MPI, "--no-stacks"))
+    for rank in (0, 47):
+        [scattered] = named(run.process(rank=rank), "scattered")
+        assert (scattered["communicator"]["members"], scattered["calls"]) == ([[0, 5, 1], [6, 42, 1]], 2)
+
+
 @each_mpi
 def test_a_hung_job_that_was_killed(build, tmp_path, mpi):
     with started(*job(build, mpi, "hang"), options=(*MPI, "-o", tmp_path / "profile.json")) as hung:
         words = [hung.stdout.readline().split()[0] for _ in range(8)]
         assert words.count("waiting") == 4
-        time.sleep(1)
+        time.sleep(3)
         hung.send_signal(signal.SIGTERM)
         hung.communicate(timeout=PATIENCE_S)
     by_rank = {each["rank"]: each for each in json.loads((tmp_path / "profile.json").read_text())["processes"]}
     calls = [by_rank[rank]["in_flight"][0] for rank in range(4)]
     check_hang(calls)
-    assert set(NEVER_COMPLETE) <= set(map(part, calls[0]["requests"]))
+    assert list(map(part, calls[0]["requests"])) == NEVER_COMPLETE
     assert [named(by_rank[rank], "reversed")[0]["begun"] for rank in (0, 3)] == [1, 1]
 
 

@@ -206,8 +206,7 @@ static void hot(void) {
 
 /* On any number of ranks: the members follow no pattern. */
 static void scattered(void) {
-    srand(me + 1);
-    MPI_Comm comm = split(me == 5, rand(), "scattered");
+    MPI_Comm comm = split(me == 5, me * me % 101, "scattered");
     barriers(comm, 2);
     sleep(3);
 }
@@ -220,9 +219,16 @@ int main(int argc, char **argv) {
     MPI_Comm_size(WORLD, &size);
     if (!strncmp(mode, "hang", 4)) {
         MPI_Comm reversed = split(0, -me, "reversed");
+        int early = !strcmp(mode, "hang-early");
+        if (early)
+            MPI_Irecv(x, 1, MPI_INT, 2, 2, reversed, requests);
         say("ready");
         while (argc > 2 && access(argv[2], F_OK))
             usleep(10000);
+        if (early) {
+            say("waiting");
+            MPI_Wait(requests, NO_STATUS);
+        }
         (strcmp(mode, "hang") ? hang_polling : hang)(reversed);
     }
     if (!strcmp(mode, "communicators"))

@@ -1,12 +1,9 @@
 """Whom and what an MPI call in flight waits for: its communicator, its peer or root, and its requests."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
-from ebpf_trace.abi.objects import MpiObjects
-from ebpf_trace.kernel.c_types import field_bytes
 from ebpf_trace.kernel.constants import MAX_AWAITED, FrameFlag, RequestState
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.reader_records import Awaited, Waits
@@ -14,6 +11,7 @@ from ebpf_trace.kernel.records import Frame, ThreadRecord
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import InFlight, Request
 from ebpf_trace.tracing.read.parties import Communicators
+from ebpf_trace.tracing.read.request_looks import LastLooks, Library, RequestLook, incomplete_at_entry, waits_of
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
 _LOOK_AFTER_NS = 50_000_000
@@ -22,21 +20,24 @@ _MOST_REQUESTS = 1024
 _SEND, _RECEIVE = "MPI_Send", "MPI_Recv"
 
 
-def _waits_of(thread: ThreadRecord) -> Waits:
-    return Waits.from_buffer_copy(thread, field_bytes(ThreadRecord, "waits").start)
-
-
 class AwaitedBy:
     """For one reading of one process."""
 
     def __init__(
-        self, maps: Maps, functions: Sequence[NumberedFunction], traced: TracedProcess, communicators: Communicators
+        self,
+        maps: Maps,
+        functions: Sequence[NumberedFunction],
+        traced: TracedProcess,
+        communicators: Communicators,
+        last_looks: LastLooks,
     ) -> None:
         self._maps = maps
         self._functions = functions
         self._traced = traced
         self._communicators = communicators
         self._slot = traced.slot
+        self._library = Library(maps, traced)
+        self._last_looks = last_looks
 
     def call(self, call: InFlight, frame: Frame, thread: ThreadRecord) -> InFlight:
         """`frame` is the one whose arguments were read. For a Fortran binding, that is the C function's."""
@@ -44,14 +45,14 @@ class AwaitedBy:
             return self._with_party(call, frame)
         if not self._functions[frame.function].api.ends_requests:
             return call
-        waits = _waits_of(thread)
+        waits = waits_of(thread)
         if waits.start_ns != frame.start_ns:
             return replace(call, unknown_requests=1)
-        return self._with_requests(call, self._listed(waits, self._may_look(call)))
+        return self._with_requests(call, self._listed(waits, thread, self._may_look(call)))
 
     def polls(self, call: InFlight, thread: ThreadRecord) -> InFlight:
         """A run of polls waits for all that its latest polls asked about."""
-        waits, look = _waits_of(thread), self._may_look(call)
+        waits, look = waits_of(thread), self._may_look(call)
         recent = [poll for poll in waits.recent if poll.start_ns >= thread.poll_start_ns]
         distinct = {
             (poll.requests, poll.awaited.handle) if poll.requests else (0, poll.awaited.party, poll.awaited.tag): poll
@@ -64,7 +65,7 @@ class AwaitedBy:
             elif poll.requests == 1:
                 found += self._pending([poll.awaited], look)
             elif (poll.awaited.handle, poll.requests) == (waits.address, waits.count):
-                found += self._listed(waits, look)
+                found += self._listed(waits, thread, look)
             else:
                 found += self._at(poll.awaited.handle, poll.requests, look)
         # A loop that has not come round within the polls that are kept may ask about more.
@@ -101,16 +102,15 @@ class AwaitedBy:
         communicator = shared.pop() if len(shared) == 1 and not unknown else None
         return replace(call, requests=requests, unknown_requests=unknown, communicator=communicator)
 
-    def _listed(self, waits: Waits, look: bool) -> Iterator[Request | None]:
-        listed = waits.requests[: min(waits.count, MAX_AWAITED)]
-        yield from self._pending((each for index, each in enumerate(listed) if waits.pending >> index & 1), look)
+    def _listed(self, waits: Waits, thread: ThreadRecord, look: bool) -> Iterator[Request | None]:
+        yield from self._pending(incomplete_at_entry(waits), look, self._last_looks.of(waits, thread))
         if waits.count > MAX_AWAITED:
-            rest = waits.address + MAX_AWAITED * self._objects.handle_bytes
+            rest = waits.address + MAX_AWAITED * self._library.objects.handle_bytes
             yield from self._at(rest, waits.count - MAX_AWAITED, look)
 
     def _at(self, address: int, count: int, look: bool) -> Iterator[Request | None]:
         """The requests in one of the program's arrays, which the probes have not listed."""
-        size, handles = self._objects.handle_bytes, []
+        size, handles = self._library.objects.handle_bytes, []
         with suppress(Gone, Unreadable):
             raw = self._traced.handle.read(address, size * min(count, _MOST_REQUESTS)) if look else b""
             handles = memoryview(raw).cast("I" if size == 4 else "Q").tolist()
@@ -125,20 +125,18 @@ class AwaitedBy:
             return Awaited(handle, record.party, record.tag, record.function)
         return Awaited(handle)
 
-    def _pending(self, awaited: Iterable[Awaited], look: bool) -> Iterator[Request | None]:
-        """Leaves out those that the library holds as complete. It also describes those whose start was not seen."""
+    def _pending(
+        self, awaited: Iterable[Awaited], look: bool, earlier: Mapping[int, RequestLook] | None = None
+    ) -> Iterator[Request | None]:
+        """Leaves out those that the library holds as complete. If it cannot be asked, an `earlier` look is used."""
         for each in awaited:
-            pending, request = None, None
-            with suppress(Gone):
-                pending = self._objects.is_pending(each.handle) if look else None
-            if pending is not False:
-                yield self._request(each, pending) if each.party else request
+            found = self._library.look(each) if look else RequestLook()
+            if found.pending is None and earlier:
+                found = earlier.get(each.handle, found)
+            if found.pending is not False:
+                yield self._request(each, found.pending) if each.party else found.described
 
     def _request(self, awaited: Awaited, pending: bool | None) -> Request:
         party, name = self._communicators.party(awaited.party), self._functions[awaited.function].api.name
         tag = awaited.tag if awaited.tag >= 0 else None
         return Request(name, party.rank, tag, party.wildcard, party.communicator, pending)
-
-    @cached_property
-    def _objects(self) -> MpiObjects:
-        return MpiObjects(self._traced.handle.read, self._maps.abi(self._slot.number).mpi)

@@ -184,6 +184,7 @@ class Collector:
         if now_ns >= self._callers_due_ns:
             self._callers_due_ns = now_ns + _CALLERS_EVERY_NS
             self._in_flight.note_callers()
+            self._look_at_requests(now_ns)
         if now_ns >= self._history_due_ns:
             self._extend_histories(time.monotonic_ns())
 
@@ -242,6 +243,13 @@ class Collector:
         if entries := details[DetailKind.COMMUNICATOR]:
             objects = MpiObjects(process.traced.handle.read, self._maps.abi(process.traced.slot.number).mpi)
             process.communicators.update(entries, objects)
+
+    def _look_at_requests(self, now_ns: int) -> None:
+        last_looks = self._in_flight.last_looks
+        for serial, threads in last_looks.due(now_ns).items():
+            if process := self._processes.get(serial):
+                with self._isolated(process):
+                    last_looks.take(process.traced, threads, now_ns)
 
     def _list_members(self) -> None:
         """Reads the members of the communicators that are too large for the probes, while those still exist."""

@@ -14,6 +14,7 @@ from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import InFlight
 from ebpf_trace.tracing.read.awaited import AwaitedBy
 from ebpf_trace.tracing.read.parties import Communicators
+from ebpf_trace.tracing.read.request_looks import LastLooks
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
 _CHECK_AFTER_NS = 50_000_000
@@ -57,6 +58,7 @@ class CallsInFlight:
         self._maps = maps
         self._functions = functions
         self._find_caller = find_caller
+        self.last_looks = LastLooks(maps)
 
     def note_callers(self) -> None:
         """Records where each call in flight was made from. Once its thread is killed, the kernel no longer knows."""
@@ -73,7 +75,9 @@ class CallsInFlight:
         communicators: Communicators | None = None,
     ) -> Iterator[CallInFlight]:
         """Given the process's `communicators`, each MPI call has its communicator and its requests too."""
-        awaited = AwaitedBy(self._maps, self._functions, traced, communicators) if communicators else None
+        awaited = (
+            AwaitedBy(self._maps, self._functions, traced, communicators, self.last_looks) if communicators else None
+        )
         for index in threads:
             thread = self._maps.threads[index]
             if thread.depth or thread.poll_start_ns:
