@@ -1,11 +1,21 @@
 """What `stuck` recovers of a real call's arguments, and the verdicts that rest on them."""
 
 import os
+import random
 import signal
 
 import pytest
 
+from ebpf_trace.abi.objects import MpiObjects
+from ebpf_trace.abi.requests import Requests
 from ebpf_trace.analysis.calls import arguments
+from ebpf_trace.catalog.load import Catalog, built_in
+from ebpf_trace.linux import maps, procfs
+from ebpf_trace.process.files import OpenFiles
+from ebpf_trace.process.handle import ProcessHandle
+from ebpf_trace.process.stacks.image import ProcessImage
+from ebpf_trace.process.stacks.modules import Modules
+from ebpf_trace.stuck.mpi_library import mpi_libraries
 from ebpf_trace.stuck.survey import survey
 from ebpf_trace.targets.selection import Pids
 from tests.drivers.ranks import launched
@@ -48,6 +58,22 @@ def test_each_kind_of_call(build, mpi):
     assert seen == CALLS
 
 
+@pytest.mark.parametrize("mpi", MPIS)
+def test_no_other_number_passes_for_a_request(build, mpi):
+    rng = random.Random(1)
+    program = build("hang_graphs.c", "-pthread", compiler=f"mpicc.{mpi}")
+    with launched(mpirun(mpi, program, "halo", ranks=4), 4) as job, ProcessHandle(job.ranks[1]) as handle:
+        job.await_hang()
+        with ProcessImage(handle, Modules(Catalog(built_in()), OpenFiles())) as image:
+            [library] = mpi_libraries(image)
+            top = maps.special_range(procfs.read(f"/proc/{handle.pid}/maps"), "[stack]").stop
+            stack = memoryview(image.read(top - (32 << 10), 32 << 10))
+        guesses = {*stack.cast("Q"), *stack.cast("I"), *(rng.getrandbits(rng.choice([32, 64])) for _ in range(2000))}
+        requests = Requests(MpiObjects(handle.read, library.layout.loaded_at(library.bias)))
+        found = {(each.name, each.peer, each.tag) for each in map(requests.pending, guesses) if each}
+    assert found == {("MPI_Irecv", 0, 8)}
+
+
 def findings(build, mpi, case):
     program = build("hang_graphs.c", "-pthread", compiler=f"mpicc.{mpi}")
     with launched(mpirun(mpi, program, case, ranks=4), 4) as job:
@@ -69,7 +95,7 @@ def test_a_deadlock_across_communicators(build, mpi):
     )
 
 
-@pytest.mark.parametrize("mpi", reversed(MPIS))
+@pytest.mark.parametrize("mpi", MPIS[::-1])
 def test_a_deadlock_through_a_request(build, mpi):
     found = findings(build, mpi, "halo")
     assert found["deadlock"].text.endswith(f"rank 1 waits for rank 0, tag 8, in MPI_Waitall ({site('waitall')}).")
