@@ -4,6 +4,7 @@
 #include "budget.h"
 #include "polls.h"
 #include "stack.h"
+#include "stints.h"
 
 #define IN_CALLBACK 0x2 /* beside FRAME_DELEGATE, while a frame is being made */
 
@@ -162,6 +163,10 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 		OPAQUE(point);
 		OPAQUE(frame);
 		frame->region = thread->region && thread->marked_ns > thread->markers_cut_ns ? thread->region : 0;
+		count_stint(thread, frame);
+		OPAQUE(thread);
+		OPAQUE(point);
+		OPAQUE(frame);
 		if (point->flags & POINT_POLL)
 			note_poll(thread, frame);
 		else if (!(point->flags & POINT_CHEAP))

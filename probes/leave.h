@@ -3,6 +3,7 @@
 
 #include "buckets.h"
 #include "stack.h"
+#include "stints.h"
 
 INLINE bool has_failed(struct point *point, u64 result)
 {
@@ -284,6 +285,10 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	struct row *row = row_of(frame);
 	if (row) {
 		count_row(thread, frame, row);
+		if (ends_a_stint(frame)) {
+			thread->stint_start_ns = thread->now_ns;
+			thread->stint_caller = frame->caller;
+		}
 		OPAQUE(thread);
 		OPAQUE(frame);
 		log_call(thread, frame);

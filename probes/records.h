@@ -12,6 +12,8 @@
 #define MAX_REGION_DEPTH 32
 #define MAX_PROGRAM_RANGES 32
 #define OVERLAPPING_REGIONS 4
+#define STINT_KINDS 32
+#define STINT_STATES 7 /* the first of the sampler's states */
 #define RECENT_POINTS 256
 #define HITS_PER_SAMPLE 32 /* on average */
 #define WINDOW_UNIT_BITS 8
@@ -281,6 +283,10 @@ struct thread {
 	u64 poll_gap_ns;     /* the waiting between the last poll and the one before it */
 	u64 nap_ns;          /* the last nap in this run of polls */
 	u64 doubtful_nap_ns; /* the run's first gap, if the thread slept in it. It counts once a second nap follows */
+	u64 stint_start_ns; /* when its last call of MPI or SHMEM returned, and to where */
+	u64 stint_caller;
+	u64 sampled_stint_ns; /* the sampler writes these two: the start of the last stint that it saw, and its states */
+	u64 stint_sampled_ns[STINT_STATES];
 	u64 communicated_ns; /* in finished calls with POINT_COMMUNICATES, and between their polls */
 	u64 communications;  /* how many such calls, without polls, clocks and queries */
 	u64 now_ns;
@@ -305,6 +311,7 @@ struct thread {
 	struct frame frames[MAX_DEPTH];
 	struct pass passes[MAX_REGION_DEPTH];
 	struct pass overlapping[OVERLAPPING_REGIONS]; /* the last that were open when the one around them ended */
+	u64 usual_stints[STINT_KINDS]; /* by a hash of the two calls: its top bits | a length; zero in a new thread */
 	u64 recent[RECENT_POINTS]; /* microseconds << 16 | point index, for one hit in HITS_PER_SAMPLE */
 	u64 cache[84];             /* the MPI reader's; zero in a new thread */
 	u64 waits[279];            /* struct waits of readers/wait.h */
@@ -330,6 +337,14 @@ struct program_range {
 	u32 libs; /* the libraries that it is no part of */
 };
 
+/* See stints.h. */
+struct stints {
+	u64 count;
+	u64 total_ns;
+	u64 excess_ns; /* over their usual lengths */
+	u64 sampled_ns[STINT_STATES];
+};
+
 struct process {
 	u32 serial; /* new for each use of the slot; 0 in a free one */
 	u32 flags;
@@ -339,6 +354,7 @@ struct process {
 	u64 missed;        /* calls that found no thread record or no row */
 	u64 ended_cost_ns; /* the highest cost among its threads that have ended */
 	u64 ended_communicated_ns; /* summed over the threads whose records the probes have freed */
+	struct stints stints[2]; /* those of usual length, and the long ones */
 	u32 regions;
 	u32 region_names;
 	u64 abi[64];       /* what the readers know of its libraries' layouts */

@@ -127,6 +127,21 @@ INLINE struct sample *add_sample(struct sample_key *key, u64 time_ns)
 	return sample;
 }
 
+/* The probes add this to the process's stints when the thread's next call of MPI or SHMEM ends the stint. */
+INLINE void add_to_stint(struct thread *thread, struct sample_key *key, u64 time_ns)
+{
+	u64 state = key->state;
+
+	OPAQUE(state);
+	if (!thread || thread->serial != key->serial || state >= STINT_STATES)
+		return;
+	if (thread->sampled_stint_ns != thread->stint_start_ns) {
+		__builtin_memset(thread->stint_sampled_ns, 0, sizeof(thread->stint_sampled_ns));
+		thread->sampled_stint_ns = thread->stint_start_ns;
+	}
+	thread->stint_sampled_ns[state] += time_ns;
+}
+
 /* Charges a preempted thread's time to whoever has its CPU. An idle CPU is only being slow to wake. */
 INLINE void add_neighbour(struct sample_key *key, u64 time_ns)
 {
@@ -166,6 +181,7 @@ INLINE void check(struct watch *watch, u64 now_ns)
 	else if (key.state != STATE_RUNNING)
 		key.address = REGISTER(watch->regs, IP);
 	add_sample(&key, time_ns);
+	add_to_stint(element(MAP(THREADS), watch->thread - 1), &key, time_ns);
 	if (key.state == STATE_PREEMPTED && CFS_RQ_RQ >= 0 && RQ_CPU >= 0)
 		add_neighbour(&key, time_ns);
 }
@@ -215,6 +231,7 @@ INLINE void sample_current(struct pt_regs *interrupted, struct sampler_cpu *cpu)
 		key.state = (s64)IP(interrupted) < 0 ? STATE_KERNEL : STATE_USER;
 		chance = odds->outside;
 		add_sample(&key, SAMPLING->period_ns);
+		add_to_stint(known_thread(), &key, SAMPLING->period_ns);
 	}
 	if (random_number() % ALWAYS < chance) {
 		cpu->look.weight_ns = SAMPLING->period_ns * ALWAYS / chance;

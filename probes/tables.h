@@ -117,6 +117,7 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 	}
 
 	__builtin_memset(thread, 0, __builtin_offsetof(struct thread, frames));
+	__builtin_memset(thread->usual_stints, 0, sizeof(thread->usual_stints));
 	__builtin_memset(thread->cache, 0, sizeof(thread->cache));
 	OPAQUE(enrolment);
 	thread->slot = enrolment->slot - 1;

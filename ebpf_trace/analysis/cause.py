@@ -1,7 +1,7 @@
 """Why a rank is late: how its time differs from a typical rank's. Without a clear difference there is no cause.
 
 Times here are shares of a rank's own window, because nodes are not traced for equally long.
-dashboards/causes.py restates `_judge` and `_extras` in PromQL.
+dashboards/causes.py restates `judge` and `_extras` in PromQL.
 """
 
 from collections import Counter
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ebpf_trace.analysis import account
 from ebpf_trace.analysis.course import Span
-from ebpf_trace.analysis.culprit import Culprit, culprit, only_place
+from ebpf_trace.analysis.culprit import Culprit, culprit
 from ebpf_trace.analysis.efficiency import Waiting
 from ebpf_trace.analysis.shares import Shares, middle, shares_of
 from ebpf_trace.profile.model import Neighbour, Process
@@ -26,26 +26,18 @@ KERNEL_SHARE = 0.4
 """Extra work is called `kernel` above this share of it."""
 KERNEL_PER_BLOCKED = {"io": 3, "sleep": 1}
 """Extra time in the kernel belongs to the blocking, up to so many times the extra time blocked."""
-_MOST_COMPARED = 16
+MOST_COMPARED = 16
 _FAULTS_PER_KERNEL_S = 4000
 """At this many page faults for each second in the kernel, the faults are worth naming."""
 DELAYS = ("preempted", "throttled")
-_STATES_OF = {
+STATES_OF = {
     "compute": ("user", "kernel"),
     "kernel": ("user", "kernel"),
     "io": ("io",),
     "sleep": ("sleep",),
 }
-_IN_A_TURN = {
-    "compute": "computes for longer",
-    "kernel": "spends longer in the kernel",
-    "io": "waits for I/O",
-    "sleep": "sleeps",
-    "preempted": "waits for a CPU",
-    "throttled": "is stopped by its CPU quota",
-}
 _AFTER_BLUR = 0.5
-_LEAST_IN_STACKS = 0.02
+LEAST_IN_STACKS = 0.02
 """Stacks sum the whole run, so they name a function only if the lateness is this share of it."""
 
 
@@ -62,7 +54,7 @@ def cause_of(late: Sequence[Waiting], others: Sequence[Waiting], lateness: float
     """`others` is in order, the most typical first. `lateness` is a share of the window, and `span` is when it was."""
     found = _cause_of(late, others, lateness, None)
     if not found and span:
-        found = _cause_of(late, others, _in_spans(late[0], lateness, [span]), [span])
+        found = _cause_of(late, others, in_spans(late[0], lateness, [span]), [span])
     return found
 
 
@@ -74,63 +66,25 @@ def _cause_of(
     if not (late and others):
         return None
     typical = middle([shares[id(process)] for process in others])
-    verdicts = [_judge(process, shares[id(process)], typical, lateness) for process in late]
-    if not (name := _agreed(verdicts)):
+    verdicts = [judge(process, shares[id(process)], typical, lateness) for process in late]
+    if not (name := agreed(verdicts)):
         return None
     late = [process for process, verdict in zip(late, verdicts, strict=True) if verdict[0] == name]
     extra = median(extra for each, extra in verdicts if each == name)
     late, others = _best_seen(late), _best_seen(others)
     own = middle([shares[id(process)] for process in late])
-    is_in_stacks = name in _STATES_OF and extra * own.part_of_run >= _LEAST_IN_STACKS
-    found = culprit(late, others, _STATES_OF[name]) if is_in_stacks else None
+    is_in_stacks = name in STATES_OF and extra * own.part_of_run >= LEAST_IN_STACKS
+    found = culprit(late, others, STATES_OF[name]) if is_in_stacks else None
     text, cure = _describe(name, late, own, typical, found, plural=len(verdicts) > 1)
     return Cause(name, text, cure, others[0].rank, extra)
 
 
-def cause_of_turns(
-    late: Sequence[Waiting], everyone: Sequence[Waiting], extra: float, spans: Sequence[Sequence[Span]] = ()
-) -> Cause | None:
-    """For ranks that take turns. Each is late by `extra` of its window, in its `spans` if those are known."""
-    ranks = {wait.process.rank for wait in late}
-    late, never = late[:_MOST_COMPARED], [wait for wait in everyone if wait.process.rank not in ranks][:_MOST_COMPARED]
-    verdicts = [_of_turn(wait, everyone, extra, own) for wait, own in zip(late, spans, strict=False)]
-    clear = [verdict for verdict in verdicts if verdict[0]]
-    name = _agreed(clear) if 2 * len(clear) >= len(verdicts) else None
-    if not name and never and (against := cause_of(late, never, extra, None)):
-        name = against.name
-    if not name and (whole := [shares for wait in late if (shares := shares_of(wait, None))]):
-        name = _only_room(middle(whole), extra)
-    if not name:
-        return None
-    processes, states = [wait.process for wait in late], _STATES_OF.get(name, ())
-    where: Culprit | str | None = None
-    if states and late[0].window_ns * extra >= _LEAST_IN_STACKS * processes[0].observed_ns:
-        where = culprit(processes, [wait.process for wait in never], states) if never else None
-        where = where or only_place(processes, states, extra)
-    return Cause(name, f"the late one {_IN_A_TURN[name]}{f' in {where}' if where else ''}", "", None, extra)
-
-
-def _of_turn(
-    wait: Waiting, everyone: Sequence[Waiting], extra: float, spans: Sequence[Span]
-) -> tuple[str | None, float]:
-    rest = (each for each in everyone[: _MOST_COMPARED + 1] if each is not wait)
-    own, typical = shares_of(wait, spans), [shares for each in rest if (shares := shares_of(each, spans))]
-    return _judge(wait.process, own, middle(typical), _in_spans(wait, extra, spans)) if own and typical else (None, 0)
-
-
-def _in_spans(wait: Waiting, lateness: float, spans: Sequence[Span]) -> float:
+def in_spans(wait: Waiting, lateness: float, spans: Sequence[Span]) -> float:
     """The lateness that the samples in these spans should show. They are summed over some time, which blurs it."""
     return min(lateness * wait.window_ns / sum(span.length_ns for span in spans), 1) * _AFTER_BLUR
 
 
-def _only_room(own: Shares, extra: float) -> str | None:
-    """The one cause that has room for the extra time, among all that a rank spends its time on."""
-    nothing = dict.fromkeys(own.lead, 0.0)
-    roomy = [name for name, share in _extras(own.lead, nothing, 0).items() if share >= (1 - DOMINANT) * extra]
-    return roomy[0] if len(roomy) == 1 else None
-
-
-def _agreed(verdicts: Sequence[tuple[str | None, float]]) -> str | None:
+def agreed(verdicts: Sequence[tuple[str | None, float]]) -> str | None:
     name, count = Counter(name for name, _ in verdicts).most_common(1)[0] if verdicts else (None, 0)
     return name if count >= 0.8 * len(verdicts) else None
 
@@ -138,10 +92,10 @@ def _agreed(verdicts: Sequence[tuple[str | None, float]]) -> str | None:
 def _best_seen(processes: Sequence[Process]) -> list[Process]:
     """Those with whole stacks if there are any, since they had the most looks."""
     whole = [process for process in processes if process.stacks and process.stacks.whole]
-    return (whole or list(processes))[:_MOST_COMPARED]
+    return (whole or list(processes))[:MOST_COMPARED]
 
 
-def _judge(process: Process, own: Shares, typical: Shares, lateness: float) -> tuple[str | None, float]:
+def judge(process: Process, own: Shares, typical: Shares, lateness: float) -> tuple[str | None, float]:
     """One late rank's cause, and the share of its window that the cause takes beyond a typical rank's."""
     by_own_job_share = account.preempted_by_own_job(process)
     extras = _extras(own.lead, typical.lead, by_own_job_share)
@@ -152,7 +106,7 @@ def _judge(process: Process, own: Shares, typical: Shares, lateness: float) -> t
         extras = {name: helpers[name] + extras[name] * (name != "sleep") for name in extras}
     name = max(extras, key=extras.__getitem__)
     extra = extras[name]
-    states = _STATES_OF.get(name, (name,))
+    states = STATES_OF.get(name, (name,))
     chance = STANDARD_ERRORS * (own.variance(states) + typical.variance(states)) ** 0.5
     is_clear = extra >= max(DOMINANT * sum(extras.values()), EXPLAINED * lateness, chance)
     return (name if is_clear else None), extra

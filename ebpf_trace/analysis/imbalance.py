@@ -7,11 +7,12 @@ from itertools import dropwhile, groupby
 from math import sqrt
 from statistics import fmean, median_low
 
-from ebpf_trace.analysis import account, transfer, waited, words
-from ebpf_trace.analysis.cause import Cause, cause_of_turns
+from ebpf_trace.analysis import account, waited, words
+from ebpf_trace.analysis.cause import Cause
 from ebpf_trace.analysis.course import Course, Span, course
 from ebpf_trace.analysis.efficiency import Waiting
 from ebpf_trace.analysis.straggler import LATE_NS, LATE_SHARE
+from ebpf_trace.analysis.turn_cause import cause_of_stints, cause_of_stretches
 from ebpf_trace.analysis.when import best_stretch
 from ebpf_trace.profile.model import Efficiency, Finding, Process
 
@@ -23,10 +24,12 @@ _IDLE = 0.05
 _MOST_LISTED = 4
 _SHARP = 2
 """Turns of fewer slices than this are seen only in part."""
-EACH_STEP_SHARE = 0.1
-"""For turns too short for the history, every rank must wait this share of its time in long waits at collectives."""
-_LONG_NS = 1_000_000
-_TIMES_THE_TRANSFER = 4
+EACH_STEP_SHARE = 0.09
+"""What turns that are too short for the history must cost."""
+_OFTEN = 0.35
+"""A rank is named if it has this share of the most long stints, and of the most time in excess."""
+_APART = 0.7
+"""If a rank waits less than this share of its own excess, the others' long stints are at the same time as its own."""
 _FEWEST_STEPS = 8
 _CROWDED = 0.5
 
@@ -56,7 +59,7 @@ def in_stretches(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
         return None
     turns = [(waits[index], _spans(grid, by_slice)) for index, by_slice in lateness.items()]
     extra = fmean(totals[index] for index in lateness) * slice_ns / window_ns
-    cause = cause_of_turns([wait for wait, _ in turns], waits, extra, [spans for _, spans in turns])
+    cause = cause_of_stretches(turns, waits, extra)
     late = [wait.process for wait, _ in turns]
     is_blurred = sum(map(len, lateness.values())) < _SHARP * sum(len(spans) for _, spans in turns)
     cost = min(total * slice_ns / window_ns, 1)
@@ -108,28 +111,30 @@ def _turns(grid: Course, waits: Sequence[Waiting], lateness: Lateness, is_blurre
 
 
 def step_by_step(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
-    """Even the rank that works most waits long at collectives, so another must have come later each time."""
-    if any(wait.last_arrivals is None for wait in waits) or _is_crowded(waits):
+    """Even the rank that works most waits for others, and the ranks' long stints of work explain that."""
+    long = {index: each for index, wait in enumerate(waits) for each in wait.process.stints if each.long}
+    # Where the probes were off, a stint may hold calls that they did not see.
+    if len(long) < 2 or any(wait.sampled for wait in waits) or _is_crowded(waits):
         return None
-    busiest = min(waits, key=lambda wait: wait.share)
-    rows = transfer.meetings(busiest.process)
-    (times,), typical_ns = transfer.long_waits([tuple(sorted(pair for row in rows for pair in row.latency))])
-    transfer_ns = sum(busiest.transfer_by_function.get(row.name, 0) for row in rows)
-    waited_ns = sum(row.total_ns or 0 for row in rows) - transfer_ns
-    # The counts are of the whole run, and the wait must be there in the window too.
-    share = min(waited_ns / (busiest.process.active_ns or busiest.window_ns), busiest.share)
-    is_long = typical_ns >= _LONG_NS and waited_ns >= _TIMES_THE_TRANSFER * transfer_ns
-    if times < _FEWEST_STEPS or not is_long or share * busiest.window_ns < 2 * LATE_NS:
+    most_ns, most = max(each.excess_ns for each in long.values()), max(each.count for each in long.values())
+    long = {at: each for at, each in long.items() if each.excess_ns >= _OFTEN * most_ns and each.count >= _OFTEN * most}
+    times, excess_ns = sum(each.count for each in long.values()), sum(each.excess_ns for each in long.values())
+    if len(long) < 2 or times < _FEWEST_STEPS:
         return None
-    most = max(wait.last_arrivals or 0 for wait in waits)
-    late = [wait for wait in waits if (wait.last_arrivals or 0) >= _A_TURN * most]
-    # A rank does not wait when it is the late one itself.
-    cost = min(share * len(late) / max(len(late) - 1, 1), median_low(wait.share for wait in waits) * 2, 1)
-    if len(late) < 2 or share < EACH_STEP_SHARE * (len(late) - 1) / len(late):
+    index, busiest = min(enumerate(waits), key=lambda each: each[1].share)
+    run_ns = busiest.process.active_ns or busiest.window_ns
+    # The stints are those of the whole run, and the wait must be there in the window too.
+    share = min(busiest.run_ns / run_ns, (busiest.for_others_ns or 0) / busiest.window_ns)
+    own_share = long[index].excess_ns / run_ns if index in long else 0
+    # A step is delayed once, however many ranks are late in it.
+    steps = sum(each.count for each in busiest.process.stints)
+    cost = min(share + min(own_share, share / (len(long) - 1)), excess_ns / run_ns * min(steps / times, 1), 1)
+    if cost < EACH_STEP_SHARE or cost * busiest.window_ns < LATE_NS or share < _APART * own_share:
         return None
-    cause = cause_of_turns(late, waits, cost / len(late))
+    late = [waits[at] for at in long]
+    cause = cause_of_stints(late, waits, excess_ns / len(late) / run_ns)
     turns = (
-        f"The last one changes from call to call, and keeps the others waiting for about {words.seconds(typical_ns)}."
+        f"The late one changes from step to step, and takes about {words.seconds(excess_ns / times)} longer than usual."
     )
     return _finding([wait.process for wait in late], waits, metrics, cost, cause, turns)
 

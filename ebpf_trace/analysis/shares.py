@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ebpf_trace.analysis import account, course
 from ebpf_trace.analysis.course import Span
 from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.profile import sums
 from ebpf_trace.profile.history import History
 from ebpf_trace.profile.stacks import STATES
 
@@ -72,14 +73,32 @@ def _in_slices(history: History, slices: Sequence[int], naps: bool) -> dict[str,
         return sum(max(history.active[at] - history.communicating[at], 0) for at in chosen)
 
     seen = [at for at in slices if any(series[at] for series in history.states.values())]
-    sums = {
+    totals = {
         state: sum(history.states[state][at] for at in seen) if state in history.states else 0 for state in STATES[1:]
     }
     if naps:
-        sums["sleep"] -= max(min(sum(sums.values()) - useful(seen), sums["sleep"]), 0)
-    scale = min(useful(seen) / (sum(sums.values()) or 1), _MOST_SCALED_UP) / (useful(seen) or 1)
+        totals["sleep"] -= max(min(sum(totals.values()) - useful(seen), totals["sleep"]), 0)
+    scale = min(useful(seen) / (sum(totals.values()) or 1), _MOST_SCALED_UP) / (useful(seen) or 1)
     scale *= useful(slices) / (sum(history.active[at] for at in slices) or 1)
-    return {state: total * scale for state, total in sums.items()}
+    return {state: total * scale for state, total in totals.items()}
+
+
+def of_stints(waits: Sequence[Waiting]) -> tuple[Shares, Shares, float] | None:
+    """The ranks' long stints, what those would have held at their usual length, and the share that is in excess."""
+    rows = {row.long: row for row in sums.combine(row for wait in waits for row in wait.process.stints)}
+    splits = [split for wait in waits if (split := account.split(wait.process))]
+    if len(rows) < 2 or not splits or not rows[True].total_ns:
+        return None
+    per_ns = sum(split.samples for split in splits) / sum(split.window_ns for split in splits)
+    excess = min(rows[True].excess_ns / rows[True].total_ns, 1)
+    found = []
+    for row, length in ((rows[True], 1), (rows[False], 1 - excess)):
+        sampled_ns = sum(row.sampled_ns.values())
+        if sampled_ns * per_ns < FEWEST_SAMPLES / 2:
+            return None
+        lead = {state: row.sampled_ns.get(state, 0) / sampled_ns * length for state in STATES[1:]}
+        found.append(Shares(lead, dict.fromkeys(lead, 0), 0, sampled_ns * per_ns / max(length, 0.01), 1, True))
+    return found[0], found[1], excess
 
 
 def middle(several: Sequence[Shares]) -> Shares:

@@ -13,6 +13,8 @@ from ebpf_trace.kernel.constants import (
     MAX_REGION_DEPTH,
     PAUSED,
     SIZE_BUCKETS,
+    STINT_KINDS,
+    STINT_STATES,
     TABLES,
 )
 
@@ -138,6 +140,10 @@ class ThreadRecord(Structure):
     poll_gap_ns: U64
     nap_ns: U64
     doubtful_nap_ns: U64
+    stint_start_ns: U64
+    stint_caller: U64
+    sampled_stint_ns: U64
+    stint_sampled_ns: Annotated[list[U64], STINT_STATES]
     communicated_ns: U64
     communications: U64
     now_ns: U64
@@ -162,6 +168,7 @@ class ThreadRecord(Structure):
     frames: Annotated[list[Frame], MAX_DEPTH]
     passes: Annotated[list[RegionPass], MAX_REGION_DEPTH]
     overlapping: Annotated[list[RegionPass], 4]
+    usual_stints: Annotated[list[U64], STINT_KINDS]
     recent: Annotated[list[U64], 256]
     cache: Annotated[list[U64], 84]
     waits: Annotated[list[U64], 279]
@@ -175,6 +182,14 @@ class ProgramRange(Structure):
     libs: U32
 
 
+@struct("stints")
+class StintsRecord(Structure):
+    count: U64
+    total_ns: U64
+    excess_ns: U64
+    sampled_ns: Annotated[list[U64], STINT_STATES]
+
+
 @struct("process")
 class ProcessRecord(Structure):
     serial: U32
@@ -185,6 +200,7 @@ class ProcessRecord(Structure):
     missed: U64
     ended_cost_ns: U64
     ended_communicated_ns: U64
+    stints: Annotated[list[StintsRecord], 2]
     regions: U32
     region_names: U32
     abi: Annotated[list[U64], 64]

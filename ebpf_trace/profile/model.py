@@ -232,6 +232,19 @@ class CommunicatorTime:
 
 
 @dataclass(frozen=True, slots=True)
+class Stints:
+    """Spans of work between two calls of MPI or SHMEM: those of their usual length, or the long ones."""
+
+    long: Annotated[bool, sums.KEY]
+    count: Annotated[Count, sums.SUM]
+    total_ns: Annotated[Count, sums.SUM]
+    excess_ns: Annotated[Count, sums.SUM] = 0
+    """How much longer they took than is usual between the same two calls."""
+    sampled_ns: Annotated[Mapping[str, Count], sums.SUM_BY_KEY] = field(default_factory=dict)
+    """By state."""
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel:
     """Launches of one GPU kernel. The time is the enqueue's, not the GPU's."""
 
@@ -399,6 +412,7 @@ class Process:
     """The part of `observed_ns` from the return of Init to the return of Finalize."""
     communicating_ns: Annotated[Count | None, sums.SUM_IF_ALL_KNOWN] = None
     """How much of `active_ns` the threads that stand for the rank spent in MPI and SHMEM."""
+    stints: Annotated[tuple[Stints, ...], sums.TABLE] = ()
     history: Annotated[History | None, sums.DROPPED] = None
     recent: Annotated[History | None, sums.DROPPED] = None
     """The last half minute in finer slices, once those of `history` are too long to show it."""

@@ -12,9 +12,11 @@ from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role
 from ebpf_trace.kernel.constants import KERNEL_IS_NAMED, DetailKind, MapId, ProcessFlag
 from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import ProcessRecord
 from ebpf_trace.process.identity import with_world
 from ebpf_trace.profile import sums
-from ebpf_trace.profile.model import CallSite, Kernel, ParallelRegion, Peer, Process
+from ebpf_trace.profile.model import CallSite, Kernel, ParallelRegion, Peer, Process, Stints
+from ebpf_trace.profile.stacks import STATES
 from ebpf_trace.tracing.parse.parsers import Parsers
 from ebpf_trace.tracing.read.begun import with_begun
 from ebpf_trace.tracing.read.collected_process import CollectedProcess
@@ -91,6 +93,7 @@ class EntryBuilder:
             parallel_regions=tuple(self._parallel_regions(records)),
             regions=regions,
             unpaired_markers=unpaired,
+            stints=() if brief else tuple(_stints(record)),
         )
 
     def identity(self, process: CollectedProcess) -> Process:
@@ -139,3 +142,10 @@ def _by_line(sites: Iterator[CallSite]) -> tuple[CallSite, ...]:
 
 def _bytes(api: Api, size: int, unsized: int) -> int | None:
     return size if api.sized and not unsized else None
+
+
+def _stints(record: ProcessRecord) -> Iterator[Stints]:
+    for long, each in enumerate(record.stints):
+        if each.count:
+            sampled_ns = {state: time_ns for state, time_ns in zip(STATES, each.sampled_ns, strict=True) if time_ns}
+            yield Stints(bool(long), each.count, each.total_ns, each.excess_ns, sampled_ns)
