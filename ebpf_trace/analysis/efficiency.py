@@ -21,6 +21,8 @@ START_AND_END = _OUTSIDE | ENDS
 RECENT_MS = 6000
 """Findings about now rest on this much of the past."""
 _NEGLIGIBLE = 0.05
+_NO_WORK = 0.01
+"""If no rank works for more than this share, what little they do says nothing of balance."""
 _A_SERVICE = 0.8
 
 
@@ -268,7 +270,7 @@ def efficiency(job: Job, waits: Sequence[Waiting]) -> Efficiency | None:
         job=job.name,
         ranks=len(waits),
         world_size=job.world_size,
-        load_balance=min(mean / most, 1.0) if most else 1.0,
+        load_balance=min(mean / most, 1.0) if most > _NO_WORK else 1.0,
         communication_efficiency=most,
         parallel_efficiency=mean,
         sampled=any(wait.sampled for wait in waits),

@@ -63,7 +63,9 @@ def in_stretches(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
     late = [wait.process for wait, _ in turns]
     is_blurred = sum(map(len, lateness.values())) < _SHARP * sum(len(spans) for _, spans in turns)
     cost = min(total * slice_ns / window_ns, 1)
-    return _finding(late, waits, metrics, cost, cause, _turns(grid, waits, lateness, is_blurred), is_blurred)
+    found = _finding(late, waits, metrics, cost, cause, _turns(grid, waits, lateness, is_blurred), is_blurred)
+    turn_s = fmean(span.length_ns for _, spans in turns for span in spans) / 1e9
+    return replace(found, evidence={**found.evidence, "turn_s": turn_s})
 
 
 def _lateness(grid: Course, least: float) -> Lateness:

@@ -9,6 +9,7 @@ from ebpf_trace.analysis.straggler import straggler
 from ebpf_trace.profile.model import Efficiency, Finding
 
 _MOST_FINDINGS = 3
+_SHORT_TURN_S = 0.45
 _A_CHANGE = 0.15
 """What the last seconds must cost, to be reported for a run that is in balance as a whole."""
 
@@ -41,7 +42,7 @@ def _in_group(waits: Sequence[Waiting], metrics: Efficiency, is_busiest: bool) -
     steady, turns = straggler(waits, metrics), imbalance.in_stretches(waits, metrics)
     each_step = imbalance.step_by_step(waits, metrics) if is_busiest else None
     # Slices show only a part of the turns that are about as short as they are.
-    if each_step and (not turns or _cost(each_step) > 1.5 * _cost(turns)):
+    if each_step and (not turns or turns.evidence["turn_s"] < _SHORT_TURN_S or _cost(each_step) > 2 * _cost(turns)):
         turns = each_step
     if steady and turns and _cost(steady) >= _cost(turns) * (0.5 if len(steady.ranks) == 1 else 0.8):
         return steady

@@ -54,11 +54,14 @@ class RankHistory:
 
 def _filled_in(slices: Slices) -> list[float]:
     """The time in MPI and SHMEM, by the sampler for as much of each slice as the probes were blind."""
-    columns = zip(*(slices[name] for name in ("active", "probed", "blind", "waiting", "checked")), strict=True)
-    return [
-        probed + (waiting / checked - probed / active) * blind if checked and active else probed
-        for active, probed, blind, waiting, checked in columns
-    ]
+    columns = list(zip(*(slices[name] for name in ("active", "probed", "blind", "waiting", "checked")), strict=True))
+    # The sampler starts a little after the probes. Its first reading stands for that time too.
+    share = next((waiting / checked for *_, waiting, checked in columns if checked), None)
+    filled = []
+    for active, probed, blind, waiting, checked in columns:
+        share = waiting / checked if checked else share
+        filled.append(probed + (share - probed / active) * blind if share is not None and active else probed)
+    return filled
 
 
 def _history(slices: Slices, fills: bool) -> History:
