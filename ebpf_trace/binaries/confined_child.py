@@ -8,6 +8,7 @@ import os
 import resource
 import sys
 
+NOBODY = 65534
 _ANSWER_BYTES = 64 << 20
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522

@@ -14,7 +14,6 @@ from weakref import WeakKeyDictionary
 from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.binaries.x86.instructions import Instruction
-from ebpf_trace.binaries.x86.tail_calls import slot_of_stub
 from ebpf_trace.process.stacks.modules import Listing, Module
 
 ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
@@ -121,7 +120,7 @@ def _follow(module: Module, entry: int) -> Onward:
 def _never_returns(module: Module, call: Instruction) -> bool:
     """The instruction after such a call belongs to another path, which may keep the arguments elsewhere."""
     with suppress(BadElf):
-        slot = call.memory_address if call.target is None else slot_of_stub(module.elf, call.target)
+        slot = call.memory_address if call.target is None else module.slot_of_stub(call.target)
         return bool(slot and module.elf.symbol_in_slot(slot) in _NEVER_RETURN)
     return False
 

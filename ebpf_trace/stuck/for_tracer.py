@@ -13,6 +13,7 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
+from ebpf_trace.binaries import unprivileged
 from ebpf_trace.catalog.load import Catalog, built_in
 from ebpf_trace.catalog.roles import PARALLEL
 from ebpf_trace.errors import TraceError
@@ -36,6 +37,7 @@ def main() -> None:
     signal.alarm(order["limit_s"])  # In case the tracer is killed.
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES if hard < 0 else min(_MEMORY_BYTES, hard), hard))
+    unprivileged.require()
     for answer in _answers(order["processes"], order["watch_s"]):
         print(codec.encode(answer), flush=True)
 

@@ -5,19 +5,24 @@ Addresses here are the file's own, before the loader's bias is added.
 
 import weakref
 from bisect import bisect
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeVar
 
+from ebpf_trace.binaries import unprivileged
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile
 from ebpf_trace.binaries.x86 import instructions as x86
-from ebpf_trace.binaries.x86.frames import Frames
+from ebpf_trace.binaries.x86.frames import Frames, Piece
 from ebpf_trace.binaries.x86.jumps import Jumps
+from ebpf_trace.binaries.x86.tail_calls import slot_of_stub
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.process.files import MappedFile, OpenFiles
 from ebpf_trace.process.stacks.own_code import is_system
+
+T = TypeVar("T")
 
 _MAX_FUNCTION_BYTES = 128 << 10
 _IDLE = (
@@ -64,6 +69,7 @@ class Module:
         self._catalog = catalog
         self._effort = Effort()
         self._listings: dict[int, Listing] = {}
+        self._stubs: dict[int, int | None] = {}
 
     @cached_property
     def apis(self) -> dict[int, tuple[Api, int]]:
@@ -114,16 +120,29 @@ class Module:
             if piece is None or piece.end - piece.start > _MAX_FUNCTION_BYTES:
                 return None
             if piece.start not in self._listings:
-                instructions: dict[int, x86.Instruction] = {}
-                joins: set[int] = set()
-                for part in filter(None, (piece, self._frames.cold_part(piece))):
-                    code = self.elf.read(part.start, min(part.end - part.start, _MAX_FUNCTION_BYTES))
-                    self._effort.spend(len(code))
-                    instructions |= {each.address: each for each in x86.disassemble(code, part.start)}
-                    joins |= set(Jumps(self.elf, self._effort).through_tables(code, part.start))
-                self._listings[piece.start] = _listing(instructions, joins)
+                self._listings[piece.start] = self.decoded(partial(self._disassemble, piece), Listing)
             return self._listings[piece.start]
         return None
+
+    def decoded(self, work: Callable[[], T], kind: Any) -> T:
+        """Does some work that disassembles the file. `kind` is the type of its result. Raises BadElf."""
+        return unprivileged.decode(work, kind, self.file.fd)
+
+    def slot_of_stub(self, address: int) -> int | None:
+        """If a PLT stub starts at `address`, the GOT slot that it jumps through. Raises BadElf."""
+        if address not in self._stubs:
+            self._stubs[address] = self.decoded(partial(slot_of_stub, self.elf, address), int | None)
+        return self._stubs[address]
+
+    def _disassemble(self, piece: Piece) -> Listing:
+        instructions: dict[int, x86.Instruction] = {}
+        joins: set[int] = set()
+        for part in filter(None, (piece, self._frames.cold_part(piece))):
+            code = self.elf.read(part.start, min(part.end - part.start, _MAX_FUNCTION_BYTES))
+            self._effort.spend(len(code))
+            instructions |= {each.address: each for each in x86.disassemble(code, part.start)}
+            joins |= set(Jumps(self.elf, self._effort).through_tables(code, part.start))
+        return _listing(instructions, joins)
 
     @cached_property
     def _api_starts(self) -> list[int]:

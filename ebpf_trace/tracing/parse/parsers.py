@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
+from ebpf_trace.binaries.confined_child import NOBODY
 from ebpf_trace.catalog.coverage import Coverage
 from ebpf_trace.errors import TraceError
 from ebpf_trace.lru import Lru
 from ebpf_trace.process.files import MappedFile
 from ebpf_trace.text import printable
 from ebpf_trace.tracing.parse.answers import FileFacts, Placement, Plan, PointsInWords
-from ebpf_trace.tracing.parse.pool import NOBODY, Confinement, ParserPool
+from ebpf_trace.tracing.parse.pool import Confinement, ParserPool
 from ebpf_trace.tracing.parse.questions import DEMANGLE, Question
 from ebpf_trace.tracing.parse.stored_answers import StoredAnswers, has_lasting_identity
 from ebpf_trace.tracing.settings import Settings

@@ -15,7 +15,6 @@ from ebpf_trace.tracing.parse.fork_server import ForkServer
 from ebpf_trace.tracing.parse.questions import PIECE_BYTES, REPEATABLE, Question
 from ebpf_trace.tracing.settings import Settings
 
-NOBODY = 65534
 _IDLE_S = 0.3
 """A program's files come in a rush. After it, a parser's memory is given back."""
 _MOST_ANSWER_BYTES = 64 << 20

@@ -106,9 +106,8 @@ class Lookout:
         if traced.ended_ns is None:
             self._read_proc(followed, now_ns)
         found = progress.found_still
-        since_start = bool(found and found.in_flight) and self._began_before(records, entry, found)
-        older_ns = progress.moved_ns if since_start else progress.still_ns
-        entry = replace(entry, quiet_ns=progress.quiet_ns(now_ns, since_start))
+        older_ns = self._called_by_ns(followed, now_ns)
+        entry = replace(entry, quiet_ns=progress.quiet_ns(now_ns, since_start=older_ns == progress.moved_ns))
         state = None
         if found:
             in_flight = tuple(with_looked(entry.in_flight, found.in_flight, max(now_ns - older_ns, 0)))
@@ -116,6 +115,19 @@ class Lookout:
             entry = replace(entry, free_threads=found.free_threads, lost_ranks=found.lost_ranks)
             state = found.state if found.state in ("outside", "uninterruptible") else None
         return replace(entry, quiet_state="stopped" if followed.stopped else state)
+
+    def unseen_wait_ns(self, serial: int, now_ns: int) -> int | None:
+        """Since when a process's main thread has been in MPI or SHMEM, if only a look can say that it is."""
+        followed = self._followed.get(serial)
+        if not (followed and (found := followed.progress.found_still)):
+            return None
+        if any(call.thread == found.pid and call.category != "poll" and can_hang(call) for call in followed.calls):
+            return None
+        for call in found.in_flight:
+            if call.thread == found.pid and call.lib in with_role(Role.RANKS):
+                # The probes have counted some of the polls so far.
+                return now_ns if call.polling else self._called_by_ns(followed, now_ns)
+        return None
 
     def forget(self, serials: Iterable[int]) -> None:
         """Drops these processes, which have ended. A look at one is given up, as it keeps their files open."""
@@ -207,16 +219,23 @@ class Lookout:
         if not followed.turns.items() <= before.items() or (stat and stat.state == "R" and pid not in waiting):
             progress.ran_ns = now_ns
 
-    def _began_before(self, records: KernelRecords, entry: Process, found: Process | None) -> bool:
+    def _called_by_ns(self, followed: _Followed, now_ns: int) -> int:
+        """When the calls that a look found had begun at the latest."""
+        progress = followed.progress
+        return progress.moved_ns if self._predate_probes(followed, now_ns) else progress.still_ns
+
+    def _predate_probes(self, followed: _Followed, now_ns: int) -> bool:
         """Whether the calls that a look found must be older than the probes, which would have seen them begin."""
-        traced = records.process.traced
-        progress = self._followed[traced.slot.serial].progress
-        if not found or entry.paused_ns or progress.moved_ns != traced.began_ns:
+        traced, found = followed.traced, followed.progress.found_still
+        if not (found and found.in_flight) or followed.progress.moved_ns != traced.began_ns:
             return False
+        if self._maps.processes[traced.slot.number].paused_ns(now_ns):
+            return False
+        gaps = traced.gaps(now_ns)
         probed = {
             each.api.name
             for number, each in enumerate(self._functions)
-            if each.has_rows and number not in records.gaps and not each.api.runs_user_code
+            if each.has_rows and number not in gaps and not each.api.runs_user_code
         }
         return all(
             call.name in probed and not call.polling and call.lib in traced.libraries and call.lib not in traced.inexact

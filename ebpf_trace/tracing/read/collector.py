@@ -205,7 +205,8 @@ class Collector:
             process.recorder = Recorder(self._maps, self._functions, began_ns)
         if process.recorder:
             with self._isolated(process):
-                process.recorder.read(traced, rows, threads, now_ns)
+                looked_ns = self._lookout.unseen_wait_ns(traced.slot.serial, now_ns)
+                process.recorder.read(traced, rows, threads, now_ns, looked_ns)
                 self._add_samples(process.recorder, traced)
 
     def _add_samples(self, recorder: Recorder, traced: TracedProcess) -> None:

@@ -49,7 +49,7 @@ class _Thread:
 
 class Recorder:
     def __init__(self, maps: Maps, functions: Sequence[NumberedFunction], began_ns: int) -> None:
-        self.began_ns = self._read_ns = self._sampled_ns = began_ns
+        self.began_ns = self._read_ns = self._sampled_ns = self._looked_ns = began_ns
         self._maps = maps
         self._functions = functions
         self._history = RankHistory()
@@ -67,7 +67,15 @@ class Recorder:
         self._is_starting = False
         self._sampled: Mapping[str, float] = {}
 
-    def read(self, traced: TracedProcess, rows: Sequence[int], threads: Sequence[int], now_ns: int) -> None:
+    def read(
+        self,
+        traced: TracedProcess,
+        rows: Sequence[int],
+        threads: Sequence[int],
+        now_ns: int,
+        looked_ns: int | None = None,
+    ) -> None:
+        """`looked_ns` is since when the rank has been in a call that a look found, and the probes did not see."""
         now_ns = min(traced.ended_ns or now_ns, now_ns)
         if self._end_ns or now_ns <= self._read_ns:
             return
@@ -82,7 +90,11 @@ class Recorder:
         new_ns = self._take(active_ns)
         # A call that began while the probes were off stays unseen after they are back.
         self._blind = unprobed_ns > self._unprobed_ns or (self._blind and not new_ns)
-        self._history.add_probed(self._read_ns, now_ns, active_ns, new_ns, self._blind)
+        if looked_ns is not None:
+            begin_ns = max(looked_ns, self._looked_ns, self.began_ns)
+            self._history.add_probed(begin_ns, self._read_ns, 0, self._read_ns - begin_ns, blind=False)
+            new_ns, self._looked_ns = active_ns, now_ns
+        self._history.add_probed(self._read_ns, now_ns, active_ns, new_ns, self._blind and looked_ns is None)
         self._read_ns, self._paused_ns, self._unprobed_ns = max(now_ns, self._read_ns), paused_ns, unprobed_ns
 
     def add_samples(self, time_ns: int, totals_ns: Mapping[str, float]) -> None:
