@@ -1,5 +1,5 @@
 /*
- * The programs. The files of readers/ that a run needs are compiled apart from this one.
+ * The programs. Each file of readers/ is another, which is compiled only if a run needs it.
  *
  * Every program's stack frame stays within 48 bytes. From Linux 6.13 a larger one moves to a per-CPU stack, which
  * preemption can corrupt. That is why working values live in the thread's record.

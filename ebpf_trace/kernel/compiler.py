@@ -44,6 +44,8 @@ _SAMPLER_FIELDS = {
 }
 """The same for the sampler, whose macros are like TASK_STRUCT_PID. The scheduler's depend on the kernel's options."""
 _SCHEDULER = ("sched_entity", "cfs_rq", "rq")
+_BESIDE_TRACER = "wait"
+"""The first child compiles this reader too, so that both take about as long."""
 _reading_btf = threading.Lock()
 
 
@@ -85,11 +87,15 @@ def _offset_flags() -> list[str]:
 
 
 def compile_probes(readers: Iterable[str], timeline: bool = False, cached: bool = True) -> dict[str, bytes]:
-    """Compiles the tracer's own programs and, in a second child at the same time, read_NAME for each reader."""
-    programs = ["probe", "thread_ends", "find_caller", "libraries_change"]
+    """Compiles the tracer's own programs and read_NAME for each reader, in two children at the same time."""
+    files, programs, readers = ["tracer.c"], ["probe", "thread_ends", "find_caller", "libraries_change"], set(readers)
+    if _BESIDE_TRACER in readers:
+        readers.remove(_BESIDE_TRACER)
+        files.append(f"readers/{_BESIDE_TRACER}.c")
+        programs.append(f"read_{_BESIDE_TRACER}")
     with ThreadPoolExecutor(1) as other:
         half = other.submit(compile_readers, readers, timeline, cached)
-        return _compile(["tracer.c"], programs, timeline, cached) | half.result()
+        return _compile(files, programs, timeline, cached) | half.result()
 
 
 def compile_readers(readers: Iterable[str], timeline: bool, cached: bool = True) -> dict[str, bytes]:
