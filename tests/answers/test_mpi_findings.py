@@ -67,7 +67,7 @@ def test_a_polling_hang_is_seen_through_the_samples(build, tmp_path):
     with gated(build, tmp_path, "polling_hang") as job:
         found = watch_hanging(job).findings
     assert found.keys() == {"stuck"} and (found["stuck"]["ranks"], found["stuck"]["sampled"]) == ([0], True)
-    assert f"rank 0: polling MPI_Test ({line('poll')})" in found["stuck"]["text"]
+    assert f"rank 0: polling MPI_Test for MPI_Irecv from rank 1, tag 7 ({line('poll')})" in found["stuck"]["text"]
 
 
 @pytest.mark.parametrize("mpi", MPIS)
