@@ -22,16 +22,13 @@ def main(folder: str, alerts: str, recording: str) -> None:
     for page in (cluster.page(), job.page(), cuda.page(), health.page()):
         text = json.dumps(page, cls=JSONEncoder, indent=1, sort_keys=True)
         Path(folder, f"{page.uid}.json").write_text(text + "\n")
-    rules = _filled("alerts.template.yml")
+    template = (_HERE / "alerts.template.yml").read_text()
+    rules = re.sub(r"@(\w+)@", lambda name: getattr(libraries, name[1]), template)
     Path(alerts).write_text(f"# Generated from alerts.template.yml by `python -m dashboards`.\n{rules}")
-    rules = _filled("recording.template.yml") + "\n" + indent(causes.rules(), " " * 6)
+    rules = (_HERE / "recording.template.yml").read_text() + "\n" + indent(causes.rules(), " " * 6)
     Path(recording).write_text(
         f"# Generated from recording.template.yml and causes.py by `python -m dashboards`.\n{rules}"
     )
-
-
-def _filled(template: str) -> str:
-    return re.sub(r"@(\w+)@", lambda name: getattr(libraries, name[1]), (_HERE / template).read_text())
 
 
 if __name__ == "__main__":

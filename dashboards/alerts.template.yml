@@ -2,6 +2,38 @@
 groups:
   - name: ebpf-trace-jobs
     rules:
+      # A job is stuck if one node can tell that by itself, or if a rank waits and no rank on any node makes progress.
+      # An older exporter gives only the age of a call. An idle thread sits in read for ever, so only some libraries count.
+      - record: slurm_job:ebpf_trace_stuck:seconds
+        expr: |
+          max by (slurm_job, launch, user, namespace) (
+            (ebpf_trace_stuck_seconds > 0)
+            or (
+              (min by (slurm_job, launch, user, namespace) (ebpf_trace_quiet_seconds) >= 10)
+              and on (slurm_job, launch, user, namespace) (
+                ebpf_trace_oldest_call_age_seconds{@PARALLEL_LIBS@, rank!=""} >= 10
+              )
+            )
+            or (
+              ebpf_trace_oldest_call_age_seconds{@PARALLEL_LIBS@}
+              unless on (slurm_job, launch, user, namespace) ebpf_trace_stuck_seconds
+            )
+          )
+
+      # An exporter that restarts counts from zero. If the job has been stuck ever since, the earlier time still holds.
+      - record: slurm_job:ebpf_trace_stuck_since:timestamp
+        expr: |
+          (
+            last_over_time(slurm_job:ebpf_trace_stuck_since:timestamp[1h])
+            and (
+              time() - slurm_job:ebpf_trace_stuck:seconds
+              < 60 + max by (slurm_job, launch, user, namespace) (
+                0 * ebpf_trace_processes + on (job, instance) group_left () ebpf_trace_start_time_seconds
+              )
+            )
+          )
+          or time() - slurm_job:ebpf_trace_stuck:seconds
+
       - alert: EbpfTraceJobStuck
         expr: |
           time() - slurm_job:ebpf_trace_stuck_since:timestamp > 600

@@ -20,6 +20,14 @@ def test_a_call_that_a_look_found_is_dated_from_the_first_look_that_saw_it():
     assert progress.quiet_ns(ns(30)) == ns(2)
 
 
+def test_a_thread_that_has_not_run_was_in_its_call_before_the_look():
+    progress = Progress(moved_ns=0, ran_ns=ns(1))
+    progress.see(sight(3, RECEIVE))
+    assert progress.called_by_ns == ns(1)
+    progress.see(sight(9, RECEIVE, mark=2))
+    assert progress.called_by_ns == ns(9)
+
+
 def test_progress_voids_a_look_even_one_that_was_under_way():
     progress = Progress(0, 0)
     progress.see(sight(2, RECEIVE))

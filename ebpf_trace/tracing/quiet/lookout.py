@@ -203,7 +203,7 @@ class Lookout:
     def _read_proc(self, followed: _Followed, now_ns: int) -> None:
         """Notes whether a quiet process is stopped, and whether a thread that is in no wait has run."""
         progress, pid = followed.progress, followed.traced.handle.pid
-        if now_ns - progress.moved_ns < _QUIET_NS:
+        if now_ns - progress.moved_ns < _QUIET_NS and progress.moved_ns != followed.traced.began_ns:
             followed.turns, followed.stopped = {}, False
             return
         if stat := procfs.stat(pid):
@@ -222,7 +222,7 @@ class Lookout:
     def _called_by_ns(self, followed: _Followed, now_ns: int) -> int:
         """When the calls that a look found had begun at the latest."""
         progress = followed.progress
-        return progress.moved_ns if self._predate_probes(followed, now_ns) else progress.still_ns
+        return progress.moved_ns if self._predate_probes(followed, now_ns) else progress.called_by_ns
 
     def _predate_probes(self, followed: _Followed, now_ns: int) -> bool:
         """Whether the calls that a look found must be older than the probes, which would have seen them begin."""

@@ -63,6 +63,8 @@ class Progress:
         self.drifts = comparable and has_changed and not _waits_for_others(sight.found)
         if has_changed or not comparable:
             self.still_ns = sight.began_ns
+        if has_changed and before and before.found.in_flight:  # Nobody has watched the threads that were in calls.
+            self.ran_ns = max(self.ran_ns, sight.began_ns)
 
     @property
     def in_view(self) -> bool:
@@ -77,6 +79,11 @@ class Progress:
     def found_waiting(self) -> bool:
         return (found := self.found_still) is not None and _waits_for_others(found)
 
+    @property
+    def called_by_ns(self) -> int:
+        """When the calls that a look found had begun at the latest. A thread that has not run has not moved."""
+        return min(self.still_ns, max(self.moved_ns, self.ran_ns))
+
     def quiet_ns(self, now_ns: int, since_start: bool = False) -> int:
         """A lower bound. With `since_start`, the call that a look found is known to be older than `moved_ns`."""
         if self.waits_since_ns is not None:
@@ -86,7 +93,7 @@ class Progress:
         if not (self.sight and self.found_still):
             return max(now_ns - since_ns, 0)
         if self.found_waiting:
-            return max(now_ns - (self.moved_ns if since_start else min(since_ns, self.still_ns)), 0)
+            return max(now_ns - (self.moved_ns if since_start else self.called_by_ns), 0)
         # Only a look can tell that a thread which runs gets nowhere, so the time after the last one does not count.
         return max(now_ns - since_ns, self.sight.ended_ns - self.still_ns, 0)
 
