@@ -5,6 +5,7 @@ import mmap
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 MAX_STEPS = 16384
 MAX_RANKS = 16
@@ -29,10 +30,13 @@ class Board(ctypes.Structure):
 
 
 @contextmanager
-def new_board() -> Iterator[tuple[Board, str]]:
-    """Yields a board and its path. It is in memory, so that writing to it never waits for a disk."""
-    with tempfile.NamedTemporaryFile(dir="/dev/shm", prefix="ebpf-trace-verdicts-") as file:
+def new_board() -> Iterator[tuple[Board, Path]]:
+    """Yields a board and its path, in a new folder. That is in memory, so that a rank never waits for a disk there."""
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm", prefix="ebpf-trace-verdicts-") as folder,
+        open(Path(folder) / "board", "w+b") as file,
+    ):
         file.truncate(ctypes.sizeof(Board))
         board = Board.from_buffer(mmap.mmap(file.fileno(), 0))
         board.origin = -1
-        yield board, file.name
+        yield board, Path(file.name)

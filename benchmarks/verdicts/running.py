@@ -27,7 +27,6 @@ _BUILDS = {
     "libgomp": ("gcc", "openmp_job.c", "-fopenmp"),
     "libomp": ("clang", "openmp_job.c", "-fopenmp=libomp"),
 }
-_ENVIRONMENT = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 _MOST_NEIGHBOURS = 8
 _WEIGHT = 30
 """The job's claim on the CPUs against whatever else runs, which would otherwise be a fault that nobody planted."""
@@ -57,7 +56,7 @@ class Programs:
         return program
 
 
-def command(job: Job, program: Path, board_path: str) -> list[object]:
+def command(job: Job, program: Path, board_path: Path) -> list[object]:
     values = asdict(job) | {
         "board": board_path,
         "late": sum(1 << rank for rank in job.late),
@@ -72,12 +71,19 @@ def command(job: Job, program: Path, board_path: str) -> list[object]:
     return oshrun(*line, ranks=job.ranks) if job.library == "shmem" else line
 
 
+def _environment(folder: Path) -> dict[str, str]:
+    """Open MPI's files go in `folder`, as it does not always remove those of a job that is killed."""
+    places = ("orte_tmpdir_base", "btl_vader_backing_directory")
+    return {f"OMPI_MCA_{name}": str(folder) for name in places} | {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+
+
 def run(job: Job, programs: Programs, profile: Path | None) -> Clock:
     """Traces the job into `profile`, or with None runs it untraced. Raises Failed."""
     program = programs[job.library]
     with new_board() as (board, path), on_disk() as folder, tempfile.NamedTemporaryFile("a") as log:
         try:
-            clock = _Run(job, board, Path(folder), Path(log.name), profile).through(command(job, program, path))
+            one = _Run(job, board, Path(folder), Path(log.name), profile, _environment(path.parent))
+            clock = one.through(command(job, program, path))
             if profile and not profile.exists():
                 raise Failed("ebpf-trace wrote no profile")
         except Failed as error:
@@ -86,8 +92,10 @@ def run(job: Job, programs: Programs, profile: Path | None) -> Clock:
 
 
 class _Run:
-    def __init__(self, job: Job, board: Board, folder: Path, log: Path, profile: Path | None) -> None:
-        self._job, self._board, self._folder, self._log = job, board, folder, log
+    def __init__(
+        self, job: Job, board: Board, folder: Path, log: Path, profile: Path | None, env: dict[str, str]
+    ) -> None:
+        self._job, self._board, self._folder, self._log, self._env = job, board, folder, log, env
         self._ranks = board.rank[: job.ranks]
         self._tracer = [EBPF_TRACE, "-o", profile.absolute()] if profile else []
         self._alive: dict[subprocess.Popen, str] = {}
@@ -98,6 +106,7 @@ class _Run:
         started = job.mode == "started"
         board.cue = started or job.mode == "afterwards"
         with self._cgroups, self._processes:
+            self._processes.callback(self._remove_libomp_file)
             weight = 1 if job.family == "hang" else _WEIGHT
             self._members = self._cgroups.enter_context(cpu_cgroup("verdicts", weight=weight))
             prefix = [*self._tracer, "--"] if started and self._tracer else []
@@ -133,10 +142,14 @@ class _Run:
         """The process is in the run's cgroup, and ends with the run."""
         joined = ("sh", "-c", 'echo $$ > "$0" && exec "$@"', self._members, *line)
         with self._log.open("a") as log:
-            context = running(*joined, env=_ENVIRONMENT, cwd=self._folder, stdout=log, stderr=log)
+            context = running(*joined, env=self._env, cwd=self._folder, stdout=log, stderr=log)
             process = self._processes.enter_context(context)
         self._alive[process] = Path(str(line[0])).name
         return process
+
+    def _remove_libomp_file(self) -> None:
+        """libomp leaves it behind when its process is killed."""
+        Path(f"/dev/shm/__KMP_REGISTERED_LIB_{self._ranks[0].pid}_{os.getuid()}").unlink(missing_ok=True)
 
     def _until(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + PATIENCE_S

@@ -103,16 +103,20 @@ APART static void resize(long us)
 	}
 }
 
+/* Large direct writes, because a small one takes less time on the disk than on the CPU and waiting for it. */
 APART static void dump(int rank, long us)
 {
-	static char block[1 << 16];
+	static char block[1 << 22] __attribute__((aligned(4096)));
 	char name[32];
 
 	snprintf(name, sizeof name, "dump.%d", rank);
-	int file = open(name, O_WRONLY | O_CREAT | O_DSYNC, 0600);
+	int file = open(name, O_WRONLY | O_CREAT | O_DSYNC | O_DIRECT, 0600);
 
 	FOR_US(WALL, us)
-		sink = pwrite(file, block, sizeof block, 0);
+		if (pwrite(file, block, sizeof block, 0) < 0) {
+			perror("a direct write to /var/tmp, which must be on a disk");
+			exit(2);
+		}
 	close(file);
 }
 
