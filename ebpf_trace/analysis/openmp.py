@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ebpf_trace.analysis import words
+from ebpf_trace.analysis import account, words
 from ebpf_trace.analysis.efficiency import waiting
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
@@ -74,14 +74,30 @@ def usage(process: Process) -> Usage | None:
         sum(best_ns(row) for row in rows if row.category == "parallel"),
         sum(region.total_ns for region in process.parallel_regions),
     )
+    team = max((len(region.thread_ns) for region in process.parallel_regions), default=0)
+    if _is_in_one_region(process, rows):
+        parallel_ns, team = process.observed_ns, _threads_with_calls(process)
     parallel_ns = min(parallel_ns, process.observed_ns)
     if not parallel_ns:
         return None
     wait = waiting(process)
-    team = max((len(region.thread_ns) for region in process.parallel_regions), default=0)
     return Usage(
         process, rows, team or None, max(wait.useful_ns if wait else process.observed_ns, parallel_ns), parallel_ns
     )
+
+
+def _is_in_one_region(process: Process, rows: Sequence[FunctionRow]) -> bool:
+    """Whether a region began before tracing did, and no other followed. Only its barriers and locks are seen then."""
+    if process.parallel_regions or any(row.category == "parallel" and (row.calls or row.sampled) for row in rows):
+        return False
+    return _threads_with_calls(process) > 1 and any(row.category == "barrier" and row.calls for row in rows)
+
+
+def _threads_with_calls(process: Process) -> int:
+    """Past the first ten, threads are summed in one row, which then is as long as they are many."""
+    lead = account.split(process)
+    team = account.split_of([each for each in process.thread_times if each.role != "other"])
+    return round(team.window_ns / lead.window_ns) if lead else 0
 
 
 def imbalance(region: ParallelRegion) -> float | None:
@@ -171,6 +187,8 @@ def _mostly_serial(use: Usage) -> bool:
         and use.window_ns - use.parallel_ns - unseen_ns >= SERIAL_NS
         and use.team != 1
         and not incidental
+        # A look gives only a lower bound of a region's age.
+        and not any(call.looked and call.runs_user_code for call in use.process.in_flight)
         and not use.is_bound("parallel")
     )
 
