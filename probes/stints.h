@@ -27,7 +27,7 @@ INLINE u64 usual_length_ns(struct thread *thread, struct frame *frame, u64 lengt
 		*entry = tag | length_ns;
 		return 0;
 	}
-	*entry = tag | (length_ns < usual_ns ? (usual_ns + 3 * length_ns) / 4 : usual_ns + usual_ns / 512);
+	*entry = tag | (length_ns < usual_ns ? (usual_ns + 3 * length_ns) / 4 : usual_ns + usual_ns / 1024);
 	return usual_ns;
 }
 

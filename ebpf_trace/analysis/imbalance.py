@@ -52,7 +52,7 @@ def in_stretches(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
             latest[index] = max(latest[index], share)
     totals = {index: sum(by_slice.values()) for index, by_slice in lateness.items()}
     total, most = sum(latest.values()), max(totals.values(), default=0)
-    if total * slice_ns < max(LATE_SHARE * window_ns, 2 * LATE_NS) or total - most < _IN_TURN * total:
+    if total * slice_ns < max(LATE_SHARE * window_ns, LATE_NS) or total - most < _IN_TURN * total:
         return None
     lateness = {index: lateness[index] for index in sorted(totals) if totals[index] >= _A_TURN * most}
     if len(lateness) < 2:

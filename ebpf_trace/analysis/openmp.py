@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median_low
 
 from ebpf_trace.analysis import account, words
 from ebpf_trace.analysis.efficiency import waiting
@@ -12,12 +12,13 @@ from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Location, ParallelRegion, Process
 from ebpf_trace.profile.sums import best_ns, counts, time_is_bound
 
-IMBALANCE = 0.25
+IMBALANCE = 0.1
+"""A region is unbalanced if its median or its mean thread works this much less than its busiest."""
 SERIAL_SHARE = 0.5
 SERIAL_NS = 500_000_000
-WAIT_SHARE = 0.3
-"""Barriers or locks are a finding if they take this share of the threads' time in parallel regions."""
-LOSS_SHARE = 0.1
+WAIT_SHARES = {"barrier": 0.15, "lock": 0.1}
+"""These calls are a finding if they take this share of the threads' time in parallel regions."""
+LOSS_SHARE = 0.09
 """Imbalance and waits are findings only if they cost this share of the window, and at least `LOSS_NS`."""
 LOSS_NS = 200_000_000
 
@@ -123,9 +124,12 @@ def _imbalanced(usages: Sequence[Usage]) -> list[Finding]:
     by_site: dict[Location, list[tuple[float, Usage, ParallelRegion]]] = defaultdict(list)
     for use in usages:
         for region in () if use.has_tasks else use.process.parallel_regions:
-            share = imbalance(region) or 0
-            if share >= IMBALANCE and (loss_ns := share * max(region.thread_ns)) >= use.loss_limit_ns:
-                by_site[region.site].append((loss_ns, use, region))
+            if not (share := imbalance(region)):
+                continue
+            busiest_ns = max(region.thread_ns)
+            late_ns = max(busiest_ns - median_low(region.thread_ns), share * busiest_ns)
+            if late_ns >= max(IMBALANCE * busiest_ns, use.loss_limit_ns):
+                by_site[region.site].append((share * busiest_ns, use, region))
     findings = []
     for cases in sorted(by_site.values(), key=lambda cases: -sum(case[0] for case in cases))[:_REGIONS_NAMED]:
         loss_ns, use, region = max(cases, key=lambda case: case[0])
@@ -145,7 +149,7 @@ def _waits(usages: Sequence[Usage], category: str, noun: str) -> Iterator[Findin
     cases = [
         (share, use)
         for use in usages
-        if (share := use.waiting_share(category) or 0) >= WAIT_SHARE
+        if (share := use.waiting_share(category) or 0) >= WAIT_SHARES[category]
         and share * use.parallel_ns >= use.loss_limit_ns
         and use.team != 1
         and not use.is_bound("parallel")
@@ -188,7 +192,7 @@ def _mostly_serial(use: Usage) -> bool:
         and use.team != 1
         and not incidental
         # A look gives only a lower bound of a region's age.
-        and not any(call.looked and call.runs_user_code for call in use.process.in_flight)
+        and not any(call.looked and call.category == "parallel" for call in use.process.in_flight)
         and not use.is_bound("parallel")
     )
 
