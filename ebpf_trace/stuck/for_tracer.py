@@ -68,11 +68,11 @@ def _answers(processes: Sequence[Any], watch_s: float) -> Iterator[Mapping[str, 
                 free_threads=seen.free_threads,
                 lost_ranks=_lost_ranks(image.handle) if seen.quiet else 0,
             )
-            yield _answer(found, seen.mark, *seen.watched_ns)
+            yield _answer(found, seen.mark, *seen.watched_ns, seen.idle_threads)
 
 
-def _answer(found: Process, mark: int, began_ns: int, ended_ns: int) -> Mapping[str, object]:
-    return {"found": codec.as_dict(found), "mark": mark, "began_ns": began_ns, "ended_ns": ended_ns}
+def _answer(found: Process, mark: int, began_ns: int, ended_ns: int, idle: Sequence[int] = ()) -> Mapping[str, object]:
+    return {"found": codec.as_dict(found), "mark": mark, "began_ns": began_ns, "ended_ns": ended_ns, "idle": idle}
 
 
 def _lost_ranks(rank: ProcessHandle) -> int:

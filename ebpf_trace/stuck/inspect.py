@@ -31,7 +31,8 @@ class Seen(NamedTuple):
     free_threads: int = 0
     notes: tuple[str, ...] = ()
     mark: int = 0
-    """Two inspections of a process that has not moved give the same."""
+    """This field and the next are those of `progress.Judged`."""
+    idle_threads: tuple[int, ...] = ()
     watched_ns: tuple[int, int] = (0, 0)
     """The span of the monotonic clock that this holds for."""
 
@@ -50,8 +51,8 @@ def inspect(images: Sequence[ProcessImage], wait_s: float) -> dict[ProcessImage,
     for image in images:
         seen[image] = _seen(image, evidence[image], verdicts.get(image, ()), sites, wait_ns)
         if image in verdicts and seen[image].state != "dead":
-            quiet, mark = progress.judge(image, evidence[image], before[image], after[image])
-            seen[image] = seen[image]._replace(quiet=quiet, mark=mark)
+            judged = progress.judge(image, evidence[image], before[image], after[image])
+            seen[image] = seen[image]._replace(**judged._asdict())
     return {image: each._replace(watched_ns=(began_ns, began_ns + wait_ns)) for image, each in seen.items()}
 
 

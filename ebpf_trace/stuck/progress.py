@@ -7,6 +7,7 @@ anywhere nearly always keeps a count.
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.catalog.roles import Role, with_role
@@ -20,6 +21,14 @@ Clocks = Mapping[int, int]
 
 _SPIN_ADDRESSES = 3
 _CALLER_BYTES = 256
+
+
+class Judged(NamedTuple):
+    quiet: bool
+    mark: int
+    """A digest that stays the same from one inspection to the next, if the process is quiet."""
+    idle_threads: tuple[int, ...]
+    """Those that are hung or serve a library. That one of them runs is no sign of progress."""
 
 
 def naps(image: ProcessImage, look: Look) -> bool:
@@ -36,12 +45,13 @@ def is_programs(image: ProcessImage, look: Look) -> bool:
     )
 
 
-def judge(image: ProcessImage, evidence: Sequence[Evidence], before: Clocks, after: Clocks) -> tuple[bool, int]:
-    """Whether the process is quiet, and a digest that stays the same from one inspection to the next if it is."""
+def judge(image: ProcessImage, evidence: Sequence[Evidence], before: Clocks, after: Clocks) -> Judged:
     threads = list(_that_matter(image, evidence))
     ran = (each for each in threads if before.get(each[0].thread) != after.get(each[0].thread) or "R" in each[0].states)
     quiet = not any(_moves(image, *each) for each in ran)
-    return quiet, zlib.crc32(repr([_place(*each) for each in threads]).encode())
+    free = {each.thread for each, verdict in threads if verdict.state != "hung"}
+    mark = zlib.crc32(repr([_place(*each) for each in threads]).encode())
+    return Judged(quiet, mark, tuple(after.keys() - free))
 
 
 def _that_matter(image: ProcessImage, evidence: Sequence[Evidence]) -> Iterator[tuple[Evidence, Verdict]]:

@@ -3,13 +3,14 @@
 import os
 import re
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
+from ebpf_trace.profile.file import read
 from tests.cluster.nodes import node, serving
 from tests.drivers.ranks import launched
-from tests.harness import MPIS, attached, mpirun, oshrun, ptracer_of, until
+from tests.harness import MPIS, PATIENCE_S, attached, mpirun, oshrun, ptracer_of, started, until
 from tests.paths import marked
 from tests.prometheus_server import get, samples, total
 
@@ -93,6 +94,22 @@ def test_a_hang_in_a_call_whose_probes_are_off(build):
 def test_what_only_seems_to_move_is_stuck(build, case, words):
     with launched(quiet(build, case), env={"OMPI_MCA_orte_allowed_exit_without_sync": "1"}) as job:
         assert words in once_stuck(job).findings["stuck"]["text"]
+
+
+@pytest.mark.slow
+def test_a_started_job_that_is_killed_while_it_polls(build, tmp_path):
+    options = (*LISTEN, "-o", tmp_path / "profile.json")
+    with started(*quiet(build, "polls"), options=options) as tracer:
+        url = next(found for line in tracer.stderr if (found := re.search(r"metrics at (\S+)", line)))[1]
+        pids = [int(tracer.stdout.readline().split()[1]) for _ in range(2)]
+        until(lambda: (total(samples(get(url)), "stuck_seconds") or 0) > 5)
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        tracer.communicate(timeout=PATIENCE_S)
+    [stuck] = (each for each in read(tmp_path / "profile.json").findings if each.kind == "stuck")
+    assert stuck.ranks == (0, 1) and "until the end" in stuck.text
+    assert "polling MPI_Test" in stuck.text and marked("quiet.c", "poll") in stuck.text
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ class _Answer(msgspec.Struct):
     ended_ns: int
     found: msgspec.Raw
     mark: int
+    idle: tuple[int, ...]
 
 
 class LookChild:
@@ -74,5 +75,5 @@ class LookChild:
             for line in self._answers:
                 answer = msgspec.json.decode(line, type=_Answer)
                 found = codec.decode(Process, answer.found)
-                sights[found.pid] = Sight(answer.began_ns, answer.ended_ns, found, answer.mark)
+                sights[found.pid] = Sight(answer.began_ns, answer.ended_ns, found, answer.mark, answer.idle)
         return sights

@@ -17,7 +17,7 @@ from ebpf_trace.profile.model import InFlight, Process
 from ebpf_trace.tracing import notes
 from ebpf_trace.tracing.quiet.look_child import LookChild
 from ebpf_trace.tracing.quiet.progress import Progress, Sight, with_looked
-from ebpf_trace.tracing.read.in_flight import CallsInFlight
+from ebpf_trace.tracing.read.in_flight import CallInFlight, CallsInFlight
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
 from ebpf_trace.tracing.sample.sampler import Sampler
 from ebpf_trace.tracing.settings import Settings
@@ -44,6 +44,9 @@ class _Followed:
     """The threads that the probes show waiting for another process, a GPU or a lock."""
     calls: Sequence[InFlight] = ()
     """Those that the probes showed last."""
+    polls: Sequence[CallInFlight] = ()
+    polls_ns: int = 0
+    """The runs of polls at the last tick, and its time."""
     turns: dict[int, int] = field(default_factory=dict)
     """The CPU time of its threads, when it was last read."""
     stopped: bool = False
@@ -85,8 +88,11 @@ class Lookout:
                 continue
             try:
                 own = threads.get(traced.slot.serial, [])
-                calls = [call for call, _ in self._in_flight.calls(traced, own, now_ns, traced.gaps(now_ns))]
-                self._read_proc(self._follow(traced, rows.get(traced.slot.serial, []), own, calls, now_ns), now_ns)
+                found = list(self._in_flight.calls(traced, own, now_ns, traced.gaps(now_ns)))
+                calls = [call for call, _ in found]
+                followed = self._follow(traced, rows.get(traced.slot.serial, []), own, calls, now_ns)
+                followed.polls, followed.polls_ns = [each for each in found if each[0].polling], now_ns
+                self._read_proc(followed, now_ns)
             except Exception as error:  # A process controls much of what its records hold.
                 self._notes.add(notes.of_failure(traced.identity.pid, "watched for a hang", error), traced.identity)
         self._take_sights()
@@ -100,7 +106,7 @@ class Lookout:
             return entry
         self._take_sights()
         if traced.ended_ns and (known := self._followed.get(traced.slot.serial)):
-            entry = replace(entry, in_flight=(*entry.in_flight, *self._last_polls(known, records)))
+            entry = replace(entry, in_flight=self._with_last_polls(known, entry.in_flight, records))
         followed = self._follow(traced, records.rows, records.threads, entry.in_flight, now_ns)
         progress = followed.progress
         if traced.ended_ns is None:
@@ -189,12 +195,22 @@ class Lookout:
         records = (self._maps.rows[index] for index in rows)
         return sum(row.total_ns + row.untimed for row in records if self._counts(self._functions[row.function].api))
 
-    def _last_polls(self, followed: _Followed, records: KernelRecords) -> list[InFlight]:
-        """The runs of polls that a process was in when it ended. The probes keep none past a thread's end."""
-        threads = {call.thread for call, _ in records.in_flight}
-        polls = [call for call in followed.calls if call.polling and call.thread not in threads]
-        is_quiet = records.until_ns - followed.progress.moved_ns >= STUCK_EARLY_NS
-        return polls if is_quiet and followed.finished == self._finished(records.rows) else []
+    def _with_last_polls(
+        self, followed: _Followed, calls: tuple[InFlight, ...], records: KernelRecords
+    ) -> tuple[InFlight, ...]:
+        """Adds the runs of polls that a process was in when it ended. The probes keep none past a thread's end."""
+        quiet_ns = records.until_ns - followed.progress.moved_ns
+        if quiet_ns < STUCK_EARLY_NS or followed.finished != self._finished(records.rows):
+            return calls
+        later_ns = max(records.until_ns - followed.polls_ns, 0)
+        blocked = {call.thread for call in calls if call.category != "poll" and not call.runs_user_code}
+        runs = {}
+        for call, address in followed.polls:
+            if call.thread not in blocked:
+                site = records.process.sites.known.get((address, False))
+                age_ns = (call.age_ns or 0) + later_ns
+                runs[call.thread] = replace(call, age_ns=age_ns, site=site.location if site else None)
+        return (*(call for call in calls if call.category != "poll" or call.thread not in runs), *runs.values())
 
     def _counts(self, api: Api) -> bool:
         """Whether a call is progress. A thread that hangs may poll, read a clock and sleep."""
@@ -212,8 +228,7 @@ class Lookout:
             followed.turns = {}
             progress.ran_ns = now_ns if progress.in_view else progress.ran_ns
             return
-        found = progress.found_still
-        waiting = {*followed.waiting, *(call.thread for call in (found.in_flight if found else ()))}
+        waiting = {*followed.waiting, *(progress.sight.idle_threads if progress.sight and progress.found_still else ())}
         before, followed.turns = followed.turns, activity.clocks(pid, ignored=waiting)
         # A thread that waits for a CPU on a crowded node has not run, but is about to.
         if not followed.turns.items() <= before.items() or (stat and stat.state == "R" and pid not in waiting):

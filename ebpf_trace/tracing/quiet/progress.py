@@ -14,7 +14,7 @@ from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.model import InFlight, Process
 
 _SECOND_NS = 1_000_000_000
-_LEAST_PATIENCE_NS = 3 * _SECOND_NS // 2
+_LEAST_PATIENCE_NS = _SECOND_NS
 _MOST_PATIENCE_NS = 7 * _SECOND_NS
 """It leaves time for a look before a wait is old enough to be stuck."""
 _SHORTEST_SPACING_NS = 3 * _SECOND_NS
@@ -30,6 +30,8 @@ class Sight(NamedTuple):
     """Its `quiet_ns` is 0 if a thread made progress, and None if the process could not be read."""
     mark: int
     """A digest of where its threads were, and of their variables."""
+    idle_threads: tuple[int, ...] = ()
+    """Those that are hung or serve a library."""
 
 
 @dataclass(slots=True)
@@ -94,8 +96,9 @@ class Progress:
             return max(now_ns - since_ns, 0)
         if self.found_waiting:
             return max(now_ns - (self.moved_ns if since_start else self.called_by_ns), 0)
-        # Only a look can tell that a thread which runs gets nowhere, so the time after the last one does not count.
-        return max(now_ns - since_ns, self.sight.ended_ns - self.still_ns, 0)
+        # Only a look can tell that a thread which runs gets nowhere, so at first the time since does not count.
+        shown_ns = self.sight.ended_ns - self.still_ns
+        return max(now_ns - since_ns, now_ns - self.still_ns if shown_ns >= STUCK_NS else shown_ns, 0)
 
     def look_due_ns(self, now_ns: int, sampled: bool) -> int:
         """`sampled` is whether some of its probes are off at times, so that a wait could begin unseen."""
@@ -105,9 +108,9 @@ class Progress:
         if self.found_still:
             shortest_ns = STUCK_NS if self.found_waiting else _SHORTEST_SPACING_NS
             due_ns = last_ns + min(max(last_ns - self.still_ns, shortest_ns), _LONGEST_SPACING_NS)
-            # One look falls just before it could first be called stuck.
-            decisive_ns = self.still_ns + _MOST_PATIENCE_NS
-            return min(due_ns, decisive_ns) if last_ns < decisive_ns - _SHORTEST_SPACING_NS else due_ns
+            # One look falls about when it could first be called stuck.
+            decisive_ns = self.still_ns + (_MOST_PATIENCE_NS if self.found_waiting else STUCK_NS)
+            return min(due_ns, decisive_ns) if last_ns < decisive_ns - _SECOND_NS else due_ns
         if self.sight.found.quiet_ns is not None and self.ran_ns < now_ns - _SHORTEST_SPACING_NS:
             return last_ns + _SHORTEST_SPACING_NS  # It was working, and has fallen asleep.
         longest_ns = _MOST_PATIENCE_NS if sampled else _LONGEST_SPACING_NS // 2
