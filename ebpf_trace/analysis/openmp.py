@@ -12,7 +12,7 @@ from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Location, ParallelRegion, Process
 from ebpf_trace.profile.sums import best_ns, counts, time_is_bound
 
-IMBALANCE = 0.1
+IMBALANCE = 0.12
 """A region is unbalanced if its median or its mean thread works this much less than its busiest."""
 SERIAL_SHARE = 0.5
 SERIAL_NS = 500_000_000
