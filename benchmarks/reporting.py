@@ -1,4 +1,4 @@
-"""Time and peak memory of `ebpf-trace report` and `diff` on a made-up job of 4,096 ranks."""
+"""Time and peak memory of `ebpf-trace report` and `diff` on a made-up job of 4,096 ranks, with histories."""
 
 import os
 import random
@@ -6,13 +6,26 @@ import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from math import isqrt
 from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.figures import Figure
+from ebpf_trace.profile.communicators import Communicator
 from ebpf_trace.profile.file import to_json
 from ebpf_trace.profile.histogram import LATENCY, SIZE
-from ebpf_trace.profile.model import CallSite, FunctionRow, Library, Location, Peer, Process, Profile
+from ebpf_trace.profile.history import MOST_SLICES, RECENT_SLICE_MS, History
+from ebpf_trace.profile.model import (
+    CallSite,
+    CommunicatorTime,
+    FunctionRow,
+    Library,
+    Location,
+    Peer,
+    PeerWait,
+    Process,
+    Profile,
+)
 from tests.harness import EBPF_TRACE
 
 RANKS = 4096
@@ -22,6 +35,7 @@ BUCKETS = 24
 """In each latency histogram: three doublings."""
 
 _WINDOW_NS = 600_000_000_000
+_NEIGHBOURS = (-256, -16, -1, 1, 16, 256)
 _CATEGORIES = ("collective", "point-to-point", "wait", "I/O", "other")
 
 
@@ -50,10 +64,29 @@ def _row(number: int, weight: float, chance: random.Random) -> FunctionRow:
     )
 
 
+def _history(inside_ns: int, slice_ms: int, chance: random.Random) -> History:
+    inside = tuple(min(100 * inside_ns // _WINDOW_NS + chance.randrange(3), 100) for _ in range(MOST_SLICES))
+    states = {"user": tuple(100 - percent for percent in inside), "kernel": (1,) * MOST_SLICES}
+    start_ms = 17 * 10**11 + _WINDOW_NS // 10**6 - MOST_SLICES * slice_ms
+    return History(start_ms, slice_ms, (100,) * MOST_SLICES, inside, states)
+
+
 def _rank(rank: int, ranks: int, late: int, chance: random.Random) -> Process:
     rows = tuple(_row(number, 0.1 if rank == late else 1, chance) for number in range(FUNCTIONS))
     sites = (Location("/opt/solver", 64 * line, "solve", "/src/solver.c", line) for line in range(10, 10 + FUNCTIONS))
+    inside_ns = min(sum(row.total_ns or 0 for row in rows), _WINDOW_NS)
+    side = isqrt(ranks)
+    grid = (range(ranks), range(rank - rank % side, rank - rank % side + side), range(rank % side, ranks, side))
     return Process(
+        active_ns=_WINDOW_NS,
+        communicating_ns=inside_ns,
+        history=_history(inside_ns, _WINDOW_NS // 10**6 // MOST_SLICES, chance),
+        recent=_history(inside_ns, RECENT_SLICE_MS, chance),
+        communicators=tuple(
+            CommunicatorTime(Communicator(number, ((each[0], len(each), each.step),), len(each)), 1000, inside_ns // 4)
+            for number, each in enumerate(grid)
+        ),
+        peer_waits=tuple(PeerWait("mpi", (rank + step) % ranks, 1000, inside_ns // 24) for step in _NEIGHBOURS),
         pid=10_000 + rank % RANKS_PER_NODE,
         comm="solver",
         rank=rank,
@@ -67,9 +100,7 @@ def _rank(rank: int, ranks: int, late: int, chance: random.Random) -> Process:
             CallSite(row.lib, row.name, site, row.calls, row.total_ns or 0, row.bytes)
             for row, site in zip(rows, sites, strict=True)
         ),
-        peers=tuple(
-            Peer("mpi", (rank + step) % ranks, 1000, 10**10 // abs(step)) for step in (-256, -16, -1, 1, 16, 256)
-        ),
+        peers=tuple(Peer("mpi", (rank + step) % ranks, 1000, 10**10 // abs(step)) for step in _NEIGHBOURS),
     )
 
 
@@ -105,8 +136,8 @@ def run(bench: Bench) -> Iterator[Figure]:
     commands["`report` of the merged file"] = ["report", out / "json"]
     for name, arguments in commands.items():
         seconds, peak_mb = _measure(*arguments)
-        yield Figure(f"{name}: time", seconds, "s", at_most=10)
-        yield Figure(f"{name}: peak memory", peak_mb, "MB", at_most=1000)
+        yield Figure(f"{name}: time", seconds, "s", at_most=15)
+        yield Figure(f"{name}: peak memory", peak_mb, "MB", at_most=1500)
     seconds, peak_mb = _measure("diff", folder, folder)
     yield Figure("`diff` of two such runs: time", seconds, "s")
     yield Figure("`diff` of two such runs: peak memory", peak_mb, "MB")
