@@ -36,6 +36,7 @@ STATES_OF = {
     "io": ("io",),
     "sleep": ("sleep",),
 }
+_OTHER_WORK = 2
 _AFTER_BLUR = 0.5
 LEAST_IN_STACKS = 0.02
 """Stacks sum the whole run, so they name a function only if the lateness is this share of it."""
@@ -48,6 +49,8 @@ class Cause(NamedTuple):
     cure: str
     typical_rank: int | None
     extra_share: float
+    is_other_work: bool = False
+    """The extra time is in a function where a typical rank spends far less."""
 
 
 def cause_of(late: Sequence[Waiting], others: Sequence[Waiting], lateness: float, span: Span | None) -> Cause | None:
@@ -76,7 +79,9 @@ def _cause_of(
     is_in_stacks = name in STATES_OF and extra * own.part_of_run >= LEAST_IN_STACKS
     found = culprit(late, others, STATES_OF[name]) if is_in_stacks else None
     text, cure = _describe(name, late, own, typical, found, plural=len(verdicts) > 1)
-    return Cause(name, text, cure, others[0].rank, extra)
+    return Cause(
+        name, text, cure, others[0].rank, extra, bool(found and found.share >= _OTHER_WORK * found.typical_share)
+    )
 
 
 def in_spans(wait: Waiting, lateness: float, spans: Sequence[Span]) -> float:

@@ -11,9 +11,9 @@ from ebpf_trace.analysis import account, waited, words
 from ebpf_trace.analysis.cause import Cause
 from ebpf_trace.analysis.course import Course, Span, course
 from ebpf_trace.analysis.efficiency import Waiting
-from ebpf_trace.analysis.straggler import LATE_NS, LATE_SHARE
+from ebpf_trace.analysis.noise import LATE_NS, LATE_SHARE, is_noise
 from ebpf_trace.analysis.turn_cause import cause_of_stints, cause_of_stretches
-from ebpf_trace.analysis.when import best_stretch
+from ebpf_trace.analysis.when import When, best_stretch
 from ebpf_trace.profile.model import Efficiency, Finding, Process
 
 _IN_TURN = 0.3
@@ -63,6 +63,8 @@ def in_stretches(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
     late = [wait.process for wait, _ in turns]
     is_blurred = sum(map(len, lateness.values())) < _SHARP * sum(len(spans) for _, spans in turns)
     cost = min(total * slice_ns / window_ns, 1)
+    if is_noise(cost, waits, cause, When()):
+        return None
     found = _finding(late, waits, metrics, cost, cause, _turns(grid, waits, lateness, is_blurred), is_blurred)
     turn_s = fmean(span.length_ns for _, spans in turns for span in spans) / 1e9
     return replace(found, evidence={**found.evidence, "turn_s": turn_s})
@@ -135,6 +137,9 @@ def step_by_step(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
         return None
     late = [waits[at] for at in long]
     cause = cause_of_stints(late, waits, excess_ns / len(late) / run_ns)
+    # Where two ranks' speeds vary, each loses its own excess and waits for the other's.
+    if is_noise(cost if cause and cause.name != "compute" else cost / 2, waits, cause, When()):
+        return None
     turns = (
         f"The late one changes from step to step, and takes about {words.seconds(excess_ns / times)} longer than usual."
     )

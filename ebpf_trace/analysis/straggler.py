@@ -8,14 +8,12 @@ from statistics import fmean, median_high, median_low
 from ebpf_trace.analysis import equals, waited, words
 from ebpf_trace.analysis.cause import cause_of
 from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.analysis.noise import LATE_NS, LATE_SHARE, is_noise
 from ebpf_trace.analysis.when import When, when
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.history import ENDS
 from ebpf_trace.profile.model import Efficiency, Finding
 
-LATE_SHARE = 0.08
-"""A rank must be late by this share of the typical rank's window, and by at least `LATE_NS`."""
-LATE_NS = 150_000_000
 LATE_ONCE_NS = 500_000_000
 """The limit if one single wait explains it all."""
 AT_THE_START = (1_000_000_000, 0.2)
@@ -52,12 +50,16 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
     typical_share = median_high(wait.share for wait in waits)
     others.sort(key=lambda wait: (abs(wait.share - typical_share), wait.process.rank))
     cause = cause_of(late, others, lateness, timing.span)
+    if is_noise(late_ns / window_ns, others, cause, timing):
+        return None
     # Without the late ranks, the job would wait for the slowest of the others.
     cost = min(late_ns / window_ns, min(wait.share for wait in others) - min(wait.share for wait in late))
+    traced = words.seconds(median_low(wait.process.active_ns or 0 for wait in waits))
+    throughout = f" It has been so for all {traced} traced." * timing.throughout
     text, evidence = f"{arrives}: {waiting}", timing.evidence
     if cause:
         costs = f", and cost{'s' * (not many)} the job {cost:.0%}" * (cost >= _WORTH_SAYING)
-        text = f"{arrives}{costs}: {cause.text}. {waiting[0].upper()}{waiting[1:]}"
+        text = f"{arrives}{costs}: {cause.text}.{throughout} {waiting[0].upper()}{waiting[1:]}"
         evidence |= {"extra_share": cause.extra_share, "typical_rank": cause.typical_rank or 0}
     found = words.finding(
         "straggler",
@@ -73,13 +75,9 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
         communication_efficiency=metrics.communication_efficiency,
         parallel_efficiency=metrics.parallel_efficiency,
     )
-    traced = words.seconds(median_low(wait.process.active_ns or 0 for wait in waits))
-    sentences = [
-        found.text,
-        f"It has been so for all {traced} traced." * timing.throughout,
-        cause.cure if cause else "",
-    ]
-    return replace(found, text=" ".join(filter(None, sentences)), cause=cause.name if cause else None)
+    if cause:
+        return replace(found, text=f"{found.text} {cause.cure}".rstrip(), cause=cause.name)
+    return replace(found, text=found.text + throughout)
 
 
 def _lateness_ns(waits: Sequence[Waiting]) -> list[float]:

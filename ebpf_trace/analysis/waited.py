@@ -39,7 +39,10 @@ def _where(waits: Sequence[Waiting], name: str, share: float) -> str:
     place = f"in {name}{_communicator(waits)}{words.site(processes, name)}"
     if not waits[0].is_recent:
         part = share * inside_ns / whole_ns
-        return f" {place}" if inside_ns >= _NEARLY_ALL * whole_ns else f", {words.percent(part)} {place}"
+        least = "at least " * any(
+            row.name == name and sums.time_is_bound(row) for p in processes for row in p.functions
+        )
+        return f" {place}" if inside_ns >= _NEARLY_ALL * whole_ns else f", {least}{words.percent(part)} {place}"
     # Times by function are of the whole run. They speak for its last seconds only if little else is in them.
     return f" {place}" if whole_ns - inside_ns <= (1 - _NEARLY_ALL) * sum(wait.waiting_ns for wait in waits) else ""
 

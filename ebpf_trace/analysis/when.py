@@ -36,6 +36,8 @@ class When(NamedTuple):
     to_end: bool = False
     throughout: bool = False
     every_s: float | None = None
+    every_calls: float = 0
+    """It is late at one call in so many."""
 
     @property
     def evidence(self) -> dict[str, float]:
@@ -127,4 +129,4 @@ def _by_calls(others: Sequence[Waiting], function: str) -> When | None:
         return None
     every_ns = median_low(each.window_ns for each in others) / times
     phrase = f" at one call in {calls / times:,.0f}, about every {words.seconds(every_ns)}"
-    return When(phrase, every_s=every_ns / 1e9)
+    return When(phrase, every_s=every_ns / 1e9, every_calls=calls / times)

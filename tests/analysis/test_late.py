@@ -22,10 +22,12 @@ def history(percents, slice_ms=500, end_ms=None, **states):
     return History(start_ms, slice_ms, (100,) * len(percents), tuple(percents), states)
 
 
-def rank(number, percents, slice_ms=500, name="MPI_Waitall", calls=100, states=None, **fields):
-    """`percents` is its time in MPI, slice by slice."""
+def rank(number, percents, slice_ms=500, name="MPI_Waitall", calls=100, states=None, sleeps=True, **fields):
+    """`percents` is its time in MPI, slice by slice. It has too few samples for a cause."""
     seconds, inside = len(percents) * slice_ms / 1000, sum(percents) * slice_ms / 100_000
     fields |= {"active_ns": ns(seconds), "communicating_ns": ns(inside)}
+    work = {"sleep_ns" if sleeps else "user_ns": ns(seconds - inside)}
+    fields |= {"thread_times": (ThreadTime("lead", 1, 10, waiting_ns=ns(inside), **work),)}
     fields |= {"history": history(percents, slice_ms, **states or {})}
     return process(number, row(name, inside, calls, "point-to-point"), seconds=seconds, **{"ended": True} | fields)
 
@@ -52,6 +54,19 @@ def test_bursts_have_their_period_and_steady_lateness_is_said_to_be_so():
     assert "arrives last about every 4.0 s" in bursts.text
     (steady,) = findings(*job([2] * 40, [14] * 40))
     assert steady.text.endswith("It has been so for all 20 s traced.") and "since" not in steady.evidence
+
+
+def test_ranks_that_compute_may_differ_as_their_cpus_do():
+    assert findings(*job([2] * 40, [14] * 40, sleeps=False)) == ()
+    assert findings(*job([2] * 40, [24] * 40, sleeps=False))
+    assert findings(*job([2] * 40, [2] * 30 + [52] * 10, sleeps=False))
+
+
+def test_a_serial_section_is_no_fault():
+    ranks = job([2] * 40, [2] * 20 + [100] * 8 + [2] * 12, sleeps=False)
+    assert findings(*ranks)
+    served = (replace(each, functions=(row("MPI_Bcast", 4 * (each.rank != 2), 2),)) for each in ranks)
+    assert findings(*served) == ()
 
 
 def a_day_old(late_seconds, ago_seconds=0):

@@ -30,11 +30,16 @@ def test_a_straggler_is_named_above_the_table(build, mpi, ranks, others):
     assert pop["parallel_efficiency"] == pytest.approx(pop["load_balance"] * pop["communication_efficiency"])
 
 
-@pytest.mark.parametrize("fault", ["healthy", "epilogue", "polling"])
+@pytest.mark.parametrize("fault", ["healthy", "polling"])
 def test_a_balanced_job_has_no_findings(build, fault):
     run = run_to_end(build, fault)
     assert run.calls()["MPI_Finalize"] == 2
     assert run.findings == {}
+
+
+def test_a_rank_that_keeps_the_others_in_finalize_is_late(build):
+    [late] = run_to_end(build, "epilogue").profile["findings"]
+    assert late["ranks"] == [0] and "in MPI_Finalize" in late["text"]
 
 
 @pytest.mark.slow

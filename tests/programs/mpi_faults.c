@@ -75,7 +75,7 @@ int main(int argc, char **argv)
     do
         solve(rank, strstr(fault, "late") != NULL, strstr(fault, "polling") != NULL);
     while (strstr(fault, "endless"));
-    /* The others wait for this in MPI_Finalize, which makes no rank late. */
+    /* The others wait for this in MPI_Finalize. */
     if (strstr(fault, "epilogue") && rank == 0)
         sleep(1);
     MPI_Finalize();

@@ -6,8 +6,10 @@ from ebpf_trace.profile.history import MOST_SLICES
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.read.rank_history import RankHistory
 from ebpf_trace.tracing.read.slices import Slices
+from ebpf_trace.tracing.sample.attribution import Meaning
 
 S = 10**9
+MEANINGS = {"libc": Meaning("user", 0.8), "own": Meaning("user", 0)}
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -29,7 +31,7 @@ def test_a_day_old_history_still_shows_its_last_seconds():
     history = RankHistory()
     history.add_probed(0, 86_400 * S, 86_400 * S, 0, blind=False)
     history.add_probed(86_400 * S, 86_405 * S, 5 * S, 4 * S, blind=False)
-    rank = history.added_to(Process(1, "app"), samples_fit=True, brief=False)
+    rank = history.added_to(Process(1, "app"), MEANINGS, samples_fit=True, brief=False)
     assert (rank.active_ns, rank.communicating_ns) == pytest.approx((86_405 * S, 4 * S))
     assert rank.recent.communicating[-9:-1] == (80,) * 8 and not any(rank.recent.communicating[:-11])
     assert len(rank.history.active) <= MOST_SLICES and rank.history.start_ms % rank.history.slice_ms == 0
@@ -39,16 +41,16 @@ def blind_for_the_second_half(**sampled_ns):
     history = RankHistory()
     history.add_probed(0, 2 * S, 2 * S, S, blind=False)
     history.add_probed(2 * S, 4 * S, 2 * S, 0, blind=True)
-    history.add_sampled(0, 4 * S, sampled_ns)
+    history.add_sampled(0, 4 * S, sampled_ns.items())
     return history
 
 
 def test_the_sampler_fills_in_while_the_probes_are_off():
-    rank = blind_for_the_second_half(waiting=2 * S, user=2 * S).added_to(Process(1, "app"), True, False)
+    rank = blind_for_the_second_half(libc=2.5 * S, own=1.5 * S).added_to(Process(1, "app"), MEANINGS, True, False)
     assert rank.communicating_ns == pytest.approx(2 * S, rel=0.02)
     assert rank.history.states["user"][5] == 50
 
 
 def test_time_that_nobody_saw_gives_no_history():
-    assert blind_for_the_second_half().added_to(Process(1, "app"), True, False).active_ns is None
-    assert blind_for_the_second_half(waiting=4 * S).added_to(Process(1, "app"), False, False).history is None
+    assert blind_for_the_second_half().added_to(Process(1, "app"), MEANINGS, True, False).active_ns is None
+    assert blind_for_the_second_half(libc=4 * S).added_to(Process(1, "app"), MEANINGS, False, False).history is None

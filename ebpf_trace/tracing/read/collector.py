@@ -308,7 +308,7 @@ class Collector:
                 entry = part.added_to(entry)
             if recorder := records.process.recorder:
                 self._add_samples(recorder, traced)
-                entry = recorder.added_to(entry, brief)
+                entry = recorder.added_to(entry, part.meanings if part else {}, brief)
             is_rank = entry.rank is not None and not traced.execed
             if not entry.ended or entry.functions or entry.in_flight or entry.regions or is_rank:
                 yield entry

@@ -1,6 +1,6 @@
 """Reads, again and again, how long a rank has been in MPI and SHMEM, and adds the difference to its history."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -11,6 +11,8 @@ from ebpf_trace.kernel.records import ThreadRecord
 from ebpf_trace.profile.history import ENDS, SHORTEST_SLICE_MS, STARTS
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.read.rank_history import RankHistory
+from ebpf_trace.tracing.sample.attribution import Meaning
+from ebpf_trace.tracing.sample.sampled_process import Cell
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
 _SECOND_NS = 1_000_000_000
@@ -65,7 +67,7 @@ class Recorder:
         self._paused_ns = self._unprobed_ns = self._most_threads = 0
         self._blind = self._main_stands = True
         self._is_starting = False
-        self._sampled: Mapping[str, float] = {}
+        self._sampled: Mapping[Cell, float] = {}
 
     def read(
         self,
@@ -97,20 +99,20 @@ class Recorder:
         self._history.add_probed(self._read_ns, now_ns, active_ns, new_ns, self._blind and looked_ns is None)
         self._read_ns, self._paused_ns, self._unprobed_ns = max(now_ns, self._read_ns), paused_ns, unprobed_ns
 
-    def add_samples(self, time_ns: int, totals_ns: Mapping[str, float]) -> None:
-        """Takes the lead thread's time by state, from when the sampler began up to `time_ns`."""
+    def add_samples(self, time_ns: int, totals_ns: Mapping[Cell, float]) -> None:
+        """Takes the lead thread's time by cell, from when the sampler began up to `time_ns`."""
         if time_ns > self._sampled_ns:
             begin_ns, end_ns = max(self._sampled_ns, self.began_ns), min(time_ns, self._end_ns or time_ns)
-            new = {state: max(total_ns - self._sampled.get(state, 0), 0) for state, total_ns in totals_ns.items()}
+            new = [(cell, max(total_ns - self._sampled.get(cell, 0), 0)) for cell, total_ns in totals_ns.items()]
             self._history.add_sampled(begin_ns, end_ns, new)
             self._sampled_ns, self._sampled = time_ns, totals_ns
 
-    def added_to(self, entry: Process, brief: bool) -> Process:
+    def added_to(self, entry: Process, meanings: Mapping[Hashable, Meaning], brief: bool) -> Process:
         if self._is_starting:
             return entry
         # The sampler does not tell a wait in MPI from one for a GPU, or for a team of threads.
         waits_elsewhere = self._libs & with_role(*GPU, *[Role.THREADS] * (self._most_threads > 1))
-        return self._history.added_to(entry, self._main_stands and not waits_elsewhere, brief)
+        return self._history.added_to(entry, meanings, self._main_stands and not waits_elsewhere, brief)
 
     def _read_threads(self, traced: TracedProcess, indices: Sequence[int], now_ns: int) -> None:
         before, self._threads, self._is_starting = self._threads, {}, False

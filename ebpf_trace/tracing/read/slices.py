@@ -1,7 +1,7 @@
 """Amounts of time, summed in a bounded number of slices of the wall clock."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from operator import add
 
 from ebpf_trace.profile.history import MOST_SLICES
@@ -15,12 +15,15 @@ class Slices:
         self.first = self.count = 0
         """The first slice's number since the epoch, and how many there are."""
         self._grows = grows
-        self._series: dict[str, array[float]] = {}
+        self._series: dict[Hashable, array[float]] = {}
 
-    def __getitem__(self, name: str) -> Sequence[float]:
+    def __getitem__(self, name: Hashable) -> Sequence[float]:
         return self._series[name][: self.count] if name in self._series else [0.0] * self.count
 
-    def add(self, begin_ns: int, end_ns: int, amounts: Mapping[str, float]) -> None:
+    def __contains__(self, name: Hashable) -> bool:
+        return name in self._series
+
+    def add(self, begin_ns: int, end_ns: int, amounts: Mapping[Hashable, float]) -> None:
         """Spreads each amount evenly over a time. What falls before the first slice is left out."""
         if end_ns <= begin_ns:
             return

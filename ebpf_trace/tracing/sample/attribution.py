@@ -7,7 +7,7 @@ they tell how the time in a library divides among its callers, and how much of i
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ebpf_trace.kernel.constants import State
 from ebpf_trace.profile import sums
@@ -25,6 +25,13 @@ _UNPLACED: Counter[Cell] = Counter({(State.USER, NOWHERE): 1})
 _NO_CALLERS: Counter[Frames] = Counter({(): 1})
 _THREAD_ROWS = 10
 _READY = (State.USER, State.KERNEL, State.PREEMPTED, State.THROTTLED)
+
+
+class Meaning(NamedTuple):
+    """What the time in one cell is: a share of it is inside a wait, and the rest is in the state."""
+
+    state: str
+    waiting: float
 
 
 def _shares(total: float, weights: Mapping[K, float]) -> Iterator[tuple[K, float]]:
@@ -46,25 +53,30 @@ def _waiting_share(process: SampledProcess, cell: Cell) -> float:
     return cell[1].serves_runtime
 
 
-def cells_of(process: SampledProcess, thread: SampledThread) -> dict[Cell, float]:
-    """A thread's time, with all its waiting in one cell."""
+def _as_sampled(thread: SampledThread) -> dict[Cell, float]:
     times_ns: dict[Cell, float] = dict(thread.checked_ns)
     running_ns = times_ns.pop(_RUNNING, 0) if thread.checked_ns else thread.ticked_ns.total()
     times_ns.update(_shares(running_ns, thread.ticked_ns or _UNPLACED))
+    return times_ns
+
+
+def cells_of(process: SampledProcess, thread: SampledThread) -> dict[Cell, float]:
+    """A thread's time, with all its waiting in one cell."""
+    times_ns = _as_sampled(thread)
     waiting_ns = times_ns.pop(_WAITING, 0)
     outside = {cell: time_ns * (1 - _waiting_share(process, cell)) for cell, time_ns in times_ns.items()}
     return outside | {_WAITING: waiting_ns + sum(times_ns.values()) - sum(outside.values())}
 
 
-def _by_state(process: SampledProcess, thread: SampledThread) -> dict[str, float]:
-    times_ns = dict.fromkeys(STATES, 0.0)
-    for (state, _), time_ns in cells_of(process, thread).items():
-        times_ns[STATES[state]] += time_ns
-    return times_ns
+def lead_cells(process: SampledProcess) -> dict[Cell, float]:
+    """The lead thread's time. Looks that are unwound later can still show a part of any cell to be waiting."""
+    return _as_sampled(lead) if (lead := process.lead) else {}
 
 
-def lead_times(process: SampledProcess) -> dict[str, float]:
-    return _by_state(process, lead) if (lead := process.lead) else {}
+def meanings(process: SampledProcess) -> dict[Hashable, Meaning]:
+    """Of each cell that a thread has had."""
+    cells = {cell for thread in _threads(process) for cell in (*thread.checked_ns, *thread.ticked_ns)} | {*_UNPLACED}
+    return {cell: Meaning(STATES[cell[0]], _waiting_share(process, cell)) for cell in cells - {_RUNNING}}
 
 
 def waited(process: SampledProcess) -> tuple[int, int]:
@@ -82,7 +94,9 @@ def thread_times(process: SampledProcess) -> tuple[ThreadTime, ...]:
     """The lead thread comes first, and then the busiest. Those that do not fit are summed by role."""
     rows, lead = [], process.lead
     for thread in _threads(process):
-        times_ns = _by_state(process, thread)
+        times_ns = dict.fromkeys(STATES, 0.0)
+        for (state, _), time_ns in cells_of(process, thread).items():
+            times_ns[STATES[state]] += time_ns
         role = "lead" if thread is lead else "worker" if process.matters_asleep(thread) else "other"
         times = {f"{state}_ns": max(round(time_ns), 0) for state, time_ns in times_ns.items()}
         rows.append(ThreadTime(role, thread.tid, thread.samples, **times, page_faults=thread.faults))

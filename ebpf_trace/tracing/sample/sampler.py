@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -26,7 +26,7 @@ from ebpf_trace.tracing.sample.code import Modules
 from ebpf_trace.tracing.sample.computing import Computing
 from ebpf_trace.tracing.sample.looks import Looks
 from ebpf_trace.tracing.sample.naming import Namer
-from ebpf_trace.tracing.sample.sampled_process import SampledProcess
+from ebpf_trace.tracing.sample.sampled_process import Cell, SampledProcess
 from ebpf_trace.tracing.sample.watches import Watches
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import TracedProcess
@@ -56,6 +56,7 @@ class Sampled(NamedTuple):
     neighbours: tuple[Neighbour, ...]
     stacks: Stacks | None
     cost_ns: float
+    meanings: Mapping[Hashable, attribution.Meaning]
 
     def added_to(self, entry: Process) -> Process:
         overhead = round((entry.overhead or 0) + self.cost_ns / (entry.observed_ns + entry.paused_ns or 1), 6)
@@ -82,8 +83,8 @@ class Sampler:
         self._young: dict[int, TracedProcess] = {}
         self._processes: dict[int, SampledProcess] = {}
         """Both are by serial."""
-        self.lead_totals: Mapping[int, tuple[int, Mapping[str, float]]] = {}
-        """By serial, a time and the lead thread's states up to it. It is replaced whole, so it needs no lock."""
+        self.lead_totals: Mapping[int, tuple[int, Mapping[Cell, float]]] = {}
+        """By serial, a time and the lead thread's cells up to it. It is replaced whole, so it needs no lock."""
         self._collected_ns = self._collect_due_ns = self._batch_due_ns = 0
         self._lock = threading.Lock()
         self._updates: queue.SimpleQueue[TracedProcess] = queue.SimpleQueue()
@@ -143,7 +144,13 @@ class Sampler:
             for serial, process in processes.items():
                 with self._isolated(process):
                     times, neighbours = attribution.thread_times(process), attribution.neighbours(process)
-                    found[serial] = Sampled(times, neighbours, None if brief else process.stacks, process.tick_cost_ns)
+                    found[serial] = Sampled(
+                        times,
+                        neighbours,
+                        None if brief else process.stacks,
+                        process.tick_cost_ns,
+                        attribution.meanings(process),
+                    )
             return found
 
     def asleep(self, serial: int) -> dict[int, dict[str, int]]:
@@ -266,7 +273,7 @@ class Sampler:
             if len(process.neighbours) > _MOST_NEIGHBOURS:
                 process.neighbours = Counter(dict(process.neighbours.most_common(_MOST_NEIGHBOURS // 2)))
         self._collected_ns = now_ns
-        self.lead_totals = {serial: (now_ns, attribution.lead_times(each)) for serial, each in self._processes.items()}
+        self.lead_totals = {serial: (now_ns, attribution.lead_cells(each)) for serial, each in self._processes.items()}
         if self._kernel.control.dropped:
             self._notes.add_for_all("Some samples of where the time goes were dropped, as the tracer fell behind.")
 
