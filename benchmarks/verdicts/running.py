@@ -16,7 +16,7 @@ from benchmarks.verdicts.jobs import MPIS, OUTER_CAUSES, Job
 from tests.drivers.causes import cpu_cgroup, on_disk
 from tests.harness import EBPF_TRACE, PATIENCE_S, mpirun, oshrun, running
 
-HANG_S = 5
+HANG_S = 8
 """How long a hang is watched."""
 
 _PROGRAMS = Path(__file__).parent / "programs"
