@@ -223,14 +223,18 @@ def _with_transfer(waits: Sequence[Waiting]) -> list[Waiting]:
 
 
 def lately(waits: Sequence[Waiting]) -> list[Waiting]:
-    """The same ranks over the job's last seconds. They stay as they are if the job has ended or is no older."""
-    histories = [history for wait in waits if (history := wait.process.recent or wait.history)]
-    if len(histories) < len(waits) or all(wait.process.ended for wait in waits):
+    """The same ranks over the job's last seconds. They stay as they are if the job has ended or is no older.
+
+    The few that have no history are left out.
+    """
+    histories = [wait.process.recent or wait.history for wait in waits]
+    known = [history for history in histories if history]
+    if 2 * len(known) <= len(waits) or all(wait.process.ended for wait in waits):
         return list(waits)
-    start_ms = max(history.end_ms for history in histories) - RECENT_MS
-    if all(history.start_ms >= start_ms for history in histories):
+    start_ms = max(history.end_ms for history in known) - RECENT_MS
+    if all(history.start_ms >= start_ms for history in known):
         return list(waits)
-    cut = (_over(wait, course.since(history, start_ms)) for wait, history in zip(waits, histories, strict=True))
+    cut = (_over(wait, course.since(own, start_ms)) for wait, own in zip(waits, histories, strict=True) if own)
     return [wait for wait in cut if wait.window_ns]
 
 

@@ -1,5 +1,6 @@
 """Which ranks are compared with one another. A job's ranks need not all have the same task."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import median_high
@@ -12,6 +13,7 @@ from ebpf_trace.profile.sums import best_calls
 _IDLE = 0.03
 """A spare rank works for under this share of its time, and makes under `_FEW_CALLS` of a working rank's calls."""
 _FEW_CALLS = 0.1
+_SETUP_CALLS = 10
 _FOR_ANYONE = 0.7
 """A master spends this share of its waiting on whoever is ready next."""
 _WAITS_FOR_ANYONE = ("any", "some", "probe")
@@ -24,12 +26,14 @@ _AHEAD = 1.1
 def working(waits: Sequence[Waiting]) -> list[Waiting]:
     """Without the masters that hand out work, and the spare ranks. To wait is their task."""
     for_anyone = [_waits_for_anyone(wait) for wait in waits]
-    if 2 * sum(for_anyone) <= len(waits):
+    if sum(for_anyone) <= max((len(waits) - 1) // 2, 1):
         waits = [wait for wait, is_so in zip(waits, for_anyone, strict=True) if not (is_so and wait.share > 0.5)]
     if not (busy := [wait for wait in waits if wait.share < 1 - _IDLE]) or len(busy) == len(waits):
         return list(waits)
-    usual_calls = median_high(map(_calls, busy))
-    return [wait for wait in waits if wait.share < 1 - _IDLE or max(_calls(wait), 1) > _FEW_CALLS * usual_calls]
+    most_calls = _FEW_CALLS * median_high(map(_calls, busy))
+    # Ranks that one root starves make few calls too, but they make some at every step.
+    most_calls = most_calls if 2 * len(busy) >= len(waits) else min(most_calls, _SETUP_CALLS)
+    return [wait for wait in waits if wait.share < 1 - _IDLE or max(_calls(wait), 1) > most_calls]
 
 
 def _calls(wait: Waiting) -> int:
@@ -65,11 +69,16 @@ def groups(waits: Sequence[Waiting]) -> list[list[Waiting]]:
             leaders[leader(key)] = leader(keys[0])
     parts: dict[Hashable, list[Waiting]] = defaultdict(list)
     for wait, keys in zip(waits, own, strict=True):
-        parts[wait.process.comm, leader(keys[0]) if keys else None].append(wait)
+        parts[_program(wait), leader(keys[0]) if keys else None].append(wait)
     found = list(parts.values())
     hosts = [{wait.process.host for wait in part} for part in found]
     are_nodes = sum(map(len, hosts)) == len(set().union(*hosts)) == len(found)
-    return [list(waits)] if are_nodes and len({wait.process.comm for wait in waits}) == 1 else found
+    return [list(waits)] if are_nodes and len(set(map(_program, waits))) == 1 else found
+
+
+def _program(wait: Waiting) -> str:
+    """A rank may put its number in its name."""
+    return re.sub(r"\d+", "", wait.process.comm)
 
 
 def _in_use(wait: Waiting, ranks: int) -> list[Communicator]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ebpf_trace.profile.history import History
 from ebpf_trace.profile.model import Process
 
-RECENT_MS = 30_000
+_LATELY_MS = 30_000
 _LEAST_ACTIVE = 0.1
 """A cell has no value if its rank was active for less than this share of it. Histories are rounded to percents."""
 _STANDS_OUT = 0.15
@@ -57,7 +57,7 @@ def heat_map(processes: Sequence[Process], most_bands: int, most_columns: int, r
         return None
     start_ms = min(history.start_ms for history in histories.values())
     end_ms = max(history.end_ms for history in histories.values())
-    start_ms = max(start_ms, end_ms - RECENT_MS) if recent else start_ms
+    start_ms = max(start_ms, end_ms - _LATELY_MS) if recent else start_ms
     column_ms = min(history.slice_ms for history in histories.values() if history.end_ms > start_ms)
     while (columns := -(-end_ms // column_ms) - start_ms // column_ms) > most_columns:
         column_ms *= 2

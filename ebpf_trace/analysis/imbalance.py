@@ -22,6 +22,7 @@ _A_TURN = 0.2
 """A rank is named if it was late for this share of what the latest was."""
 _IDLE = 0.05
 _MOST_LISTED = 4
+_ACROSS_NODES_MS = 8000
 _SHARP = 2
 """Turns of fewer slices than this are seen only in part."""
 EACH_STEP_SHARE = 0.09
@@ -45,7 +46,9 @@ def in_stretches(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
         return None
     window_ns, slice_ns = median_low(wait.window_ns for wait in waits), grid.slice_ms * 1e6
     doubt = max(wait.doubt_ns / sqrt(wait.window_ns * slice_ns) for wait in waits)
-    lateness = _lateness(grid, LATE_SHARE + doubt)
+    lateness: dict[int, Mapping[int, float]] = {}
+    for indices in _on_one_clock(waits, grid.slice_ms):
+        lateness |= _lateness(grid, indices, LATE_SHARE + doubt)
     latest: dict[int, float] = defaultdict(float)
     for by_slice in lateness.values():
         for index, share in by_slice.items():
@@ -70,9 +73,18 @@ def in_stretches(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | Non
     return replace(found, evidence={**found.evidence, "turn_s": turn_s})
 
 
-def _lateness(grid: Course, least: float) -> Lateness:
+def _on_one_clock(waits: Sequence[Waiting], slice_ms: int) -> list[list[int]]:
+    """The ranks whose slices line up. Nodes differ in their clocks, and in the moments at which they are read."""
+    by_host = defaultdict(list)
+    for index, wait in enumerate(waits):
+        by_host[wait.process.host].append(index)
+    is_apart = slice_ms < _ACROSS_NODES_MS and len(by_host) < len(waits)
+    return list(by_host.values()) if is_apart else [list(range(len(waits)))]
+
+
+def _lateness(grid: Course, ranks: Sequence[int], least: float) -> Lateness:
     columns = []
-    for index, column in enumerate(zip(*grid.useful, strict=True)):
+    for index, column in enumerate(zip(*(grid.useful[rank] for rank in ranks), strict=True)):
         if 2 * len(known := [share for share in column if share is not None]) > len(column):
             columns.append((index, median_low(known), max(known), column))
     # While a pipeline fills or drains, or one rank reads or writes for all, the typical rank has nothing to do.
@@ -81,7 +93,7 @@ def _lateness(grid: Course, least: float) -> Lateness:
     found: dict[int, dict[int, float]] = defaultdict(dict)
     for index, typical, most, column in columns:
         limit = typical + max(least, (most - typical) / 2)
-        for rank, share in enumerate(column) if most >= limit else ():
+        for rank, share in zip(ranks, column, strict=True) if most >= limit else ():
             if share is not None and share >= limit:
                 found[rank][index] = share - typical
     return found

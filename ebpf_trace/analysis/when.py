@@ -15,6 +15,7 @@ _OUTSIDE = 0.2
 """Outside its stretch, a rank is late by less than this share of what it is inside."""
 _FEWEST_OUTSIDE = 2
 _ENDING_MS = 500
+_EXACT_MS = 2000
 _FEWEST_TIMES = 3
 _RAREST_ALWAYS = 2.5
 """A rank that is late at more than one call in so many is not said to be late every so often."""
@@ -35,6 +36,8 @@ class When(NamedTuple):
     from_start: bool = False
     to_end: bool = False
     throughout: bool = False
+    level: float = 0
+    """For a stretch or throughout, the mean lateness."""
     every_s: float | None = None
     every_calls: float = 0
     """It is late at one call in so many."""
@@ -58,16 +61,19 @@ def best_stretch(lateness: Sequence[float]) -> Stretch:
 def when(late: Sequence[Waiting], others: Sequence[Waiting], function: str) -> When:
     """For lateness that is going on, it looks as far back as it must: through the last half minute, then the run."""
     waits = [*late, *others]
-    found = When()
-    if late[0].is_recent:
-        found = _in_course(course([wait.process.recent for wait in waits]), len(late), now=True)
-    if not (found.span and not found.from_start):
-        earlier = _in_course(course([wait.process.history for wait in waits]), len(late), now=late[0].is_recent)
-        # The run's slices may be too long to show what has lasted for half a minute.
-        found = earlier if not (found.throughout or found.span) or earlier.throughout or earlier.to_end else When()
-    if found.span or late[0].is_recent:
+    whole = _in_course(course([wait.process.history for wait in waits]), len(late), now=late[0].is_recent)
+    if not late[0].is_recent:
+        return whole if whole.span else _by_calls(others, function) or whole
+    if not (grid := course([wait.process.recent for wait in waits])):
+        return whole
+    found = _in_course(grid, len(late), now=True)
+    if not (found.throughout or found.from_start):
         return found
-    return _by_calls(others, function) or found
+    # The run's slices may be too long to show what has lasted for a minute or two.
+    if whole.level >= found.level / 2 and (whole.throughout or whole.to_end) == found.throughout:
+        return whole
+    span = grid.span(0, len(grid.useful[0]) - 1)
+    return When(f" since {grid.clock(span.start_ms)} or earlier", span, to_end=True) if found.throughout else When()
 
 
 def _in_course(grid: Course | None, late: int, now: bool) -> When:
@@ -97,11 +103,12 @@ def _in_course(grid: Course | None, late: int, now: bool) -> When:
     if from_start and to_end:
         return _in_bursts(grid, lateness)
     span = grid.span(indices[0 if from_start else first], indices[-1 if to_end else last])
+    start = "about " * (grid.slice_ms > _EXACT_MS) + grid.clock(span.start_ms)
     if to_end:
-        return When(f" since {grid.clock(span.start_ms)}", span, from_start, to_end)
+        return When(f" since {start}", span, from_start, to_end, level=level)
     if now and len(after) * grid.slice_ms > RECENT_MS:
         return When()
-    return When(f" from {grid.clock(span.start_ms)} for {words.seconds(span.length_ns)}", span, from_start)
+    return When(f" from {start} for {words.seconds(span.length_ns)}", span, from_start, level=level)
 
 
 def _in_bursts(grid: Course, lateness: Sequence[float]) -> When:
@@ -109,7 +116,7 @@ def _in_bursts(grid: Course, lateness: Sequence[float]) -> When:
     is_late = [each >= level / 2 for each in lateness]
     bursts = sum(key for key, _ in groupby(is_late))
     if fmean(is_late) >= 0.75:
-        return When(throughout=True)
+        return When(throughout=True, level=fmean(lateness))
     if bursts < _FEWEST_TIMES or fmean(is_late) > 0.5 or fmean(lateness) > level / 2:
         return When()
     every_ns = len(lateness) * grid.slice_ms * 1e6 / bursts

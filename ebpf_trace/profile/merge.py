@@ -124,4 +124,6 @@ def _reconcile(sightings: list[Sighting]) -> tuple[Process, bool]:
         if all(run.end_time <= other.start_time or other.end_time <= run.start_time for other, _ in kept):
             kept.append((run, process))
     latest = max(sightings, key=lambda sighting: sighting[0].end_time)[1]
+    if len(kept) > 1:  # The last run's history does not describe the sum.
+        latest = replace(latest, history=None, recent=None)
     return sums.onto(latest, [process for _, process in kept] or [latest]), len(kept) < len(traced)

@@ -78,11 +78,39 @@ def a_day_old(late_seconds, ago_seconds=0):
 
 
 @pytest.mark.parametrize("recent", [True, False])
-@pytest.mark.parametrize("seconds", [5, 20])
+@pytest.mark.parametrize("seconds", [5, 20, 32])
 def test_a_change_of_seconds_is_named_in_a_job_that_has_run_for_a_day(seconds, recent):
     ranks, now = a_day_old(seconds)
     (late,) = findings(*ranks, recent=recent)
     assert (late.ranks, late.evidence["since"]) == ((2,), now - seconds)
+
+
+def test_a_change_is_not_dated_back_by_a_trifle():
+    ranks, now = a_day_old(32)
+    ranks[2] = replace(ranks[2], history=history([4] * 42, 2_048_000))
+    (late,) = findings(*ranks, recent=True)
+    assert " or earlier: " in late.text and "traced" not in late.text and late.evidence["since"] == now - 32
+
+
+def test_one_rank_without_a_history_hides_no_change():
+    ranks, _ = a_day_old(5)
+    (late,) = findings(*ranks[:3], replace(ranks[3], history=None, recent=None), recent=True)
+    assert late.ranks == (2,)
+
+
+def test_a_root_that_starves_many_ranks_is_late():
+    (late,) = findings(rank(0, [0] * 40, calls=1500), *(rank(n, [98] * 40) for n in range(1, 16)))
+    assert late.ranks == (0,)
+
+
+def test_a_number_in_a_ranks_name_makes_no_other_program():
+    (late,) = findings(*(replace(each, comm=f"worker{each.rank}") for each in job([2] * 40, [60] * 40)))
+    assert late.ranks == (2,)
+
+
+def test_nodes_whose_clocks_differ_do_not_take_turns():
+    phases = [10] * 4 + [90] * 4
+    assert findings(*(rank(n, (phases * 6)[n // 2 * 4 :][:40], host=f"n{n // 2}") for n in range(4))) == ()
 
 
 def test_findings_about_now_forget_what_is_over():

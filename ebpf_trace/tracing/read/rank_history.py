@@ -1,7 +1,7 @@
 """One rank's history, from two witnesses: the probes, and the sampler for the time when the probes were blind."""
 
 import time
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 from ebpf_trace.profile.history import RECENT_SLICE_MS, SHORTEST_SLICE_MS, History
@@ -36,63 +36,58 @@ class RankHistory:
         for slices in (self._whole, self._recent):
             slices.add(begin_ns + self._to_wall_ns, end_ns + self._to_wall_ns, amounts)
 
-    def added_to(self, entry: Process, meanings: Mapping[Hashable, Meaning], samples_fit: bool, brief: bool) -> Process:
-        """`samples_fit` says that the waits that the sampler sees are the rank's time in MPI and SHMEM."""
+    def added_to(self, entry: Process, meanings: Mapping[Hashable, Meaning], brief: bool) -> Process:
+        """`meanings` is empty if the sampler has not followed the thread that communicates."""
         whole = self._whole
         active_ns, probed_ns = sum(whole["active"]), sum(whole["probed"])
         blind = zip(whole["blind"], whole["checked"], strict=True)
-        unwitnessed_ns = sum(blind_ns for blind_ns, checked_ns in blind if not (checked_ns and samples_fit))
+        unwitnessed_ns = sum(blind_ns for blind_ns, checked_ns in blind if not (checked_ns and meanings))
         if unwitnessed_ns >= _MOST_UNWITNESSED * active_ns:
             return entry
-        # The probes' time is a lower bound, and it has the naps between polls, which the sampler takes for sleep.
-        filled_ns = sum(_filled_in(whole, _by_state(whole, meanings))) if samples_fit and any(whole["blind"]) else 0
-        fills = filled_ns > probed_ns
-        entry = replace(entry, active_ns=round(active_ns), communicating_ns=round(max(probed_ns, filled_ns)))
+        weight, unprobed_ns = 0.0, sum(_unprobed(whole, meanings))
+        if unprobed_ns:
+            # The sampler does not trust the probes on a function that any job samples, so both may have seen a call.
+            shares = {cell: each.unprobed + (each.state == "waiting") for cell, each in meanings.items()}
+            waiting_ns = sum(_sampled(whole, shares, "active"))
+            weight = min(max(waiting_ns - probed_ns, 0) / unprobed_ns, 1)
+        communicating_ns = min(probed_ns + weight * unprobed_ns, active_ns)
+        entry = replace(entry, active_ns=round(active_ns), communicating_ns=round(communicating_ns))
         if brief:
             return entry
-        recent = _history(self._recent, meanings, fills) if whole.slice_ns > self._recent.slice_ns else None
-        return replace(entry, history=_history(whole, meanings, fills), recent=recent)
+        recent = _history(self._recent, meanings, weight) if whole.slice_ns > self._recent.slice_ns else None
+        return replace(entry, history=_history(whole, meanings, weight), recent=recent)
 
 
-def _by_state(slices: Slices, meanings: Mapping[Hashable, Meaning]) -> dict[str, list[float]]:
-    sums = {state: [0.0] * slices.count for state in STATES}
-    for cell, (state, waiting) in meanings.items():
-        for name, share in ((state, 1 - waiting), ("waiting", waiting)):
-            if share and cell in slices:
-                sums[name] = [total + time_ns * share for total, time_ns in zip(sums[name], slices[cell], strict=True)]
-    return sums
-
-
-def _filled_in(slices: Slices, by_state: Mapping[str, Sequence[float]]) -> list[float]:
-    """The time in MPI and SHMEM, by the sampler for as much of each slice as the probes were blind."""
-    columns = list(
-        zip(
-            *(slices[name] for name in ("active", "probed", "blind")),
-            by_state["waiting"],
-            slices["checked"],
-            strict=True,
-        )
-    )
+def _sampled(slices: Slices, shares: Mapping[Hashable, float], of: str) -> list[float]:
+    """For each slice, the part of the series `of` that these shares of the sampler's cells make up."""
+    sums = [0.0] * slices.count
+    for cell, share in shares.items():
+        if share and cell in slices:
+            sums = [total + time_ns * share for total, time_ns in zip(sums, slices[cell], strict=True)]
     # The sampler starts a little after the probes. Its first reading stands for that time too.
-    share = next((waiting / checked for *_, waiting, checked in columns if checked), None)
-    filled = []
-    for active, probed, blind, waiting, checked in columns:
-        share = waiting / checked if checked else share
-        filled.append(probed + (share - probed / active) * blind if share is not None and active else probed)
-    return filled
+    pairs = list(zip(sums, slices["checked"], strict=True))
+    part, parts_ns = next((total / checked for total, checked in pairs if checked), 0), []
+    for (total, checked), whole_ns in zip(pairs, slices[of], strict=True):
+        part = total / checked if checked else part
+        parts_ns.append(part * whole_ns)
+    return parts_ns
 
 
-def _history(slices: Slices, meanings: Mapping[Hashable, Meaning], fills: bool) -> History:
-    def percent(times_ns: Sequence[float]) -> tuple[int, ...]:
+def _unprobed(slices: Slices, meanings: Mapping[Hashable, Meaning]) -> list[float]:
+    shares = {cell: each.unprobed for cell, each in meanings.items()} if any(slices["blind"]) else {}
+    return _sampled(slices, shares, "blind")
+
+
+def _history(slices: Slices, meanings: Mapping[Hashable, Meaning], weight: float) -> History:
+    def percent(times_ns: Iterable[float]) -> tuple[int, ...]:
         return tuple(min(max(round(100 * time_ns / slices.slice_ns), 0), 100) for time_ns in times_ns)
 
-    active, checked = slices["active"], slices["checked"]
-    by_state = _by_state(slices, meanings)
-    communicating = _filled_in(slices, by_state) if fills else slices["probed"]
-    states = {
-        state: [ns * whole / (seen or 1) for ns, whole, seen in zip(by_state[state], active, checked, strict=True)]
-        for state in STATES[1:]
-    }
-    shares = {state: series for state, times_ns in states.items() if any(series := percent(times_ns))}
+    columns = zip(slices["active"], slices["probed"], _unprobed(slices, meanings), strict=True)
+    communicating = percent(min(probed + weight * unprobed, active) for active, probed, unprobed in columns)
+    states = {}
+    for state in STATES[1:]:
+        shares = {cell: 1 - each.waiting for cell, each in meanings.items() if each.state == state}
+        if shares and any(series := percent(_sampled(slices, shares, "active"))):
+            states[state] = series
     slice_ms = slices.slice_ns // 1_000_000
-    return History(slices.first * slice_ms, slice_ms, percent(active), percent(communicating), shares)
+    return History(slices.first * slice_ms, slice_ms, percent(slices["active"]), communicating, states)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ebpf_trace.catalog.roles import GPU, Role, with_role
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.kernel.constants import MAX_DEPTH, FrameFlag, PointFlag
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import ThreadRecord
@@ -60,11 +60,10 @@ class Recorder:
         self._gone = _Thread()
         """Sums the threads that have ended."""
         self._rows: set[int] = set()
-        self._libs: set[str] = set()
         self._phase_rows: list[int] = []
         self._started_by: str | None = None
         self._end_ns: int | None = None
-        self._paused_ns = self._unprobed_ns = self._most_threads = 0
+        self._paused_ns = self._unprobed_ns = 0
         self._blind = self._main_stands = True
         self._is_starting = False
         self._sampled: Mapping[Cell, float] = {}
@@ -110,9 +109,7 @@ class Recorder:
     def added_to(self, entry: Process, meanings: Mapping[Hashable, Meaning], brief: bool) -> Process:
         if self._is_starting:
             return entry
-        # The sampler does not tell a wait in MPI from one for a GPU, or for a team of threads.
-        waits_elsewhere = self._libs & with_role(*GPU, *[Role.THREADS] * (self._most_threads > 1))
-        return self._history.added_to(entry, meanings, self._main_stands and not waits_elsewhere, brief)
+        return self._history.added_to(entry, meanings if self._main_stands else {}, brief)
 
     def _read_threads(self, traced: TracedProcess, indices: Sequence[int], now_ns: int) -> None:
         before, self._threads, self._is_starting = self._threads, {}, False
@@ -126,7 +123,6 @@ class Recorder:
                 thread.is_main, thread.has_ended = tid == traced.handle.pid, bool(record.ended_ns)
         # A thread that ended inside a call kept its record, and the kernel's sum lacks it.
         self._gone.credited_ns += sum(thread.credited_ns for thread in before.values() if not thread.has_ended)
-        self._most_threads = max(self._most_threads, len(self._threads))
 
     def _in_call_ns(self, thread: ThreadRecord, now_ns: int) -> int:
         for frame in thread.frames[: min(thread.depth, MAX_DEPTH)]:
@@ -144,7 +140,6 @@ class Recorder:
         for index in set(rows) - self._rows if len(rows) != len(self._rows) else ():
             api = self._functions[self._maps.rows[index].function].api
             self._rows.add(index)
-            self._libs.add(api.lib)
             self._phase_rows += [index] * (api.name in STARTS or api.name in ENDS)
         returned = {index: row for index in self._phase_rows if (row := self._maps.rows[index]).last_end_ns}
         for index, row in sorted(returned.items(), key=lambda each: each[1].last_end_ns):

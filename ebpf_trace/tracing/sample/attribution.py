@@ -32,6 +32,8 @@ class Meaning(NamedTuple):
 
     state: str
     waiting: float
+    unprobed: float
+    """The share that is in a call of MPI or SHMEM which the probes did not see. It is a part of `waiting`."""
 
 
 def _shares(total: float, weights: Mapping[K, float]) -> Iterator[tuple[K, float]]:
@@ -45,12 +47,18 @@ def _alike(cell: Cell) -> list[list[Cell]]:
     return [[cell], [(each, module) for each in _READY]] if state in (State.PREEMPTED, State.THROTTLED) else [[cell]]
 
 
-def _waiting_share(process: SampledProcess, cell: Cell) -> float:
+def _meaning(process: SampledProcess, cell: Cell) -> Meaning:
+    state, module = cell
+    if state == State.WAITING:
+        return Meaning(STATES[state], 1, 0)
     for cells in _alike(cell) if process.seen_ns else ():
         inside, outside = (sum(process.seen_ns[Seen(each, waits)] for each in cells) for waits in (True, False))
-        if inside or outside:
-            return inside / (inside + outside)
-    return cell[1].serves_runtime
+        if looked := inside + outside:
+            return Meaning(
+                STATES[state], inside / looked, sum(process.communicating_ns[each] for each in cells) / looked
+            )
+    waits = module.serves_runtime
+    return Meaning(STATES[state], waits, waits and (module.makes_ranks or not module.is_runtime))
 
 
 def _as_sampled(thread: SampledThread) -> dict[Cell, float]:
@@ -64,7 +72,7 @@ def cells_of(process: SampledProcess, thread: SampledThread) -> dict[Cell, float
     """A thread's time, with all its waiting in one cell."""
     times_ns = _as_sampled(thread)
     waiting_ns = times_ns.pop(_WAITING, 0)
-    outside = {cell: time_ns * (1 - _waiting_share(process, cell)) for cell, time_ns in times_ns.items()}
+    outside = {cell: time_ns * (1 - _meaning(process, cell).waiting) for cell, time_ns in times_ns.items()}
     return outside | {_WAITING: waiting_ns + sum(times_ns.values()) - sum(outside.values())}
 
 
@@ -76,7 +84,7 @@ def lead_cells(process: SampledProcess) -> dict[Cell, float]:
 def meanings(process: SampledProcess) -> dict[Hashable, Meaning]:
     """Of each cell that a thread has had."""
     cells = {cell for thread in _threads(process) for cell in (*thread.checked_ns, *thread.ticked_ns)} | {*_UNPLACED}
-    return {cell: Meaning(STATES[cell[0]], _waiting_share(process, cell)) for cell in cells - {_RUNNING}}
+    return {cell: _meaning(process, cell) for cell in cells - {_RUNNING}}
 
 
 def waited(process: SampledProcess) -> tuple[int, int]:

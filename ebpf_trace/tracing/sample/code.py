@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.catalog.roles import Role
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.process.files import ContentId, MappedFile
 from ebpf_trace.process.stacks.own_code import is_support
 from ebpf_trace.text import printable
@@ -25,6 +25,7 @@ class Module:
     is_runtime: bool = False
     """It is a parallel library, or a plugin of one."""
     runs_user_code: bool = False
+    makes_ranks: bool = False
     apis: Sequence[tuple[int, int, Api]] = ()
     """The parallel libraries' functions in it, each after the offsets of its start and its end."""
     looks_inside: int = 0
@@ -52,12 +53,19 @@ class Place(NamedTuple):
     module: Module
     offset: int
 
+    @property
+    def communicates(self) -> bool:
+        """Whether it is in MPI or SHMEM."""
+        api = self.module.api_at(self.offset)
+        return api.lib in with_role(Role.RANKS) if api else self.module.makes_ranks
+
 
 class Modules:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._runtimes = catalog.runtimes
         self._threading = catalog.with_role(Role.THREADS)
+        self._ranks = catalog.with_role(Role.RANKS)
         self._known: weakref.WeakValueDictionary[tuple[ContentId, int], Module] = weakref.WeakValueDictionary()
 
     def of(self, file: MappedFile, inspection: Inspection, uid: int) -> Module:
@@ -81,6 +89,7 @@ class Modules:
             is_executable=is_executable,
             is_runtime=bool(libs),
             runs_user_code=bool(libs & self._threading),
+            makes_ranks=bool(libs & self._ranks),
             apis=sorted(apis, key=lambda each: each[0]),
         )
 

@@ -118,6 +118,8 @@ class SampledProcess:
         self.looks_ns: Counter[tuple[Seen, tuple[Frame, ...]]] = Counter()
         self.seen_ns: Counter[Seen] = Counter()
         """All the looks, named or not."""
+        self.communicating_ns: Counter[Cell] = Counter()
+        """Of the looks inside a wait, those in MPI or SHMEM."""
         self.library_looks = 0
         self.stacks: Stacks | None = None
         """As of the last batch."""
@@ -179,6 +181,8 @@ class SampledProcess:
             leaf.looks_outside += not waiting
         seen = Seen((state, NOWHERE), True) if state == State.WAITING else Seen((state, leaf), waiting)
         self.seen_ns[seen] += pending.look.weight_ns
+        if waiting and any(place.communicates for place in places):
+            self.communicating_ns[seen.cell] += pending.look.weight_ns
         self.unnamed_looks_ns[seen, kept] += pending.look.weight_ns
         self.library_looks += not (leaf.is_own or seen.waiting)
         last.looks_without_table += stack.no_table

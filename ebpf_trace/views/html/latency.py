@@ -47,7 +47,7 @@ def latencies(totals: Sequence[FunctionRow]) -> Markup | None:
             label(WIDTH - 70, base - 8, units.duration(row.p50_ns), "end"),
             label(WIDTH, base - 8, units.duration(row.p99_ns), "end"),
         ]
-        peak = max(count for _, count in row.latency)
+        peak = max(count for _, count in row.latency) or 1
         for index, count in row.latency:
             lower_ns, upper_ns = _bounds_ns(index)
             height = max((_STEP - 6) * sqrt(count / peak), 2.0)
