@@ -34,7 +34,7 @@ def is_noise(lateness: float, others: Sequence[Waiting], cause: Cause | None, ti
     if lateness >= _ALWAYS or CPU_SPEED * on_cpu < LATE_SHARE:
         return False
     if cause and cause.name != "compute":
-        return on_cpu > _BUSY and lateness * window_ns < _BUSY_NS
+        return on_cpu > _BUSY and lateness < CPU_SPEED and lateness * window_ns < _BUSY_NS
     lateness -= median(_serial_ns(wait) / (wait.process.active_ns or window_ns) for wait in others)
     if lateness < LATE_SHARE:
         return True

@@ -151,7 +151,7 @@ def test_fortran_in_an_openmp_worker(build, mpi):
 @pytest.mark.parametrize(("uid", "words"), [(0, "`backup` takes"), (61002, "a process outside the job takes")])
 def test_under_serve_only_the_owners_own_neighbour_is_named(build, public, uid, words):
     with node() as there, hogs(public, (*there, *as_user(uid))), serving(there, "--profile-dir", public / "saved"):
-        with running(*there, *job(build, "mpich", "none", 150, late_rank_first="renice 5 $$ >/dev/null")) as launcher:
+        with running(*there, *job(build, "mpich", "none", 250, late_rank_first="renice 5 $$ >/dev/null")) as launcher:
             assert launcher.wait() == 0
         [saved] = until(lambda: list(Path(public / "saved").glob("*/*/*.json")))
     [finding] = json.loads(saved.read_text())["findings"]
