@@ -23,6 +23,9 @@ LOSS_SHARE = 0.09
 LOSS_NS = 200_000_000
 
 _REGIONS_NAMED = 3
+_NEARLY_ALL = 0.9
+_LONG_RUN_NS = 2_000_000
+"""In shorter runs of a region, starting the threads and probing them is a part of what is left."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,19 @@ class Usage:
             return None
         return min(sum(map(best_ns, self.of(category))) / (self.team * self.parallel_ns), 1.0)
 
+    @property
+    def joining_share(self) -> float:
+        """The share of that time that they wait at the ends of regions. No call shows it, so it is what is left."""
+        regions = [region for region in self.process.parallel_regions if _shows_joins(region)]
+        idle_ns = sum(each.total_ns - fmean(each.thread_ns) * each.calls / each.timed_calls for each in regions)
+        in_calls = (self.waiting_share("barrier") or 0) + (self.waiting_share("lock") or 0)
+        return 0 if self.has_tasks else max(idle_ns / self.parallel_ns - in_calls, 0)
+
+
+def _shows_joins(region: ParallelRegion) -> bool:
+    is_timed = len(region.thread_ns) > 1 and region.timed_calls >= _NEARLY_ALL * region.calls > 0
+    return is_timed and region.total_ns >= region.calls * _LONG_RUN_NS
+
 
 def usage(process: Process) -> Usage | None:
     """The process's use of OpenMP. None if no parallel region of it was timed."""
@@ -78,6 +94,8 @@ def usage(process: Process) -> Usage | None:
     team = max((len(region.thread_ns) for region in process.parallel_regions), default=0)
     if _is_in_one_region(process, rows):
         parallel_ns, team = process.observed_ns, _threads_with_calls(process)
+    elif not team and any(row.category == "barrier" and row.calls for row in rows):
+        team = _threads_with_calls(process)
     parallel_ns = min(parallel_ns, process.observed_ns)
     if not parallel_ns:
         return None
@@ -145,12 +163,19 @@ def _imbalanced(usages: Sequence[Usage]) -> list[Finding]:
     return findings
 
 
+def _lost_share(use: Usage, category: str) -> float:
+    """A thread that has queued for a lock keeps the others waiting for as long again, at the next barrier."""
+    at_barriers = (use.waiting_share("barrier") or 0) + use.joining_share
+    in_locks = use.waiting_share("lock") or 0
+    return in_locks + min(in_locks, at_barriers) if category == "lock" else at_barriers
+
+
 def _waits(usages: Sequence[Usage], category: str, noun: str) -> Iterator[Finding]:
     cases = [
-        (share, use)
+        ((use.waiting_share(category) or 0) + use.joining_share * (category == "barrier"), use)
         for use in usages
-        if (share := use.waiting_share(category) or 0) >= WAIT_SHARES[category]
-        and share * use.parallel_ns >= use.loss_limit_ns
+        if (lost := _lost_share(use, category)) >= WAIT_SHARES[category]
+        and lost * use.parallel_ns >= use.loss_limit_ns
         and use.team != 1
         and not use.is_bound("parallel")
     ]
@@ -158,12 +183,16 @@ def _waits(usages: Sequence[Usage], category: str, noun: str) -> Iterator[Findin
         processes = [use.process for _, use in cases]
         rows = [row for _, use in cases for row in use.of(category)]
         times_ns = counts({row.name: best_ns(row)} for row in rows)
-        function = max(times_ns, key=times_ns.__getitem__)
         share = fmean(share for share, _ in cases)
+        if times_ns and (category == "lock" or 2 * fmean(use.joining_share for _, use in cases) < share):
+            function = max(times_ns, key=times_ns.__getitem__)
+            where = f"in {function}{words.site(processes, function)}"
+        else:
+            where = "at the ends of the regions"
         amount = "at least " * any(map(time_is_bound, rows)) + f"{share:.0%}"
         text = (
             f"the OpenMP threads of {words.who(processes)} wait at {noun} for {amount} of their time in parallel "
-            f"regions, most of all in {function}{words.site(processes, function)}"
+            f"regions, most of all {where}"
         )
         yield words.finding(f"omp_{noun}", text, processes, any(row.sampled for row in rows), waiting_share=share)
 

@@ -125,7 +125,7 @@ def _in_bursts(grid: Course, lateness: Sequence[float]) -> When:
 
 def _by_calls(others: Sequence[Waiting], function: str) -> When | None:
     """Where few of the others' calls hold their waiting, counts those."""
-    wait = max(others, key=lambda each: each.by_function.get(function, 0))
+    wait = sorted(others, key=lambda each: each.by_function.get(function, 0))[len(others) // 2]
     row = next((row for row in wait.process.functions if row.name == function), None)
     if not row or row.sampled or row.category == "poll" or not row.total_ns or function in ENDS:
         return None

@@ -266,6 +266,8 @@ class ParallelRegion:
     thread_ns: Annotated[tuple[Count, ...], sums.SUM_BY_POSITION] = ()
     """For each thread, its time in the body less its time in traced calls that wait there."""
     exact: Annotated[bool, sums.ALL] = True
+    timed_calls: Annotated[Count, sums.SUM] = 0
+    """The runs that are in `thread_ns` for every thread."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from ebpf_trace.analysis.findings import with_findings
@@ -54,3 +56,12 @@ def test_each_fault_is_one_finding(processes, kind, words):
 )
 def test_healthy_threads_have_no_finding(processes):
     assert with_findings(profile(*processes)).findings == ()
+
+
+@pytest.mark.parametrize(("timed_calls", "kinds"), [(100, ["omp_barriers"]), (95, ["omp_barriers"]), (60, [])])
+def test_threads_that_take_turns_wait_at_the_end_of_each_run(timed_calls, kinds):
+    even = team(work=(0.06 * timed_calls,) * 4)
+    regions = tuple(replace(each, calls=100, timed_calls=timed_calls) for each in even.parallel_regions)
+    found = with_findings(profile(replace(even, parallel_regions=regions))).findings
+    assert [each.kind for each in found] == kinds
+    assert all("33% of their time" in each.text and "at the ends of the regions" in each.text for each in found)

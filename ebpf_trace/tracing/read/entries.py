@@ -133,7 +133,8 @@ class EntryBuilder:
                 missed = process.traced.may_have_missed(lib) or bodies_sampled or records.gaps_of(lib, function)
                 times = tuple(numbers[1] for numbers in threads)
                 site = process.location(address, exact=True)
-                yield ParallelRegion(site, calls, total_ns, times, every_run_seen and not missed)
+                timed_calls = min((numbers[0] for numbers in threads), default=0)
+                yield ParallelRegion(site, calls, total_ns, times, every_run_seen and not missed, timed_calls)
 
 
 def _by_line(sites: Iterator[CallSite]) -> tuple[CallSite, ...]:
