@@ -8,9 +8,9 @@ from itertools import accumulate
 
 from ebpf_trace.analysis.operations import Kind, Operation, moves_no_data, operations, synchronises
 from ebpf_trace.analysis.stuck import is_stuck, place_of, waits_of
-from ebpf_trace.analysis.wait_graph import in_view, size_of
+from ebpf_trace.analysis.wait_graph import in_view
 from ebpf_trace.catalog.roles import Role, with_role
-from ebpf_trace.profile.communicators import Communicator
+from ebpf_trace.profile.communicators import Communicator, size_of
 from ebpf_trace.profile.history import ENDS
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import InFlight, Process

@@ -1,12 +1,12 @@
 """A call in flight, in words: its communicator, its peer and tag, and the requests that it waits for."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from ebpf_trace.analysis import words
-from ebpf_trace.profile.communicators import Communicator
+from ebpf_trace.profile.communicators import Communicator, ranks_in, size_of
 from ebpf_trace.profile.model import InFlight, Request
 
 _WORLD = "MPI_COMM_WORLD"
@@ -84,20 +84,13 @@ def communicator_name(communicator: Communicator) -> str:
 def members(communicator: Communicator) -> str:
     """Such as "ranks 0-3" or "ranks 1, 3, ..., 63"."""
     shown = []
-    for first, count, step in communicator.members[:_RUNS_IN_A_NAME]:
-        run = range(first, first + count * step, step)
-        if step == 1:
+    for run in map(ranks_in, communicator.members[:_RUNS_IN_A_NAME]):
+        if run.step == 1:
             shown.append(words.stretches([run]))
         else:
-            shown += map(str, run if count <= 4 else (run[0], run[1], "...", run[-1]))
-    counts = [count for _, count, _ in communicator.members]
-    rest = sum(counts[_RUNS_IN_A_NAME:])
-    return f"rank{'s' * (sum(counts) > 1)} {', '.join(shown)}" + (f" and {rest:,} more" if rest else "")
-
-
-def detail(call: InFlight) -> Hashable:
-    """Equal for two calls of one function whose arguments read the same."""
-    return arguments(call)
+            shown += map(str, run if len(run) <= 4 else (run[0], run[1], "...", run[-1]))
+    size, rest = size_of(communicator.members), size_of(communicator.members[_RUNS_IN_A_NAME:])
+    return f"rank{'s' * (size > 1)} {', '.join(shown)}" + (f" and {rest:,} more" if rest else "")
 
 
 def shared(calls: Sequence[InFlight]) -> InFlight:

@@ -13,8 +13,8 @@ from ebpf_trace.analysis.and_or import IMPOSSIBLE, NOTHING, Needs, Node
 from ebpf_trace.analysis.blocked import Blocked, Party
 from ebpf_trace.analysis.calls import tag_of
 from ebpf_trace.analysis.operations import Kind, Operation, moves_no_data, needs_all
-from ebpf_trace.analysis.wait_graph import in_view, size_of
-from ebpf_trace.profile.communicators import Run
+from ebpf_trace.analysis.wait_graph import in_view
+from ebpf_trace.profile.communicators import Run, size_of
 from ebpf_trace.profile.model import Request
 
 _EVERY = "every"

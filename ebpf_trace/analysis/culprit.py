@@ -1,13 +1,12 @@
 """Finds the program's function in which late ranks spend their extra time."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from ebpf_trace.analysis import account
+from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import Process
 from ebpf_trace.profile.stacks import Frame, from_own_function
-
-K = TypeVar("K", bound=Hashable)
 
 SHARE = 0.35
 """A function is named if it has this share of the extra time, and clearly more than the next."""
@@ -52,9 +51,9 @@ def culprit(late: Sequence[Process], typical: Sequence[Process], states: Collect
     while inner := next((name for name, share in _extras(rows, depth + 1).items() if share >= _MOST * extra), None):
         depth += 1
         rows = [row for row in rows if row.own[depth:] and row.own[depth][:2] == inner]
-    lines = _summed((row.own[depth], row.share) for row in rows)
+    lines = sums.by_key((row.own[depth], row.share) for row in rows)
     above = ((row.own[depth - 1] if depth else row.caller, row.share) for row in rows)
-    callers = _summed((caller, share) for caller, share in above if caller)
+    callers = sums.by_key((caller, share) for caller, share in above if caller)
     share, typical_share = (sum(sign * row.share for row in rows if sign * row.share > 0) for sign in (1, -1))
     return Culprit(account.main_line(lines), share, typical_share, _telling_caller(callers, extra))
 
@@ -62,11 +61,11 @@ def culprit(late: Sequence[Process], typical: Sequence[Process], states: Collect
 def only_place(processes: Sequence[Process], states: Collection[str], extra: float) -> str | None:
     """The function that an extra share of the ranks' time must be in, as all others together have too little."""
     rows = _rows(processes, states, 1)
-    shares = _summed((row.own[-1][:2], row.share) for row in rows if row.own)
+    shares = sums.by_key((row.own[-1][:2], row.share) for row in rows if row.own)
     function = max(shares, key=shares.__getitem__, default=None)
     if function is None or sum(row.share for row in rows) - shares[function] > (1 - _MOST) * extra:
         return None
-    lines = _summed((row.own[-1], row.share) for row in rows if row.own and row.own[-1][:2] == function)
+    lines = sums.by_key((row.own[-1], row.share) for row in rows if row.own and row.own[-1][:2] == function)
     line = account.main_line(lines)
     return _named(line if sum(lines.values()) - lines[line] <= (1 - _MOST) * extra else line._replace(file="", line=0))
 
@@ -83,21 +82,14 @@ def _rows(processes: Sequence[Process], states: Collection[str], sign: int) -> l
     return rows
 
 
-def _summed(shares: Iterable[tuple[K, float]]) -> dict[K, float]:
-    totals: dict[K, float] = {}
-    for key, share in shares:
-        totals[key] = totals.get(key, 0) + share
-    return totals
-
-
 def _extras(rows: Sequence[_Row], depth: int) -> dict[tuple[str, str], float]:
     """By function and module, at one depth of inlining."""
-    return _summed((row.own[depth][:2], row.share) for row in rows if depth < len(row.own))
+    return sums.by_key((row.own[depth][:2], row.share) for row in rows if depth < len(row.own))
 
 
 def _telling_caller(callers: Mapping[Frame, float], extra: float) -> Frame | None:
     """For a helper that several functions call, the one that the extra time came from."""
-    by_function = _summed((frame.function, share) for frame, share in callers.items())
+    by_function = sums.by_key((frame.function, share) for frame, share in callers.items())
     top = max(by_function, key=by_function.__getitem__, default="")
     if len(by_function) < 2 or by_function[top] < _MOST * extra:
         return None

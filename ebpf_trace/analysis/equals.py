@@ -7,7 +7,7 @@ from statistics import median_high
 
 from ebpf_trace.analysis.efficiency import START_AND_END, Waiting
 from ebpf_trace.analysis.transfer import communication
-from ebpf_trace.profile.communicators import Communicator
+from ebpf_trace.profile.communicators import Communicator, size_of
 from ebpf_trace.profile.sums import best_calls
 
 _IDLE = 0.03
@@ -85,9 +85,7 @@ def _in_use(wait: Waiting, ranks: int) -> list[Communicator]:
     rows = wait.process.communicators
     least = max(_FEWEST_CALLS, _IN_USE * sum(row.calls for row in rows))
     used = (row.communicator for row in rows if row.calls >= least and not row.communicator.inter)
-    return [
-        each for each in used if 1 < sum(count for _, count, _ in each.members) < (wait.process.world_size or ranks)
-    ]
+    return [each for each in used if 1 < size_of(each.members) < (wait.process.world_size or ranks)]
 
 
 def waited_for_ns(waits: Sequence[Waiting]) -> list[float]:

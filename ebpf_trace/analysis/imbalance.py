@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import dropwhile, groupby
+from itertools import dropwhile
 from math import sqrt
 from statistics import fmean, median_low
 
@@ -100,8 +100,7 @@ def _lateness(grid: Course, ranks: Sequence[int], least: float) -> Lateness:
 
 
 def _spans(grid: Course, by_slice: Mapping[int, float]) -> list[Span]:
-    runs = ([index for _, index in run] for _, run in groupby(enumerate(by_slice), lambda pair: pair[1] - pair[0]))
-    return [grid.span(run[0], run[-1]) for run in runs]
+    return [grid.span(run[0], run[-1]) for run in words.consecutive(by_slice)]
 
 
 def _turns(grid: Course, waits: Sequence[Waiting], lateness: Lateness, is_blurred: bool) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ebpf_trace.analysis import calls, words
 from ebpf_trace.analysis.blocked import Blocked, Party
 from ebpf_trace.analysis.operations import Kind
-from ebpf_trace.analysis.wait_graph import size_of
+from ebpf_trace.profile.communicators import size_of
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, InFlight, Process
 

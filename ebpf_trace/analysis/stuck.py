@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ebpf_trace.analysis import words
-from ebpf_trace.analysis.calls import describe, detail, shared
+from ebpf_trace.analysis.calls import arguments, describe, shared
 from ebpf_trace.analysis.efficiency import START_AND_END, in_flight
 from ebpf_trace.catalog.roles import GPU, PARALLEL, Role, with_role
 from ebpf_trace.profile.jobs import Job
@@ -171,7 +171,7 @@ def grouped(whereabouts: Iterable[Whereabouts]) -> list[Group]:
     for entries in places.values():
         alike = defaultdict(list)
         for process, state, call in entries:
-            alike[detail(call) if call else str(process.site)].append((process, state, call))
+            alike[arguments(call) if call else str(process.site)].append((process, state, call))
         # In a halo exchange every rank has its own peer, and a line for each would bury the odd one.
         found += map(_group, alike.values() if len(alike) <= _TOLD_APART else [entries])
     return sorted(found, key=lambda group: (-len(group.processes), group.processes[0].rank or 0))

@@ -6,15 +6,17 @@ time above that is waiting.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ebpf_trace.analysis.operations import synchronises
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile import histogram, sums
 from ebpf_trace.profile.histogram import LATENCY, Buckets
 from ebpf_trace.profile.model import FunctionRow, Process
+
+T = TypeVar("T")
 
 _MOST_POOLED = 64
 _NEVER_WAIT = ("put", "get", "atomic", "I/O")
@@ -36,7 +38,9 @@ class Transfers:
         for process in _some(ranks):
             for row in communication(process):
                 by_name[row.name].append(row)
-        self._fastest = {name: _fastest(rows) for name, rows in by_name.items()}
+        self._fastest = {
+            name: sums.least_by_bucket(pair for row in rows for pair in row.fastest) for name, rows in by_name.items()
+        }
         self._call_ns = {name: _of_last_arrival_ns(rows) for name, rows in by_name.items()}
 
     def of(self, row: FunctionRow, moved_bytes: int) -> int:
@@ -62,17 +66,13 @@ def communication(process: Process) -> list[FunctionRow]:
     return [row for row in process.functions if row.lib in libs and row.total_ns is not None]
 
 
-def _some(ranks: Sequence[Process]) -> Sequence[Process]:
+def _some(ranks: Sequence[T]) -> Sequence[T]:
     return ranks[:: -(-len(ranks) // _MOST_POOLED) or 1]
 
 
 @lru_cache(maxsize=1024)
 def _never_waits(name: str, category: str) -> bool:
     return category in _NEVER_WAIT or bool(_ONLY_STARTS.fullmatch(name))
-
-
-def _fastest(rows: Iterable[FunctionRow]) -> dict[int, int]:
-    return dict(sorted((pair for row in rows for pair in row.fastest), reverse=True))
 
 
 def _of_last_arrival_ns(rows: Sequence[FunctionRow]) -> int:
@@ -90,7 +90,7 @@ class LongWaits(NamedTuple):
 
 
 def long_waits(histograms: Sequence[Buckets]) -> LongWaits:
-    pooled = histogram.add(histograms[:: -(-len(histograms) // _MOST_POOLED) or 1])
+    pooled = histogram.add(_some(histograms))
     times_ns = [(lower_ns := LATENCY.lower(index), lower_ns * calls) for index, calls in pooled]
     left_ns, typical_ns = sum(total_ns for _, total_ns in times_ns) / 2, 0
     while left_ns > 0:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from ebpf_trace.analysis.operations import Kind, Operation, operations
-from ebpf_trace.profile.communicators import Run
+from ebpf_trace.profile.communicators import Run, ranks_in, size_of
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import InFlight
 
@@ -42,16 +42,11 @@ def upstream(job: Job, waits: Mapping[int, Sequence[InFlight]], sources: Iterabl
     return {rank: source_of[rank] for rank in waits if source_of.get(rank, rank) != rank}
 
 
-def size_of(runs: Sequence[Run]) -> int:
-    return sum(count for _, count, _ in runs)
-
-
 def in_view(runs: Sequence[Run], seen: set[int]) -> list[int]:
     """The members that are among `seen`. A file may claim any size, so a run longer than `seen` is never walked."""
     found: list[int] = []
-    for first, count, step in runs:
-        run = range(first, first + count * step, step)
-        found += filter(seen.__contains__, run) if count <= len(seen) else sorted(filter(run.__contains__, seen))
+    for run in map(ranks_in, runs):
+        found += filter(seen.__contains__, run) if len(run) <= len(seen) else sorted(filter(run.__contains__, seen))
     return found
 
 

@@ -49,12 +49,9 @@ def _where(waits: Sequence[Waiting], name: str, share: float) -> str:
 
 def _communicator(waits: Sequence[Waiting]) -> str:
     """Names it if one of the program's own has nearly all of the time."""
-    rows = (row for wait in waits for row in wait.process.communicators)
-    by_name: dict[str | None, int] = {}
-    example = {}
-    for row in rows:
-        by_name[row.communicator.name] = by_name.get(row.communicator.name, 0) + row.total_ns
-        example[row.communicator.name] = row.communicator
+    rows = [row for wait in waits for row in wait.process.communicators]
+    by_name = sums.by_key((row.communicator.name, row.total_ns) for row in rows)
+    example = {row.communicator.name: row.communicator for row in rows}
     name = max(by_name, key=by_name.__getitem__, default=None)
     whole_ns = sum(sum(wait.by_function.values()) for wait in waits)
     return calls.on(example[name]) if name and by_name[name] >= _NEARLY_ALL * whole_ns else ""

@@ -10,6 +10,7 @@ from ebpf_trace.analysis import account
 from ebpf_trace.analysis.breakdown import breakdown, own_ns
 from ebpf_trace.analysis.efficiency import START_AND_END, Waiting, waiting, waiting_ranks
 from ebpf_trace.catalog.roles import PARALLEL, Role, with_role
+from ebpf_trace.profile import sums
 from ebpf_trace.profile.history import ENDS, STARTS
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.model import Process, Profile
@@ -230,7 +231,9 @@ def _among(chosen: Sequence[Worker], found: Explanation, before: WholeRun, after
         same = [worker for worker in run.workers if worker.rank in ranks] if all_ranks[0] == all_ranks[1] else None
         times_ns = _means_ns(chosen if run is slower else same or _busiest(run))
         if not (before.has_stacks and after.has_stacks):
-            times_ns = _summed((OWN_CODE if item.kind is Kind.PROGRAM else item, ns) for item, ns in times_ns.items())
+            times_ns = sums.by_key(
+                (OWN_CODE if item.kind is Kind.PROGRAM else item, ns) for item, ns in times_ns.items()
+            )
         ends_ns = run.start_and_end_ns if found.counts_start else {}
         return {**times_ns, **{Item(Kind.LIBRARY, name): ns for name, ns in ends_ns.items()}}
 
@@ -259,11 +262,4 @@ def _causes(parts: Iterable[Part], found: Explanation, workers: int) -> tuple[Pa
 def _means_ns(workers: Sequence[Worker]) -> Mapping[Item, float]:
     """Ranks run side by side, so their times are averaged. Other processes may run in turn, so theirs are added."""
     count = len(workers) if workers[0].rank is not None else 1
-    return _summed((item, ns / count) for worker in workers for item, ns in worker.times_ns.items())
-
-
-def _summed(times_ns: Iterable[tuple[Item, float]]) -> Mapping[Item, float]:
-    sums_ns: defaultdict[Item, float] = defaultdict(float)
-    for item, time_ns in times_ns:
-        sums_ns[item] += time_ns
-    return sums_ns
+    return sums.by_key((item, ns / count) for worker in workers for item, ns in worker.times_ns.items())

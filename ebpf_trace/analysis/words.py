@@ -14,9 +14,13 @@ def stretches(runs: Sequence[range], limit: int | None = 8) -> str:
     return f"{shown} and {rest:,} more" if rest else shown
 
 
-def ranges(numbers: Iterable[int], limit: int | None = 8) -> str:
+def consecutive(numbers: Iterable[int]) -> list[range]:
     runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(set(numbers))), lambda pair: pair[1] - pair[0])]
-    return stretches([range(run[0], run[-1] + 1) for run in runs], limit)
+    return [range(run[0], run[-1] + 1) for run in runs]
+
+
+def ranges(numbers: Iterable[int], limit: int | None = 8) -> str:
+    return stretches(consecutive(numbers), limit)
 
 
 def ranks_of(processes: Iterable[Process]) -> tuple[int, ...]:

@@ -30,10 +30,19 @@ class Communicator:
         return (self.context, self.members) if self.members and self.context is not None else None
 
     def ranks(self) -> Iterator[int]:
-        return chain.from_iterable(range(first, first + count * step, step) for first, count, step in self.members)
+        return chain.from_iterable(map(ranks_in, self.members))
 
     def has(self, rank: int) -> bool:
-        return any(rank in range(first, first + count * step, step) for first, count, step in self.members)
+        return any(rank in ranks_in(run) for run in self.members)
+
+
+def ranks_in(run: Run) -> range:
+    first, count, step = run
+    return range(first, first + count * step, step)
+
+
+def size_of(runs: Iterable[Run]) -> int:
+    return sum(count for _, count, _ in runs)
 
 
 def runs_of(ranks: Iterable[int]) -> tuple[Run, ...]:

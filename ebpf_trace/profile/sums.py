@@ -17,6 +17,7 @@ from ebpf_trace.profile.columns import Rule, absent_values, columns_of
 if TYPE_CHECKING:  # The model imports the rules.
     from ebpf_trace.profile.model import CallSite, FunctionRow, Kernel, ParallelRegion, Peer, Process, Region
 
+Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row")
 
 
@@ -76,6 +77,17 @@ def counts(mappings: Iterable[Mapping[str, int]]) -> dict[str, int]:
         for key, number in mapping.items():
             total[key] = total.get(key, 0) + number
     return total
+
+
+def by_key(amounts: Iterable[tuple[Key, float]]) -> dict[Key, float]:
+    total: dict[Key, float] = {}
+    for key, amount in amounts:
+        total[key] = total.get(key, 0) + amount
+    return total
+
+
+def least_by_bucket(pairs: Iterable[tuple[int, int]]) -> dict[int, int]:
+    return dict(sorted(pairs, reverse=True))
 
 
 def best_ns(row: FunctionRow) -> int:
@@ -149,7 +161,7 @@ EARLIEST = Rule(lambda values, _: min(filter(None, values), default=None))
 ALL = Rule(lambda values, _: all(values))
 ANY = Rule(lambda values, _: any(values))
 HISTOGRAM = Rule(lambda values, _: histogram.add(values))
-LEAST_BY_BUCKET = Rule(lambda values, _: tuple(sorted(dict(sorted(chain.from_iterable(values), reverse=True)).items())))
+LEAST_BY_BUCKET = Rule(lambda values, _: tuple(sorted(least_by_bucket(chain.from_iterable(values)).items())))
 UNION = Rule(lambda values, _: tuple(dict.fromkeys(chain.from_iterable(values))))
 TABLE = Rule(lambda values, _: combine(chain.from_iterable(values)))
 """Each value is a tuple of rows, which are added by their own keys and rules."""

@@ -29,7 +29,7 @@ def interval_ns(age_ns: int, ranks: int) -> int:
     return max(wanted_ns, min(ranks * _EVERY_NS_EACH, 3 * _SECOND_NS))
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _Thread:
     total_ns: int = 0
     """Its time in MPI and SHMEM, with the call that it is in."""
@@ -161,10 +161,10 @@ class Recorder:
 
     def _take(self, elapsed_ns: int) -> float:
         """The mean, over the threads that stand for the rank, of the time that is new."""
-        new = [(thread, thread.take(elapsed_ns)) for thread in self._threads.values() if thread.total_ns]
-        standing = _standing([thread for thread, _ in new])
+        new_ns = {thread: thread.take(elapsed_ns) for thread in self._threads.values() if thread.total_ns}
+        standing = _standing(list(new_ns))
         self._main_stands = any(thread.is_main for thread in standing) if standing else self._main_stands
-        taken = [new_ns for thread, new_ns in new if any(thread is each for each in standing)]
+        taken = [new_ns[thread] for thread in standing]
         return min(fmean(taken or [0]) + self._gone.take(elapsed_ns), elapsed_ns)
 
 
