@@ -11,7 +11,22 @@ from pathlib import Path
 
 import click
 
-from benchmarks import attaching, calls, churn, crowd, idle, markers, reporting, sampling, scale, sizing, soak, whole
+from benchmarks import (
+    attaching,
+    calls,
+    churn,
+    crowd,
+    cuda,
+    idle,
+    markers,
+    reporting,
+    sampling,
+    scale,
+    sizing,
+    soak,
+    training,
+    whole,
+)
 from benchmarks.bench import Bench, Unmeasurable
 from benchmarks.figures import HEADER
 
@@ -19,11 +34,13 @@ BENCHMARKS = {
     "calls": ("One call", calls.run),
     "bytes": ("One call whose bytes are recorded", calls.run_with_bytes),
     "crowd": ("One call on a full node", crowd.run),
+    "cuda": ("A kernel launch", cuda.run),
     "markers": ("Our own region markers", markers.run),
     "attach": ("Starting, stopping and size", attaching.run),
     "lammps": ("LAMMPS, the melt example", whole.run_lammps),
     "openmp": ("An OpenMP loop of short regions", whole.run_openmp),
     "hpcc": ("HPC Challenge", whole.run_hpcc),
+    "torch": ("A PyTorch job with DDP", training.run),
     "scale": ("Many ranks, with 40 active functions each", scale.run),
     "sampling": ("Ticks, checks and looks", sampling.run),
     "churn": ("Short-lived processes, one after another", churn.run),

@@ -13,6 +13,10 @@ from dashboards import causes, cluster, cuda, health, job, libraries
 _HERE = Path(__file__).parent
 
 
+def _filled(template: str) -> str:
+    return re.sub(r"@(\w+)@", lambda name: getattr(libraries, name[1]), (_HERE / template).read_text())
+
+
 @click.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False), default=_HERE / "grafana")
 @click.option("--alerts", type=click.Path(dir_okay=False), default=_HERE / "rules/alerts.yml")
@@ -22,10 +26,9 @@ def main(folder: str, alerts: str, recording: str) -> None:
     for page in (cluster.page(), job.page(), cuda.page(), health.page()):
         text = json.dumps(page, cls=JSONEncoder, indent=1, sort_keys=True)
         Path(folder, f"{page.uid}.json").write_text(text + "\n")
-    template = (_HERE / "alerts.template.yml").read_text()
-    rules = re.sub(r"@(\w+)@", lambda name: getattr(libraries, name[1]), template)
+    rules = _filled("alerts.template.yml")
     Path(alerts).write_text(f"# Generated from alerts.template.yml by `python -m dashboards`.\n{rules}")
-    rules = (_HERE / "recording.template.yml").read_text() + "\n" + indent(causes.rules(), " " * 6)
+    rules = _filled("recording.template.yml") + "\n" + indent(causes.rules(), " " * 6)
     Path(recording).write_text(
         f"# Generated from recording.template.yml and causes.py by `python -m dashboards`.\n{rules}"
     )

@@ -51,6 +51,7 @@ groups:
             - on (slurm_job, launch, user, namespace) group_right ()
             rank:ebpf_trace_waiting:ratio_rate5m
           ) >= 0.2
+          unless rank:ebpf_trace_covered_by_gpu:ratio_rate5m
           unless on (slurm_job, launch, user, namespace) ALERTS{alertname="EbpfTraceJobStuck"}
         for: 15m
         labels:
@@ -84,6 +85,38 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.function }} fails on {{ $labels.instance }}."
+
+      # Xid 45 follows other errors, and also an ordinary kill. The series may end with the job before the alert does.
+      - alert: EbpfTraceGpuXid
+        expr: |
+          time() - max by (slurm_job, launch, user, namespace, instance, gpu, xid) (
+            last_over_time(ebpf_trace_gpu_xid_time_seconds{xid!="45"}[10m])
+          ) < 600
+        labels:
+          severity: warning
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} has reported Xid {{ $labels.xid }}.
+
+      - alert: EbpfTraceGpuLost
+        expr: max by (instance, gpu) (last_over_time(ebpf_trace_gpu_lost[10m]))
+        labels:
+          severity: warning
+        annotations:
+          summary: The driver can no longer reach GPU {{ $labels.gpu }} on {{ $labels.instance }}.
+
+      # A busy GPU is meant to reach its power cap.
+      - alert: EbpfTraceGpuSlowed
+        expr: |
+          max by (instance, gpu, reason) (
+            avg_over_time(ebpf_trace_gpu_lowered_ratio{reason=~"heat|power_brake|hardware"}[5m])
+          ) >= 0.2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            The clock of GPU {{ $labels.gpu }} on {{ $labels.instance }} is lowered
+            {{ $value | humanizePercentage }} of the time ({{ $labels.reason }}).
 
   - name: ebpf-trace-exporters
     rules:

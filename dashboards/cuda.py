@@ -1,4 +1,4 @@
-"""The host's CUDA calls, in one job or in all."""
+"""The host's CUDA calls and the GPUs, in one job or in all."""
 
 from grafana_foundation_sdk.models import dashboard as model
 
@@ -76,8 +76,55 @@ def _memory() -> list[Panel]:
     ]
 
 
+def _gpus() -> list[Panel]:
+    def of(metric: str) -> str:
+        return f"ebpf_trace_gpu_{metric}{{{_JOBS}}}"
+
+    def each(title: str, about: str, unit: str, query: str, legend: str = "") -> Panel:
+        return graph(title, about, unit, {"{{instance}} GPU {{gpu}}" + legend: query}, width=8)
+
+    def by_gpu(query: str, how: str = "max", more: str = "") -> str:
+        return f"{how} by (instance, gpu{more}) ({query})"
+
+    lowered = by_gpu(of("lowered_ratio"), more=", reason")
+    errors = f"time() - max by ({JOB}, instance, gpu, xid) ({of('xid_time_seconds')})"
+    return [
+        each(
+            "GPU use",
+            "The ten least busy. A wait in NCCL counts as use.",
+            panels.SHARE,
+            f"bottomk(10, {by_gpu(of('use_ratio'))})",
+        ),
+        each(
+            "GPU memory",
+            "The ten GPUs on which these jobs hold most.",
+            panels.BYTES,
+            top(by_gpu(of("memory_bytes"), "sum")),
+        ),
+        each("GPU power", "The ten that draw most.", "watt", top(by_gpu(of("power_watts")))),
+        each(
+            "GPU clock", "The ten slowest, while they are busy.", "hertz", f"bottomk(10, {by_gpu(of('clock_hertz'))})"
+        ),
+        each(
+            "Lowered clocks",
+            "A busy GPU is meant to reach its power cap.",
+            panels.SHARE,
+            top(f"{lowered} > 0"),
+            " {{reason}}",
+        ),
+        listing(
+            "Xid errors",
+            "Of the jobs that are still exported.",
+            Column("Time since", SECONDS, errors),
+            width=8,
+            least_first=True,
+        ),
+    ]
+
+
 def page() -> model.Dashboard:
     users = f"ebpf_trace_call_duration_seconds_count{{{GPU_LIBS}}}"
     titles = {"slurm_job": "Slurm job", "launch": "Launch", "user": "User", "namespace": "Namespace"}
     variables = [pages.any_of(label, title, users) for label, title in titles.items()]
-    return pages.page("cuda", "CUDA", variables, {"Calls": _calls(), "Kernels": _kernels(), "Memory": _memory()})
+    rows = {"Calls": _calls(), "GPUs": _gpus(), "Kernels": _kernels(), "Memory": _memory()}
+    return pages.page("cuda", "CUDA", variables, rows)

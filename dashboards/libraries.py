@@ -15,6 +15,7 @@ def _any_of(label: str, expressions: Iterable[str]) -> str:
 
 PARALLEL_LIBS = _any_of("lib", with_role(*PARALLEL))
 GPU_LIBS = _any_of("lib", _GPU_RUNTIMES)
+GPU_COLLECTIVE_LIBS = _any_of("lib", with_role(Role.GPU_COLLECTIVES))
 GPU_DRIVERS = _any_of("lib", (lib for lib, runtime in _GPU_RUNTIMES.items() if not runtime.above_driver))
 HARMLESS_GPU_FUNCTIONS = _any_of(
     "function",

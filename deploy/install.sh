@@ -22,7 +22,7 @@ if [[ $action == uninstall ]]; then
     rm -rf "$unit" "$hooks" "$share"
 else
     install -D --mode 644 systemd/ebpf-trace.service "$unit"
-    install -D --mode 644 --target-directory "$share" systemd/sys-admin.conf
+    install -D --mode 644 --target-directory "$share" systemd/sys-admin.conf systemd/gpu.conf
     install -D --mode 755 --target-directory "$hooks" slurm/prolog slurm/epilog
     [[ -e $config ]] || install -D --mode 644 systemd/serve.toml "$config"
     echo "Installed $unit, $config and $hooks/{prolog,epilog}"

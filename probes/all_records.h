@@ -14,3 +14,4 @@
 #include "readers/size.h"
 #include "readers/value.h"
 #include "readers/wait.h"
+#include "readers/work.h"

@@ -44,6 +44,19 @@ INLINE bool may_be_parked(struct thread *thread, struct point *point, struct fra
 	return process && process->flags & PROCESS_SWITCHES_STACKS;
 }
 
+/*
+ * A GPU collective is only enqueued, and the host waits for the other ranks when it next waits for its GPU. This is free
+ * of branches, each of which would multiply the verifier's work.
+ */
+INLINE u64 waits_for_ranks(struct thread *thread, struct point *point, u64 hidden)
+{
+	u64 is_wait = -point->outer_libs, is_outermost = (hidden & point->outer_libs) - 1;
+
+	OPAQUE(is_wait);
+	OPAQUE(is_outermost);
+	return (is_wait & is_outermost) >> 63 & thread->gpu_collectives;
+}
+
 INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 {
 	struct thread *thread = known_thread();
@@ -57,6 +70,7 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	u32 process_flags = process->flags;
 	thread->paused = process->pause;
 	thread->markers_cut_ns = process->markers_cut_ns;
+	thread->gpu_collectives = process->gpu_collectives;
 	struct point *point = point_of(cookie);
 	if (!point || !(process_flags & PROCESS_ACTIVE) || (process_flags & point->timing_mask) != point->timing)
 		return LEAVE_ALONE;
@@ -131,6 +145,7 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	frame->flags = flags & FRAME_DELEGATE;
 	/* A callback may call the very function that runs it. */
 	frame->point_flags = point->flags | flags / IN_CALLBACK * POINT_MAY_RECURSE;
+	frame->point_flags |= waits_for_ranks(thread, point, hidden) * POINT_COMMUNICATES;
 	frame->sp = thread->last_sp;
 	frame->caller = point->flags & POINT_CALLER || !RETURN_SLOT ? caller_at(regs, thread, frame->sp) : 0;
 	if (point->flags & POINT_INNER && !frame->flags && is_own_call(regs, thread, point, frame->caller))

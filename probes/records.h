@@ -160,6 +160,7 @@ struct point {
 	u32 hides; /* the libraries whose calls inside this one are not the application's */
 	u32 cost_ns;
 	s32 benign;
+	u64 outer_libs; /* not 0 for a wait for a GPU: the libraries inside whose calls it is no wait of its own */
 	s64 sp_delta;   /* how far the stack pointer has gone down between the function's entry and the point */
 	s64 text_start; /* the file's code, relative to the point */
 	s64 text_end;
@@ -198,6 +199,8 @@ enum detail_kind {
 	DETAIL_UNPAIRED,  /* the path of a region that was begun and not ended, or 0 for an end with no beginning */
 	DETAIL_PARTY,        /* whom an MPI call was with: see readers/abi.h */
 	DETAIL_COMMUNICATOR, /* a communicator's ID. In place of a function, the key numbers a part of a struct description */
+	DETAIL_ON_GPU_COMMUNICATOR, /* the ID of a GPU collective's communicator, or 0 where it is unknown */
+	DETAIL_GPU_COMMUNICATOR,    /* such an ID. This belongs to no function, and its record is a struct gpu_communicator */
 };
 
 /* One call that has not returned. */
@@ -298,7 +301,8 @@ struct thread {
 	u32 until_sample;
 	u64 samples;
 	u64 paused;         /* its process's `pause`, at the last entry */
-	u64 markers_cut_ns; /* likewise */
+	u64 markers_cut_ns; /* likewise, as is the next */
+	u64 gpu_collectives;
 	u64 region;    /* the path of the innermost pass */
 	u64 marked_ns; /* of its last marker. Its passes are void unless that came after markers_cut_ns */
 	u32 region_depth;
@@ -324,6 +328,7 @@ enum process_flags {
 	PROCESS_THROWS = 0x4,
 	PROCESS_ACTIVE = 0x8,
 	PROCESS_SWITCHES_STACKS = 0x10,
+	PROCESS_HAS_FRAMEWORK = 0x20, /* also part of its timing: its threading runtime's queries have no probes */
 };
 
 #define PAUSED 0x8000000000000000
@@ -354,9 +359,11 @@ struct process {
 	u64 missed;        /* calls that found no thread record or no row */
 	u64 ended_cost_ns; /* the highest cost among its threads that have ended */
 	u64 ended_communicated_ns; /* summed over the threads whose records the probes have freed */
+	u64 gpu_collectives;       /* 1 once it has issued one, which makes its waits for a GPU POINT_COMMUNICATES */
 	struct stints stints[2]; /* those of usual length, and the long ones */
 	u32 regions;
 	u32 region_names;
+	u64 host_pid;      /* its PID outside every namespace, from its first traced call on */
 	u64 abi[64];       /* what the readers know of its libraries' layouts */
 	struct program_range program[MAX_PROGRAM_RANGES];
 };

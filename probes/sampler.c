@@ -190,6 +190,7 @@ INLINE void fill_look(struct look *look, u64 task, u64 regs)
 {
 	u64 taken = POINTER(POINTER(task + TASK_STRUCT_UTASK) + UPROBE_TASK_RETURN_INSTANCES);
 
+	look->faults = faults_of(task);
 	read_kernel(look->registers, sizeof(struct pt_regs), regs);
 #pragma nounroll
 	for (u64 i = 0; i < LOOK_RETURNS; i++) {
@@ -202,15 +203,15 @@ INLINE void fill_look(struct look *look, u64 task, u64 regs)
 }
 
 /* A page that was never touched cannot be read, and is left as zeros. The stack may go on beyond it. */
-INLINE void send_look(struct sampler_cpu *cpu, u64 sp)
+INLINE u64 copy_stack(u8 *stack, u64 sp)
 {
 	u64 pages = 0;
 
 #pragma unroll
 	for (u64 i = 0; i < LOOK_PAGES; i++)
-		if (read_user(cpu->stack + i * PAGE, PAGE, (sp & -PAGE) + i * PAGE) == 0)
+		if (read_user(stack + i * PAGE, PAGE, (sp & -PAGE) + i * PAGE) == 0)
 			pages = i + 1;
-	ring_write(MAP(LOOKS), &cpu->look, sizeof(cpu->look) + pages * PAGE, NO_WAKEUP);
+	return pages;
 }
 
 INLINE void sample_current(struct pt_regs *interrupted, struct sampler_cpu *cpu)
@@ -238,7 +239,7 @@ INLINE void sample_current(struct pt_regs *interrupted, struct sampler_cpu *cpu)
 		cpu->look.serial = key.serial;
 		cpu->look.state = key.state;
 		fill_look(&cpu->look, key.task, regs);
-		send_look(cpu, sp);
+		ring_write(MAP(LOOKS), &cpu->look, sizeof(cpu->look) + copy_stack(cpu->stack, sp) * PAGE, NO_WAKEUP);
 	}
 }
 
@@ -271,6 +272,8 @@ int look_at(u64 *index)
 	struct look *look = &SAMPLING->look;
 
 	look->state = watch ? scheduler_state(watch) : STATE_GONE;
+	if (watch && look->state == STATE_RUNNING)
+		look->cpu = FIELD(u32, watch->task + TASK_STRUCT_WAKE_CPU); /* `cpu` itself moved in Linux 5.16 */
 	if (!watch || look->state >= STATE_RUNNING)
 		return 0;
 	look->switches = POINTER(watch->task + TASK_STRUCT_NVCSW) + POINTER(watch->task + TASK_STRUCT_NIVCSW);
@@ -278,6 +281,24 @@ int look_at(u64 *index)
 	if (watched_is_waiting(watch, look->state))
 		look->state = STATE_WAITING;
 	fill_look(look, watch->task, watch->regs);
+	return 0;
+}
+
+/* Run by user space on the CPU of a running thread, in an interrupt, so that the thread stands still as for a tick. */
+int look_here(u64 *index)
+{
+	struct watch *watch = element(MAP(WATCHES), *index);
+	struct look *look = &SAMPLING->look;
+
+	look->state = STATE_GONE;
+	if (!watch || watch->task != (u64)current_task() || scheduler_state(watch) != STATE_RUNNING)
+		return 0;
+	u64 sp = REGISTER(watch->regs, SP);
+
+	look->serial = watch->serial;
+	look->state = is_waiting(known_thread(), watch->serial, sp) ? STATE_WAITING : STATE_USER;
+	fill_look(look, watch->task, watch->regs);
+	copy_stack(SAMPLING->stack, sp);
 	return 0;
 }
 

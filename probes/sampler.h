@@ -61,6 +61,8 @@ struct odds {
 struct look {
 	u64 weight_ns; /* how much time this look stands for */
 	u64 switches;  /* how often the thread has left a CPU */
+	u64 faults;
+	u64 cpu; /* of a running thread */
 	u32 serial;
 	u32 state;
 	u64 registers[LOOK_REGISTERS]; /* struct pt_regs */
@@ -77,7 +79,8 @@ struct sampling {
 	u64 pid_level; /* these two are the tracer's PID namespace */
 	u64 pid_namespace;
 	u64 dropped;
-	struct look look; /* the answer of look_at */
+	struct look look;            /* the answer of look_at and of look_here */
+	u8 stack[LOOK_PAGES * 4096]; /* the rest of look_here's */
 };
 
 /* Each CPU's own. A look goes to the ring from here, with as much of the stack as could be read. */

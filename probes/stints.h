@@ -27,6 +27,9 @@ INLINE u64 usual_length_ns(struct thread *thread, struct frame *frame, u64 lengt
 		*entry = tag | length_ns;
 		return 0;
 	}
+	/* A far shorter one is mostly a gap between two calls in a row, in which the thread was preempted. */
+	if (length_ns < usual_ns / 4)
+		length_ns = usual_ns - usual_ns / 16;
 	*entry = tag | (length_ns < usual_ns ? (usual_ns + 3 * length_ns) / 4 : usual_ns + usual_ns / 1024);
 	return usual_ns;
 }

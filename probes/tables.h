@@ -133,6 +133,8 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 	thread->tid = thread->word;
 	BARRIER();
 	process = element(MAP(PROCESSES), thread->slot);
+	if (process)
+		process->host_pid = current_pid_tgid() >> 32;
 	/* If the process was withdrawn meanwhile, the record matches no slot. It is freed when the thread ends. */
 	thread->serial = process && process->serial ? process->serial : ~0;
 	return thread;

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Generator, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +15,21 @@ from tests.paths import PROGRAMS
 
 LIBCUDA = Path(__file__).parent.parent / ".tools/cuda/cuda-compat/libcuda.so.1"
 COMPILERS = {".c": "gcc", ".S": "gcc", ".cc": "g++", ".cpp": "g++", ".f": "gfortran", ".f90": "gfortran"}
+
+
+def compile_program(root: str, source: str | Path, *flags: str | Path, compiler: str | None = None) -> Path:
+    path = PROGRAMS / source
+    compiler = compiler or COMPILERS[path.suffix]
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed: run `make setup`")
+    folder = Path(tempfile.mkdtemp(dir=root))
+    folder.chmod(0o755)
+    output = folder / (f"lib{path.stem}.so" if "-shared" in flags else path.stem)
+    command = [compiler, "-O2", "-g", path, "-o", output, *flags]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        pytest.fail(f"{' '.join(map(str, command))}\n{result.stderr}", pytrace=False)
+    return output
 
 
 @pytest.fixture(scope="session")
@@ -26,23 +41,7 @@ def build() -> Iterator[Callable[..., Path]]:
     # Not under pytest's own folder, which is private: tests also run these programs as other users.
     with tempfile.TemporaryDirectory(prefix="ebpf-trace-tests-") as root:
         os.chmod(root, 0o755)
-
-        @cache
-        def compile_once(source: str | Path, *flags: str | Path, compiler: str | None = None) -> Path:
-            path = PROGRAMS / source
-            compiler = compiler or COMPILERS[path.suffix]
-            if not shutil.which(compiler):
-                pytest.skip(f"{compiler} is not installed: run `make setup`")
-            folder = Path(tempfile.mkdtemp(dir=root))
-            folder.chmod(0o755)
-            output = folder / (f"lib{path.stem}.so" if "-shared" in flags else path.stem)
-            command = [compiler, "-O2", "-g", path, "-o", output, *flags]
-            result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            if result.returncode:
-                pytest.fail(f"{' '.join(map(str, command))}\n{result.stderr}", pytrace=False)
-            return output
-
-        yield compile_once
+        yield cache(partial(compile_program, root))
 
 
 @pytest.fixture(scope="session")

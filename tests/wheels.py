@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import venv
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +23,10 @@ WHEELS = {
         *("nvidia-cuda-runtime==13.0.96", "nvidia-cuda-cupti==13.0.85", "nvidia-cuda-cccl==13.0.85"),
     ],
     "nccl": ["nvidia-nccl-cu13==2.28.9"],
+    "nvml": ["nvidia-nvml-dev==13.0.87"],
 }
+# Python programs' packages. Each set has a virtual environment of its own, as a user's job would.
+ENVIRONMENTS = {"torch": ["torch==2.13.0", "numpy", "mpi4py"]}
 
 
 def installed(name):
@@ -33,13 +37,29 @@ def installed(name):
         FOLDER.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=FOLDER) as scratch:
             target = Path(scratch) / name
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--ignore-installed"]
-            result = subprocess.run([*pip, "--prefix", target, *WHEELS[name]], capture_output=True, text=True)
-            if result.returncode:
-                pytest.skip(f"pip could not install {WHEELS[name][0]}: {result.stderr}")
+            _pip_install(sys.executable, WHEELS[name], "--no-deps", "--ignore-installed", "--prefix", target)
             with suppress(OSError):  # Another run was quicker.
                 target.rename(folder)
     return folder.resolve()
+
+
+def environment(name):
+    """The virtual environment with these packages. The test is skipped if they cannot be had."""
+    folder = FOLDER / ENVIRONMENTS[name][0].replace("==", "-")
+    complete = folder / ".complete"
+    if not complete.exists():
+        print(f"Fetching {ENVIRONMENTS[name][0]} from PyPI", file=sys.stderr)
+        venv.create(folder, clear=True, symlinks=True, with_pip=True)
+        _pip_install(folder / "bin/python", ENVIRONMENTS[name])
+        complete.touch()
+    return folder.resolve()
+
+
+def _pip_install(python, packages, *options):
+    command = [python, "-m", "pip", "install", "--quiet", *options, *packages]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        pytest.skip(f"pip could not install {packages[0]}: {result.stderr}")
 
 
 def mpi_environment(prefix):
@@ -57,6 +77,6 @@ def mpi_environment(prefix):
 if __name__ == "__main__":
     for each in sys.argv[1:]:
         try:
-            installed(each)
+            (environment if each in ENVIRONMENTS else installed)(each)
         except pytest.skip.Exception as reason:
             print(f"{reason}\nThe tests that need it will be skipped.", file=sys.stderr)

@@ -50,7 +50,14 @@ _MPI_CALLS = {
 }
 _SHMEM_CALLS = {"collectives": ("barrier", "reduce"), "halo": ("wait",), "pipeline": ("wait",), "polling": ("test",)}
 _OPENMP_CALLS = dict.fromkeys(("regions", "barriers", "dynamic", "tasks"), ("",))
-_CALLS = {"shmem": _SHMEM_CALLS} | dict.fromkeys(MPIS, _MPI_CALLS) | dict.fromkeys(OPENMPS, _OPENMP_CALLS)
+_TORCH_CALLS = dict.fromkeys(("ddp", "fsdp"), ("no-workers", "loader", "slow-loader"))
+_CALLS = {"shmem": _SHMEM_CALLS, "torch": _TORCH_CALLS}
+_CALLS |= dict.fromkeys(MPIS, _MPI_CALLS) | dict.fromkeys(OPENMPS, _OPENMP_CALLS)
+_TORCH_KINDS = ("plain", "noise", "always", "onset", "periodic", "turns", "receives", "mismatch", "asleep")
+_TORCH_SHARE = 0.16
+"""Of the jobs of those kinds. It is small because each rank takes seconds to import PyTorch."""
+_TORCH_STEPS = 3
+"""A step of PyTorch is so many times as long, as the framework's own work must be a small part of it."""
 _WEIGHTS = {"collectives": 2, "halo": 2, "coupled": 2, "grid": 8}
 """Most draws of a grid are thrown away, as its columns must divide the ranks."""
 _SIZES = (2, 2, 3, 3, 4, 4, 4, 5, 6, 6, 8, 8, 9, 12, 16)
@@ -117,12 +124,12 @@ class Job:
         """Whether a waiting rank keeps a core busy."""
         if self.pattern == "polling":
             return not self.nap_us
-        return self.library not in OPENMPS and not self.yield_us
+        return self.library not in (*OPENMPS, "torch") and not self.yield_us
 
     @property
     def yield_us(self) -> int:
         """The library naps this long in its waits, if there are more ranks than two cores can hold."""
-        if self.library in OPENMPS or self.pattern == "polling":
+        if self.library in (*OPENMPS, "torch") or self.pattern == "polling":
             return 0
         if self.trap == "listener":  # MPICH's listener would nap with the lock that the main thread needs.
             return 0 if self.library == "mpich" else 50 * self.ranks
@@ -154,14 +161,15 @@ def job_of(seed: int) -> Job:
     plant = {"healthy": _healthy, "hang": _hang, "openmp": _slow_threads}.get(family, _slow_ranks)
     # Drawn first, or causes that fit fewer jobs would be rare.
     cause = random.choice(INNER_CAUSES + OUTER_CAUSES * (variety in ("always", "onset")))
+    is_torch = variety in _TORCH_KINDS and Random(f"library {seed}").random() < _TORCH_SHARE
     while True:
-        job = _shape(random, seed, kind)
+        job = _shape(random, seed, kind, is_torch)
         if _fits(job) and (job := plant(random, job, variety, cause)) and _fits(job):
             return job
 
 
-def _shape(random: Random, seed: int, kind: str) -> Job:
-    library = random.choice(("openmpi",) * 3 + ("mpich",) * 4 + ("shmem", *OPENMPS))
+def _shape(random: Random, seed: int, kind: str, is_torch: bool) -> Job:
+    library = "torch" if is_torch else random.choice(("openmpi",) * 3 + ("mpich",) * 4 + ("shmem", *OPENMPS))
     [pattern] = random.choices(list(_CALLS[library]), [_WEIGHTS.get(pattern, 1) for pattern in _CALLS[library]])
     ranks = random.choice(_SIZES)
     step_us = random.randrange(10_000, 25_000) + 500 * ranks
@@ -179,6 +187,8 @@ def _shape(random: Random, seed: int, kind: str) -> Job:
         noise=random.choice((0, 0, 2)),
         bytes=random.choice((8, 8, 1024, 32768)),
     )
+    if is_torch:
+        return replace(job, step_us=_TORCH_STEPS * step_us, steps=2 * job.steps // _TORCH_STEPS)
     if pattern == "polling":
         return replace(job, nap_us=random.choice((0, 500, 1000)))
     if pattern == "grid":
@@ -195,11 +205,15 @@ def _fits(job: Job) -> bool:
     most = 16 if job.library in MPIS and job.pattern != "pipeline" else 8
     if job.spins:
         most = 2
+    elif job.library == "torch":
+        most = 3
     elif job.library == "mpich" or job.cause in OUTER_CAUSES:
         most = 6
     return (
         job.ranks <= most
         and len(job.workers) >= 2
+        # The batches that a loader has ready hide a delay that is not in every step.
+        and (job.calls != "slow-loader" or job.kind in ("straggler/always", "straggler/onset"))
         and (not job.columns or (team % job.columns == 0 and team > job.columns))
         and (not job.heavy or team - job.heavy >= 2)
         # Where ranks poll, the library does not nap, so a spare rank or a listener would spin.
@@ -242,6 +256,7 @@ def _slow_ranks(random: Random, job: Job, timing: str, cause: str) -> Job | None
     # In a farm a slow worker only takes fewer tasks, and nobody waits for it.
     if job.library in OPENMPS or (job.pattern == "farm" and timing != "finalize"):
         return None
+    cause = "sleep" if job.calls == "slow-loader" else cause
     if cause in OUTER_CAUSES:  # These delay only CPU time, and only in stretches of several time slices.
         step_us = 12_000 * (job.ranks + 1)
         job = replace(job, steps=job.steps * job.step_us // step_us, step_us=step_us, cpu_us=12_000)
@@ -281,7 +296,7 @@ def _slow_threads(random: Random, job: Job, *_: str) -> Job | None:
 
 
 def _hang(random: Random, job: Job, fault: str, _: str) -> Job | None:
-    libraries = {"asleep": tuple(_CALLS), "flag": ("shmem",), "locked": OPENMPS}.get(fault, MPIS)
+    libraries = {"asleep": tuple(_CALLS), "flag": ("shmem",), "locked": OPENMPS}.get(fault, (*MPIS, "torch"))
     if job.library not in libraries or (fault == "crossed" and job.pattern != "grid"):
         return None
     if fault in ("receives", "hot", "polled", "wildcards", "locked"):

@@ -14,6 +14,7 @@ from benchmarks.verdicts.board import MAX_STEPS, Board, new_board
 from benchmarks.verdicts.cost import Clock, read_clock
 from benchmarks.verdicts.jobs import MPIS, OUTER_CAUSES, Job
 from tests.drivers.causes import cpu_cgroup, on_disk
+from tests.drivers.torchrun import TORCH_ENV, torchrun
 from tests.harness import EBPF_TRACE, PATIENCE_S, mpirun, oshrun, running
 
 HANG_S = 8
@@ -43,6 +44,8 @@ class Programs:
         self._folder = folder
 
     def __getitem__(self, library: str) -> Path:
+        if library == "torch":
+            return _PROGRAMS / "torch_job.py"
         program = self._folder / f"{library}_job"
         if not program.exists():
             compiler, source, *flags = _BUILDS[library]
@@ -68,13 +71,16 @@ def command(job: Job, program: Path, board_path: Path) -> list[object]:
     line = [program, *(f"{name}={value}" for name, value in values.items())]
     if job.library in MPIS:
         return mpirun(job.library, *line, ranks=job.ranks)
+    if job.library == "torch":
+        return torchrun(*line, ranks=job.ranks)
     return oshrun(*line, ranks=job.ranks) if job.library == "shmem" else line
 
 
 def _environment(folder: Path) -> dict[str, str]:
     """Open MPI's files go in `folder`, as it does not always remove those of a job that is killed."""
     places = ("orte_tmpdir_base", "btl_vader_backing_directory")
-    return {f"OMPI_MCA_{name}": str(folder) for name in places} | {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+    open_mpi = {f"OMPI_MCA_{name}": str(folder) for name in places} | {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+    return open_mpi | TORCH_ENV | {"TMPDIR": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def run(job: Job, programs: Programs, profile: Path | None) -> Clock:

@@ -53,6 +53,17 @@ groups:
           )
           and slurm_job:ebpf_trace_judged_ranks:count
 
+      # In a job with GPU collectives, a rank that waits less than others holds nobody up while its own GPU has work.
+      - record: rank:ebpf_trace_covered_by_gpu:ratio_rate5m
+        expr: |
+          (
+            rank:ebpf_trace_waiting:ratio_rate5m
+            > on (slurm_job, launch, user, namespace) group_left () 0.15 * slurm_job:ebpf_trace_median_waiting:ratio_rate5m
+          )
+          and on (slurm_job, launch, user, namespace) (
+            rate(ebpf_trace_call_duration_seconds_count{lib=~"nccl", category!="other"}[5m]) > 0
+          )
+
   # These read seven series of every rank. In a group of their own, they cannot delay the rules that the alerts need.
   - name: ebpf-trace-causes
     rules:
@@ -64,6 +75,7 @@ groups:
             - on (slurm_job, launch, user, namespace) group_right ()
             rank:ebpf_trace_waiting:ratio_rate5m
           ) >= 0.2
+          unless rank:ebpf_trace_covered_by_gpu:ratio_rate5m
           unless on (slurm_job, launch, user, namespace) ALERTS{alertname="EbpfTraceJobStuck"}
 
       # Each rank's split, in the jobs that have a late rank.

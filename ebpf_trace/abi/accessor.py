@@ -53,6 +53,14 @@ class Calls(NamedTuple):
 
 Step = Reads | Compares | Calls
 
+
+class Answer(NamedTuple):
+    """What one path stores in out, and what it found in memory on the way there."""
+
+    value: Load | Equals
+    conditions: tuple[Equals, ...]
+
+
 FILE = "file"
 """The symbol for where the file is loaded."""
 HANDLE = Value("handle")
@@ -99,6 +107,8 @@ class _Path:
     stack: dict[Value, Value | None] = field(default_factory=dict)
     flags: _Comparison | None = None
     returns: tuple[int, ...] = ()
+    conditions: tuple[Equals, ...] = ()
+    """What its branches have found to be in memory."""
 
     def fork(self, address: int) -> "_Path":
         return replace(self, address=address, registers=dict(self.registers), stack=dict(self.stack))
@@ -123,9 +133,17 @@ class Walker:
         for event in self._walk(function, handle, _gets_place):
             if event is None:
                 return None
-            if isinstance(event, Load | Equals):
-                answers.add(event)
+            if isinstance(event, Answer):
+                answers.add(event.value)
         return _nearest(answers)
+
+    def checked_answers(self, function: str, out_first: bool = False) -> set[Answer]:
+        """Every answer of `function(HANDLE, &out)`, or of `function(&out, HANDLE)`. Empty if the walk gave up.
+
+        This is for a getter that calls other functions to check its arguments, or is called through a table.
+        """
+        events = list(self._walk(function, HANDLE, _gets_both, passes_calls=True, out_first=out_first))
+        return set() if None in events else {event for event in events if isinstance(event, Answer)}
 
     def only_answer(self, function: str) -> Load | Equals | None:
         """What `function(&out)` stores in out."""
@@ -139,18 +157,27 @@ class Walker:
         return (event for event in self._walk(function, handle, _gets_object) if isinstance(event, Step))
 
     def _walk(
-        self, function: str, handle: Value, follows: Callable[[_Path], bool]
-    ) -> Iterator[Load | Equals | Step | None]:
-        """Yields the answers and steps of all paths, and finally None if it had to give up."""
+        self,
+        function: str,
+        handle: Value,
+        follows: Callable[[_Path], bool],
+        passes_calls: bool = False,
+        out_first: bool = False,
+    ) -> Iterator[Answer | Step | None]:
+        """Yields the answers and steps of all paths, and finally None if it had to give up.
+
+        With `passes_calls`, a path also goes on behind each call, with an unknown result.
+        """
         if self._elf.machine != "x86_64" or function not in self._elf.c_functions:
             return
-        self._follows, self._handle = follows, handle
-        self._events: list[Load | Equals | Step] = []
+        self._follows, self._handle, self._passes_calls = follows, handle, passes_calls
+        self._events: list[Answer | Step] = []
         first = _HANDLE_POINTER if self._by_pointer else handle
-        registers: dict[str, Value | None] = {"rdi": first, "rsi": _OUT, "rsp": Value("stack")}
+        rdi, rsi = (_OUT, first) if out_first else (first, _OUT)
+        registers: dict[str, Value | None] = {"rdi": rdi, "rsi": rsi, "rsp": Value("stack")}
         self._paths = deque([_Path(self._elf.c_functions[function].address, registers)])
         visits: Counter[int] = Counter()
-        for _ in range(_MAX_STEPS):
+        for _ in range(_MAX_STEPS * (4 if passes_calls else 1)):
             if not self._paths:
                 return
             path = self._paths.popleft()
@@ -197,6 +224,10 @@ class Walker:
         if not operands or name == "ret":
             raise _DeadEnd
         target = self._read(path, operands[0])
+        if self._passes_calls:
+            target = self._through_table(target)
+            if name == "call":
+                self._pass_call(path)
         if target is None or target.symbol not in (None, FILE):
             raise _DeadEnd
         if name == "call":
@@ -207,9 +238,24 @@ class Walker:
             path.registers["rsp"] = _add(path.registers["rsp"], Value(None, -8))
         taken = True if name in ("jmp", "call") else _decide(name[1:], path.flags)
         if taken is None:
-            self._paths.append(path.fork(target.offset))
+            self._paths.append(jumped := path.fork(target.offset))
+            if name in ("je", "jne") and (found := _equality(path.flags)) and isinstance(found.symbol, Equals):
+                (jumped if name == "je" else path).conditions += (found.symbol,)
         elif taken:
             path.address = target.offset
+
+    def _through_table(self, target: Value | None) -> Value | None:
+        """A function pointer in the file's data stands for the function that the loader puts there."""
+        match target:
+            case Value(Load(Value("file", slot)), 0) if address := self._elf.pointer_at(slot):
+                return Value(FILE, address)
+        return target
+
+    def _pass_call(self, path: _Path) -> None:
+        """Only the result is lost. A compiler reads another register after a call only if the callee keeps it."""
+        behind = path.fork(path.address)
+        behind.registers["rax"] = behind.flags = None
+        self._paths.append(behind)
 
     def _push_or_pop(self, path: _Path, name: str, operand: Any) -> None:
         top = path.registers["rsp"]
@@ -305,8 +351,9 @@ class Walker:
         elif operand.type != X86_OP_IMM and (address := self._address(path, operand)):
             if address == _OUT:
                 if value and isinstance(value.symbol, Load | Equals) and not value.offset:
-                    self._events.append(value.symbol)
-                raise _DeadEnd
+                    self._events.append(Answer(value.symbol, path.conditions))
+                if not (self._passes_calls and value == Value(None)):  # It may clear out before it checks.
+                    raise _DeadEnd
             if address.symbol == "stack":
                 path.stack[address] = value
 
@@ -315,6 +362,11 @@ def _gets_place(path: _Path) -> bool:
     """Only a function that is given a place for the answer can have it. The others lock, log or report errors."""
     place = path.registers.get("rsi")
     return place is not None and place.symbol in (_OUT.symbol, "stack") and len(path.returns) < _MAX_CALL_DEPTH
+
+
+def _gets_both(path: _Path) -> bool:
+    given = {path.registers.get("rdi"), path.registers.get("rsi")}
+    return given == {HANDLE, _OUT} and len(path.returns) < _MAX_CALL_DEPTH
 
 
 def _gets_object(path: _Path) -> bool:

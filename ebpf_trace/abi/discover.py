@@ -1,6 +1,6 @@
 """Finding a file's layout from its code. It needs the disassembler, so the tracer leaves it to a parser process."""
 
-from ebpf_trace.abi import mpi
+from ebpf_trace.abi import gpu, mpi, tensors
 from ebpf_trace.abi.layout import Layout
 from ebpf_trace.binaries.elf.file import ElfFile
 
@@ -10,4 +10,5 @@ def discover(elf: ElfFile) -> Layout | None:
     found = mpi.discover(elf)
     without_teams = "shmem_ctx_create" in elf.c_functions and "shmem_team_create_ctx" not in elf.c_functions
     unknown = not found and mpi.implements_mpi(elf)
-    return Layout(found, without_teams, unknown) if found or without_teams or unknown else None
+    layout = Layout(found, without_teams, unknown, gpu.kernel_names(elf), gpu.collectives(elf), tensors.discover(elf))
+    return None if layout == Layout(None, False) else layout

@@ -104,7 +104,7 @@ def functions_in(stacks: Iterable[StackTime]) -> list[FunctionTime]:
     states: dict[tuple[str, str], Counter[str]] = {}
     lines: dict[tuple[str, str], Counter[Frame]] = {}
     for row in stacks:
-        if row.state != "waiting":
+        if row.state != "waiting" and not row.is_background:
             frame = row.charged or UNPLACED
             states.setdefault(frame[:2], Counter())[row.state] += row.time_ns
             lines.setdefault(frame[:2], Counter())[frame] += row.time_ns

@@ -10,7 +10,8 @@ from ebpf_trace.profile.communicators import Communicator, ranks_in, size_of
 from ebpf_trace.profile.model import InFlight, Request
 
 _WORLD = "MPI_COMM_WORLD"
-_PREDEFINED = (_WORLD, "MPI_COMM_SELF", "MPI_COMM_PARENT")
+_WORLDS = (_WORLD, "default_pg")
+_PREDEFINED = (*_WORLDS, "MPI_COMM_SELF", "MPI_COMM_PARENT")
 _REQUESTS_IN_A_SENTENCE = 3
 _RUNS_IN_A_NAME = 4
 
@@ -66,7 +67,7 @@ def direction(call: InFlight | Request) -> str:
 
 def on(communicator: Communicator | None) -> str:
     """Such as ' on "row"'. Empty for the world, which goes without saying."""
-    if communicator is None or communicator.name == _WORLD:
+    if communicator is None or communicator.name in _WORLDS:
         return ""
     return f" on {communicator_name(communicator)}"
 

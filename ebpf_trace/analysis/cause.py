@@ -1,11 +1,13 @@
 """Why a rank is late: how its time differs from a typical rank's. Without a clear difference there is no cause.
 
 Times here are shares of a rank's own window, because nodes are not traced for equally long.
-dashboards/causes.py restates `judge` and `_extras` in PromQL.
+dashboards/causes.py restates `judge` and `_extras` in PromQL, for shares that are not scaled. Those from
+Prometheus never are, and rest on minutes of samples.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from math import sqrt
 from statistics import median
 from typing import NamedTuple
 
@@ -13,7 +15,9 @@ from ebpf_trace.analysis import account
 from ebpf_trace.analysis.course import Span
 from ebpf_trace.analysis.culprit import Culprit, culprit
 from ebpf_trace.analysis.efficiency import Waiting
-from ebpf_trace.analysis.shares import Shares, middle, shares_of
+from ebpf_trace.analysis.interpreter import interpreter_cause
+from ebpf_trace.analysis.loader import waits_for_loader
+from ebpf_trace.analysis.shares import MOST_COMPARED, WHOLE_RUN, Shares, middle, shares_of
 from ebpf_trace.profile.model import Neighbour, Process
 
 DOMINANT = 0.6
@@ -26,7 +30,6 @@ KERNEL_SHARE = 0.4
 """Extra work is called `kernel` above this share of it."""
 KERNEL_PER_BLOCKED = {"io": 3, "sleep": 1}
 """Extra time in the kernel belongs to the blocking, up to so many times the extra time blocked."""
-MOST_COMPARED = 16
 _FAULTS_PER_KERNEL_S = 4000
 """At this many page faults for each second in the kernel, the faults are worth naming."""
 DELAYS = ("preempted", "throttled")
@@ -51,6 +54,8 @@ class Cause(NamedTuple):
     extra_share: float
     is_other_work: bool = False
     """The extra time is in a function where a typical rank spends far less."""
+    most_cost: float = 1
+    """The most that the job could gain if the late ranks alone were rid of the cause."""
 
 
 def cause_of(late: Sequence[Waiting], others: Sequence[Waiting], lateness: float, span: Span | None) -> Cause | None:
@@ -79,9 +84,14 @@ def _cause_of(
     is_in_stacks = name in STATES_OF and extra * own.part_of_run >= LEAST_IN_STACKS
     found = culprit(late, others, STATES_OF[name]) if is_in_stacks else None
     text, cure = _describe(name, late, own, typical, found, plural=len(verdicts) > 1)
-    return Cause(
-        name, text, cure, others[0].rank, extra, bool(found and found.share >= _OTHER_WORK * found.typical_share)
-    )
+    most_cost = 1.0
+    if is_in_stacks and (named := interpreter_cause(late, others, name, extra, own.part_of_run, len(verdicts) > 1)):
+        text, cure = named
+    elif is_in_stacks and name == "sleep":
+        in_loader = waits_for_loader(late_waits, other_waits, found, extra * own.part_of_run, len(verdicts) > 1)
+        text, cure, most_cost = in_loader or (text, cure, most_cost)
+    is_other_work = bool(found and found.share >= _OTHER_WORK * found.typical_share)
+    return Cause(name, text, cure, others[0].rank, extra, is_other_work, most_cost)
 
 
 def in_spans(wait: Waiting, lateness: float, spans: Sequence[Span]) -> float:
@@ -102,18 +112,36 @@ def _best_seen(processes: Sequence[Process]) -> list[Process]:
 
 def judge(process: Process, own: Shares, typical: Shares, lateness: float) -> tuple[str | None, float]:
     """One late rank's cause, and the share of its window that the cause takes beyond a typical rank's."""
+    verdict = _judge(process, own, typical, lateness)
+    if verdict[0] or not own.is_scaled:
+        return verdict
+    # With few samples, chance alone gives a rank more of something, which then seems to rival the cause.
+    lead = {
+        state: share if abs(share - typical.lead[state]) > _chance(own, typical, (state,)) else typical.lead[state]
+        for state, share in own.lead.items()
+    }
+    return _judge(process, own._replace(lead=lead), typical, lateness)
+
+
+def _chance(own: Shares, typical: Shares, states: Sequence[str]) -> float:
+    return STANDARD_ERRORS * sqrt(own.variance(states) + typical.variance(states))
+
+
+def _judge(process: Process, own: Shares, typical: Shares, lateness: float) -> tuple[str | None, float]:
     by_own_job_share = account.preempted_by_own_job(process)
     extras = _extras(own.lead, typical.lead, by_own_job_share)
     # A lead thread that sleeps, or waits in OpenMP, may be waiting for its other threads to finish their work.
     awake = sum(extra for name, extra in extras.items() if name != "sleep")
     helpers = _extras(own.rest, typical.rest, by_own_job_share)
-    if awake < DOMINANT * lateness and sum(helpers.values()) >= EXPLAINED * (lateness - awake):
+    if is_helped := awake < DOMINANT * lateness and sum(helpers.values()) >= EXPLAINED * (lateness - awake):
         extras = {name: helpers[name] + extras[name] * (name != "sleep") for name in extras}
     name = max(extras, key=extras.__getitem__)
     extra = extras[name]
-    states = STATES_OF.get(name, (name,))
-    chance = STANDARD_ERRORS * (own.variance(states) + typical.variance(states)) ** 0.5
+    chance = _chance(own, typical, STATES_OF.get(name, (name,)))
     is_clear = extra >= max(DOMINANT * sum(extras.values()), EXPLAINED * lateness, chance)
+    if name in ("compute", "kernel") and own.is_scaled and not is_helped:
+        # On a busy CPU, work takes much of the delay with it. The work itself must then be more than chance.
+        is_clear &= sum(own.lead[state] - typical.lead[state] for state in STATES_OF[name]) >= chance / 2
     return (name if is_clear else None), extra
 
 
@@ -156,7 +184,15 @@ def _describe(
         is_leads = lead - typical.lead[state] >= own.rest[state] - typical.rest[state]
         return f"{lead if is_leads else min(own.rest[state], 1):.0%} of {its if is_leads else 'the'} time"
 
+    def there(state: str) -> str:
+        """A function's share is known only for the whole run."""
+        if not found:
+            return f" for {share(state)}"
+        return f"{where}, for {min(found.share, 1):.0%} of {its} time" if own.part_of_run > WHOLE_RUN else where
+
     if name == "compute":
+        if found and not found.is_comparable:
+            return f"{it} compute{s} for longer than a typical rank, most of all{where}", ""
         if found and found.typical_share < found.share / 20:
             spent = f"{min(found.share, 1):.0%} of {its} time{where}"
             return f"{it} spend{s} {spent}, where a typical rank spends almost none", ""
@@ -171,17 +207,17 @@ def _describe(
                 f"{it} take{s} {rate} page faults a second{where}",
                 "Reusing memory, and not freeing it, avoids them.",
             )
-        return f"{it} spend{s} {share('kernel')} in the kernel{',' * bool(found)}{where}", ""
+        return f"{it} spend{s} {share('kernel')} in the kernel{', most of all' * bool(found)}{where}", ""
     if name == "io":
-        return f"{it} wait{s} for I/O{where}{',' * bool(found)} for {share('io')}", ""
+        return f"{it} wait{s} for I/O{there('io')}", ""
     if name == "sleep":
-        return f"{it} sleep{s}{where}{',' * bool(found)} for {share('sleep')}", ""
+        return f"{it} sleep{s}{there('sleep')}", ""
     if name == "throttled":
         text = f"{its} CPU quota stops {them} {share('throttled').replace(its, 'the')}"
         return text, f"Raise the quota of {its} cgroup (cpu.max, or the container's CPU limit)."
     if neighbour := _main_neighbour(late):
         rows, taken = neighbour
-        return _describe_neighbour(late[0], rows, taken if own.part_of_run > 0.9 else own.lead["preempted"])
+        return _describe_neighbour(late[0], rows, taken if own.part_of_run > WHOLE_RUN else own.lead["preempted"])
     return f"{it} wait{s} for a CPU for {share('preempted')}", f"Give {them} CPUs that nothing else uses."
 
 

@@ -22,9 +22,9 @@ class _Step(NamedTuple):
     or_others: bool
 
 
-def deadlock(job: Job) -> Finding | None:
+def deadlock(job: Job, blocked: Blocked | None = None) -> Finding | None:
     """Names the ranks that cause a deadlock, and not those that only queue behind them."""
-    blocked = Blocked(job)
+    blocked = blocked or Blocked(job)
     if not blocked.is_overdue(blocked.calls):
         return None
     waits = CertainWaits(blocked, job.world_size)

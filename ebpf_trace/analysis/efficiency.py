@@ -8,7 +8,9 @@ from operator import sub
 from statistics import fmean
 
 from ebpf_trace.analysis import account, course
-from ebpf_trace.analysis.transfer import Transfers, communication, last_arrivals
+from ebpf_trace.analysis.gpu_waits import gpu_collectives, outside_ranks_calls, sync_rows
+from ebpf_trace.analysis.transfer import Transfers, communication, last_arrivals, only_starts
+from ebpf_trace.catalog.gpu import waits_for_gpu
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.history import ENDS, STARTS, History
 from ebpf_trace.profile.jobs import Job
@@ -53,6 +55,18 @@ class Waiting:
     transfer_by_function: Mapping[str, int] = field(default_factory=dict)
     last_arrivals: float | None = None
     """Its share of the last arrivals at collectives, over the whole run."""
+    helpers: Sequence[Process] = ()
+    """The processes that the rank started."""
+    gpu_functions: frozenset[str] = frozenset()
+    """Those of `by_function` that wait for the GPU. They count as waiting in a process that issues GPU collectives."""
+
+    @property
+    def gpu_ns(self) -> int:
+        """The part of `waiting_ns` that is in `gpu_functions`."""
+        if not self.gpu_functions:
+            return 0
+        gpu_ns = sum(self.by_function[name] for name in self.gpu_functions)
+        return self.waiting_ns * gpu_ns // (sum(self.by_function.values()) or 1)
 
     @property
     def for_others_ns(self) -> int | None:
@@ -92,7 +106,13 @@ def waiting(process: Process) -> Waiting | None:
         by_function[row.name] = time_ns = best_ns(row)
         polls_ns += time_ns if row.category == "poll" else 0
         sampled_ns += time_ns if row.sampled else 0
-    for call in _outermost_waits(process):
+    with_gpu = bool(gpu_collectives(process.functions))
+    syncs = sync_rows(process) if with_gpu else ()
+    by_function |= (on_gpu := outside_ranks_calls(process, syncs) if syncs else {})
+    sampled_ns += sum(on_gpu.get(row.name, 0) for row in syncs if row.sampled)
+    gpu_functions = frozenset(on_gpu)
+    for call in _outermost_waits(process, with_gpu):
+        gpu_functions |= {call.name} if call.lib not in with_role(Role.RANKS) else set()
         # The polls of an unbroken run have returned, so the rows hold most of that time already.
         time_ns = max((call.age_ns or 0) - (polls_ns if call.polling else 0), 0)
         by_function[call.name] = by_function.get(call.name, 0) + time_ns
@@ -101,12 +121,14 @@ def waiting(process: Process) -> Waiting | None:
         return None
     window_ns = process.observed_ns - sum(by_function.pop(name) for name in _OUTSIDE.intersection(by_function))
     unknown = sum(unknown_ns(row) for row in process.functions if row.lib in with_role(Role.RANKS))
+    unknown += sum(map(unknown_ns, syncs))
     if process.active_ns and process.communicating_ns is not None:
-        return _recorded(process, by_function, sampled_ns + unknown)
+        return replace(_recorded(process, by_function, sampled_ns + unknown), gpu_functions=gpu_functions)
     if window_ns <= 0:
         return None
     waiting_ns = min(sum(by_function.values()), window_ns)
-    return Waiting(process, window_ns, waiting_ns, by_function, sampled_ns + unknown > 0, _doubt_ns(process), unknown)
+    sampled, doubt_ns = sampled_ns + unknown > 0, _doubt_ns(process)
+    return Waiting(process, window_ns, waiting_ns, by_function, sampled, doubt_ns, unknown, gpu_functions=gpu_functions)
 
 
 def _recorded(process: Process, by_function: dict[str, int], unprobed_ns: float) -> Waiting:
@@ -160,10 +182,10 @@ def in_flight(process: Process) -> list[InFlight]:
     return sorted(calls, key=lambda call: call.depth)
 
 
-def _outermost_waits(process: Process) -> list[InFlight]:
+def _outermost_waits(process: Process, with_gpu: bool) -> list[InFlight]:
     by_thread: dict[int | None, InFlight] = {}
     for call in in_flight(process):
-        if call.lib in with_role(Role.RANKS):
+        if call.lib in with_role(Role.RANKS) or (with_gpu and waits_for_gpu(call.lib, call.name, call.category)):
             by_thread.setdefault(call.thread, call)
     return list(by_thread.values())
 
@@ -175,6 +197,7 @@ def waiting_ranks(job: Job, recent: bool = False) -> list[Waiting]:
         return []
     # A rank that made no call is known to have worked only if it has a record.
     waits = [wait or _recorded(process, {}, 0) for process, wait in found if wait or process.active_ns]
+    waits = [replace(wait, helpers=own) if (own := job.helpers_of(wait.process)) else wait for wait in waits]
     waits = _with_transfer(_without_shutdown(waits))
     return lately(waits) if recent else waits
 
@@ -214,9 +237,10 @@ def _with_transfer(waits: Sequence[Waiting]) -> list[Waiting]:
     split = []
     for wait, share in zip(waits, arrivals, strict=True):
         rows = [row for row in communication(wait.process) if row.name not in START_AND_END]
-        moved = sum(row.sized_bytes or 0 for row in rows if row.category != "collective")
+        moved = sum(row.sized_bytes or 0 for row in rows if row.category != "collective" or only_starts(row))
         by_function = {row.name: min(transfers.of(row, moved), wait.by_function.get(row.name, 0)) for row in rows}
         is_known = any(row.latency for row in rows) or (wait.history is not None and not wait.sampled)
+        is_known &= not wait.gpu_functions  # A sync holds the rank's own kernels, transfer and waiting alike.
         transfer_ns = min(sum(by_function.values()), wait.waiting_ns) if is_known else None
         split.append(replace(wait, transfer_ns=transfer_ns, transfer_by_function=by_function, last_arrivals=share))
     return split

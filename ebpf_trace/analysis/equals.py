@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from statistics import median_high
 
 from ebpf_trace.analysis.efficiency import START_AND_END, Waiting
@@ -88,18 +88,25 @@ def _in_use(wait: Waiting, ranks: int) -> list[Communicator]:
     return [each for each in used if 1 < size_of(each.members) < (wait.process.world_size or ranks)]
 
 
-def waited_for_ns(waits: Sequence[Waiting]) -> list[float]:
-    """For each rank, the most that another can have waited for it: as its peer, or on a communicator of both."""
+def waited_for_ns(waits: Sequence[Waiting], behind: Collection[int | None] = ()) -> list[float]:
+    """For each rank, the most that another can have waited for it: as its peer, or on a communicator of both.
+
+    A rank that receives from its peers in order waits only for the first of those that are `behind`. That wait counts
+    for all of them.
+    """
     on_anyone_ns = 0.0
     on_rank: Counter[int | None] = Counter()
     on_members: Counter[Hashable] = Counter()
+    compared = {wait.process.rank for wait in waits}
     for wait in waits:
-        peers = [each for each in wait.process.peer_waits if each.rank is not None]
+        # A master, or a rank that is out of view, may pass on the delay of any rank.
+        peers = [each for each in wait.process.peer_waits if each.rank in compared]
         rows = [row for row in wait.process.communicators if row.communicator.members]
         placed_ns = sum(each.total_ns for each in peers) + sum(row.collective_ns for row in rows)
         on_anyone_ns = max(on_anyone_ns, (wait.run_ns or wait.waiting_ns) - placed_ns)
+        first_ns = max((each.total_ns for each in peers if each.rank in behind), default=0)
         for each in peers:
-            on_rank[each.rank] = max(on_rank[each.rank], each.total_ns)
+            on_rank[each.rank] = max(on_rank[each.rank], first_ns if each.rank in behind else each.total_ns)
         for row in rows:
             on_members[row.communicator.members] = max(on_members[row.communicator.members], row.collective_ns)
     return [

@@ -1,15 +1,21 @@
 """Every finding of a profile. docs/findings.md gives the rules."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ebpf_trace.analysis.efficiency import efficiency, waiting_ranks
+from ebpf_trace.analysis.behind import behind
+from ebpf_trace.analysis.efficiency import Waiting, efficiency, waiting_ranks
+from ebpf_trace.analysis.gpu_late import late_with_gpus, without_settled_doubts
+from ebpf_trace.analysis.gpu_waits import GPU_WAIT, gpu_collectives
 from ebpf_trace.analysis.hangs import hangs
 from ebpf_trace.analysis.late import late_ranks
 from ebpf_trace.analysis.openmp import openmp
 from ebpf_trace.analysis.ranks import singletons
+from ebpf_trace.analysis.slow_gpu import slow_gpus
+from ebpf_trace.analysis.xid import gpu_errors
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job, jobs_of
-from ebpf_trace.profile.model import Finding, Profile
+from ebpf_trace.profile.model import Efficiency, Finding, Profile
 
 
 def with_findings(profile: Profile, recent: bool = False) -> Profile:
@@ -22,11 +28,17 @@ def with_findings(profile: Profile, recent: bool = False) -> Profile:
         metrics += [pop] if pop else []
         # In a job that hangs, who waits most says only who got there first.
         hang = hangs(job)
-        found: list[Finding | None] = [*(hang.findings or (late_ranks(waits, pop) if pop else ())), hang.long_wait]
-        found += [*openmp(job), *_gpu(job)]
+        found = [*(hang.findings or (_late(waits, pop) if pop else ())), *filter(None, [behind(job), hang.long_wait])]
+        devices = _gpu_devices(job, [each for each in found if each.kind != GPU_WAIT], recent)
+        found = without_settled_doubts([*found, *openmp(job), *_gpu(job), *devices])
         prefix = f"[{job.name}] " if job.name else ""
-        findings += [replace(finding, text=prefix + finding.text) for finding in found if finding]
+        findings += [replace(finding, text=prefix + finding.text) for finding in found]
     return replace(profile, findings=tuple(findings), efficiency=tuple(metrics))
+
+
+def _late(waits: Sequence[Waiting], metrics: Efficiency) -> list[Finding]:
+    with_gpus = any(gpu_collectives(wait.process.functions) for wait in waits)
+    return (late_with_gpus if with_gpus else late_ranks)(waits, metrics)
 
 
 def _gpu(job: Job) -> list[Finding]:
@@ -36,6 +48,12 @@ def _gpu(job: Job) -> list[Finding]:
     from ebpf_trace.analysis.gpu import gpu  # Only now, so that a job with no GPU does not pay for the import.
 
     return list(gpu(job))
+
+
+def _gpu_devices(job: Job, found: list[Finding], recent: bool) -> list[Finding]:
+    if not any(process.gpus for process in job.processes):
+        return []
+    return [*gpu_errors(job), *slow_gpus(job, found, recent)]
 
 
 def with_stored_findings(profile: Profile) -> Profile:

@@ -1,21 +1,19 @@
-"""What the host's calls to a GPU runtime say about a job. The GPU itself is not seen."""
+"""What the host's calls to a GPU runtime say about a job."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ebpf_trace.analysis import words
-from ebpf_trace.analysis.efficiency import waiting
+from ebpf_trace.analysis.gpu_waits import gpu_layer
+from ebpf_trace.analysis.starved import starved
 from ebpf_trace.catalog.gpu import gpu_runtime
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.histogram import SIZE, count
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Process
-from ebpf_trace.profile.sums import best_calls, best_ns, unknown_ns
+from ebpf_trace.profile.sums import best_calls, best_ns
 
-STARVED_SHARE = 0.8
-STARVED_NS = 1_000_000_000
-STARVED_LAUNCHES = 5
 CHURN_PAIRS = 100
 TINY_BYTES = 4096
 TINY_COPIES = 500
@@ -48,17 +46,12 @@ def gpu(job: Job) -> Iterator[Finding]:
             if row.lib in with_role(Role.GPU_RUNTIME):
                 by_platform[gpu_runtime(row.lib).platform].append(row)
         for platform, rows in by_platform.items():
-            platforms[platform].append(_GpuProcess(process, _layer(rows, above_driver=False), rows))
+            platforms[platform].append(_GpuProcess(process, gpu_layer(rows), rows))
     for platform, users in platforms.items():
         yield from _failing(platform, users)
-        yield from _starved(users)
+        yield from starved(job, [(user.process, user.rows) for user in users])
         yield from _churn(users)
         yield from _tiny_copies(users)
-
-
-def _layer(rows: Sequence[FunctionRow], above_driver: bool) -> Sequence[FunctionRow]:
-    """The rows of the driver, or of the runtime above it. If that layer has none, those of the other."""
-    return [row for row in rows if gpu_runtime(row.lib).above_driver == above_driver] or rows
 
 
 def _failures(row: FunctionRow) -> dict[str, int]:
@@ -74,7 +67,7 @@ def _failing(platform: str, users: Sequence[_GpuProcess]) -> Iterator[Finding]:
     failed, sampled = [], False
     for user in users:
         # The runtime passes the driver's failures on, and its name for the call is the one in the source.
-        for row in _layer([row for row in user.all_rows if _failures(row)], above_driver=True):
+        for row in gpu_layer([row for row in user.all_rows if _failures(row)], above_driver=True):
             failures.update({(row.name, code): number for code, number in _failures(row).items()})
             failed.append(user.process)
             sampled |= row.sampled
@@ -87,43 +80,6 @@ def _failing(platform: str, users: Sequence[_GpuProcess]) -> Iterator[Finding]:
             named.append(f"and {rest:,} more")
         text = f"{platform} calls fail in {words.who(failed)}: {', '.join(named)}"
         yield words.finding("cuda_errors", text, failed, sampled, errors=failures.total())
-
-
-def _starved(users: Sequence[_GpuProcess]) -> Iterator[Finding]:
-    """Finds hosts that hardly ever wait for their GPU.
-
-    A host that keeps its GPU busy has to wait for it: in a sync, in a blocking copy, or in a launch into a full queue.
-    """
-    starved, sampled = [], False
-    all_launches = all_outside_ns = all_window_ns = 0
-    for user in users:
-        process = user.process
-        launches = sum(best_calls(row) for row in user.rows if row.category == "launch")
-        polls = sum(best_calls(row) for row in user.rows if row.name in gpu_runtime(row.lib).queries)
-        timed = all(row.total_ns is not None for row in user.rows if row.category in ("launch", "sync", "copy"))
-        if launches < STARVED_LAUNCHES or polls > 10 * launches or not timed:
-            continue
-        # The GPU may well work while its host is in MPI.
-        wait = waiting(process)
-        window_ns = wait.useful_ns if wait else process.observed_ns
-        window_ns -= sum(best_ns(row) for row in user.rows if row.name in gpu_runtime(row.lib).start_up)
-        inside_ns = sum(best_ns(row) for row in user.rows if row.name not in gpu_runtime(row.lib).start_up)
-        inside_ns += sum(map(unknown_ns, user.rows)) + (round(wait.unknown_ns) if wait else 0)
-        running = (call for call in process.in_flight if call.lib in with_role(Role.GPU_RUNTIME))
-        inside_ns += max((call.age_ns or 0 for call in running), default=0)
-        if window_ns - inside_ns >= max(STARVED_NS, STARVED_SHARE * window_ns):
-            starved.append(process)
-            sampled |= any(row.sampled for row in user.rows)
-            all_launches += launches
-            all_outside_ns += window_ns - inside_ns
-            all_window_ns += window_ns
-    if starved:
-        share, rate = all_outside_ns / all_window_ns, all_launches * 1e9 / all_window_ns
-        text = (
-            f"the GPU of {words.who(starved)} looks starved: for {share:.0%} of the time the host neither submits "
-            f"work nor waits for it ({rate:,.{1 if rate < 10 else 0}f} launches a second)"
-        )
-        yield words.finding("gpu_starved", text, starved, sampled, outside_share=share, launches_per_s=rate)
 
 
 def _churn(users: Sequence[_GpuProcess]) -> Iterator[Finding]:

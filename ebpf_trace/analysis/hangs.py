@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from ebpf_trace.analysis import stuck, words
+from ebpf_trace.analysis import own_code, stuck, words
+from ebpf_trace.analysis.blocked import Blocked
 from ebpf_trace.analysis.deadlock import deadlock
 from ebpf_trace.analysis.efficiency import START_AND_END
 from ebpf_trace.analysis.mismatch import mismatch
@@ -11,6 +12,7 @@ from ebpf_trace.analysis.wait_graph import UNSEEN, upstream
 from ebpf_trace.catalog.roles import GPU, Role, with_role
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.model import Finding, InFlight, Process, Profile
+from ebpf_trace.profile.waits import FOR_USERS, IDLE
 
 _GROUPS_IN_A_SENTENCE = 5
 _LATELY_NS = 2_000_000_000
@@ -30,12 +32,31 @@ def hangs(job: Job) -> Hangs:
     if not overdue:
         return Hangs()
     blocked = [process for process in overdue if stuck.is_stuck(process)]
-    certain = [finding for finding in (mismatch(job), deadlock(job)) if finding] if blocked else []
+    if any(map(stuck.needs_others, blocked)) and _may_be_helped(job):
+        blocked = [process for process in blocked if not stuck.needs_others(process)]
+    certain = _certain(job) if blocked else []
     excused = _excused(job, {rank for finding in certain for rank in finding.ranks})
     hung = tuple(process for process in blocked if process.rank not in excused)
     if hung or certain:
         return Hangs((*certain, *([_stuck(job, hung, excused)] if hung else [])), hung)
     return Hangs(long_wait=_long_wait(job, overdue, excused))
+
+
+def _certain(job: Job) -> list[Finding]:
+    blocked = Blocked(job)
+    return [finding for finding in (mismatch(job, blocked), deadlock(job, blocked)) if finding]
+
+
+def _may_be_helped(job: Job) -> bool:
+    """Whether something may yet end a wait that is in no known call. Whom such a wait is for is not known."""
+    running = [process for process in job.processes if not process.ended] or job.processes
+    if not job.ranks:  # Such processes need not belong together, so one that is idle excuses no other.
+        return any(_may_move(each, each.quiet_ns) for each in running if each.waits_for not in IDLE)
+    if any(_may_move(each, each.quiet_ns) or each.waits_for in IDLE for each in running):
+        return True
+    # The ranks of an idle server all wait at one line. Somebody who runs `stuck` does not take the job for that.
+    may_be_pool = not running[0].state and len(stuck.groups(running)) == 1
+    return may_be_pool or (bool(stuck.unseen(job)) and _trusts_unseen(job.processes))
 
 
 def stuck_count(profile: Profile) -> int:
@@ -66,7 +87,9 @@ def _excused(job: Job, condemned: Collection[int]) -> dict[int, int]:
 
 
 def _may_move(process: Process, quiet_ns: int | None) -> bool:
-    """Whether it makes progress, or has not been quiet for long enough to say that it does not."""
+    """Whether it makes progress, is idle until a user comes, or has not been quiet for long enough to tell."""
+    if process.waits_for in FOR_USERS:
+        return True
     if process.state:
         return process.state == "slow" or quiet_ns == 0
     if quiet_ns is None:
@@ -104,7 +127,7 @@ def _stuck(job: Job, hung: Sequence[Process], excused: Collection[int]) -> Findi
     waiting = [process for group in blocked for process in group.processes if process.rank not in excused]
     calls = [call for process in waiting if (call := stuck.place_of(process)[1])]
     places = [*_places(found), *filter(None, [stuck.missing(job)])]
-    oldest_ns = max((call.age_ns or 0 for call in calls), default=0)
+    oldest_ns = max((call.age_ns or 0 for call in calls), default=0) or min(each.quiet_ns or 0 for each in hung)
     text = "stuck" + (f" for {_duration(oldest_ns, hung)}" if oldest_ns else "")
     if all(process.ended for process in hung):
         text += ", until the end"
@@ -121,7 +144,11 @@ def _long_wait(job: Job, overdue: Sequence[Process], excused: Mapping[int, int])
     waiting = [process for process, _, _ in waits]
     sources = {excused[rank] for rank in words.ranks_of(waiting) if rank in excused}
     reasons = []
-    if moving := [process for process in job.processes if process.rank in sources]:
+    awaited = [process for process in job.processes if process.rank in sources]
+    for kind in sorted(FOR_USERS):
+        if idle := [process for process in awaited if process.waits_for == kind]:
+            reasons.append(f"{words.who(idle)} {'is' if len(idle) == 1 else 'are'} {own_code.WAITING[kind]}")
+    if moving := [process for process in awaited if process.waits_for not in FOR_USERS]:
         quiet_ns = min(process.quiet_ns or 0 for process in moving)
         verb = "makes progress" if len(moving) == 1 else "make progress"
         reasons.append(
@@ -156,5 +183,6 @@ def _places(groups: Sequence[stuck.Group]) -> list[str]:
 
 def _duration(age_ns: int, processes: Sequence[Process]) -> str:
     calls = (call for process in processes for call in process.in_flight)
-    is_bound = any(process.state for process in processes) or any(call.looked or call.age_ns is None for call in calls)
+    is_bound = any(process.state or process.waits_for for process in processes)
+    is_bound |= any(call.looked or call.age_ns is None for call in calls)
     return "at least " * is_bound + words.seconds(age_ns)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ebpf_trace.analysis import equals, imbalance
 from ebpf_trace.analysis.cause import DELAYS
 from ebpf_trace.analysis.efficiency import Waiting, lately
+from ebpf_trace.analysis.phases import in_phases
 from ebpf_trace.analysis.straggler import straggler
 from ebpf_trace.profile.model import Efficiency, Finding
 
@@ -44,6 +45,8 @@ def _in_group(waits: Sequence[Waiting], metrics: Efficiency, is_busiest: bool) -
     # Slices show only a part of the turns that are about as short as they are.
     if each_step and (not turns or turns.evidence["turn_s"] < _SHORT_TURN_S or _cost(each_step) > 2 * _cost(turns)):
         turns = each_step
+    if is_busiest and (phases := in_phases(waits, metrics)) and (not turns or _cost(phases) > 2 * _cost(turns)):
+        turns = phases
     if steady and turns and _cost(steady) >= _cost(turns) * (0.5 if len(steady.ranks) == 1 else 0.8):
         return steady
     return turns or steady

@@ -8,11 +8,15 @@ from typing import NamedTuple
 from ebpf_trace.analysis import calls, words
 from ebpf_trace.analysis.blocked import Blocked, Party
 from ebpf_trace.analysis.operations import Kind
+from ebpf_trace.analysis.stuck import is_stuck
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.communicators import size_of
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, InFlight, Process
 
 _SIDES_IN_A_SENTENCE = 4
+_AWAITED = {"finalize_backward": "all_reduce"}
+"""The waits that are always for one collective."""
 
 
 class _Side(NamedTuple):
@@ -22,9 +26,9 @@ class _Side(NamedTuple):
     skipped: bool = False
 
 
-def mismatch(job: Job) -> Finding | None:
+def mismatch(job: Job, blocked: Blocked | None = None) -> Finding | None:
     """Names the ranks that differ from the most, or all if no collective has the most."""
-    blocked = Blocked(job)
+    blocked = blocked or Blocked(job)
     by_communicator: dict[Hashable, list[Party]] = defaultdict(list)
     for party in blocked.parties:
         if party.first.is_blocking and not party.communicator.inter:
@@ -35,12 +39,13 @@ def mismatch(job: Job) -> Finding | None:
         parties = by_communicator[largest.communicator.identity]
         sides = _sides(blocked, parties, finishing)
         if blocked.is_overdue(words.ranks_of(process for side in sides for process in side.processes)):
-            found.append((parties[0], sides))
+            found.append((parties[0].first.call.communicator, sides))
+    if not found and (sides := _asynchronous_sides(blocked, job.world_size)):
+        found.append((None, sides))
     if not found:
         return None
 
-    party, sides = found[0]
-    communicator = party.first.call.communicator
+    communicator, sides = found[0]
     phrases = [_phrase(side, sides[-1]) for side in sides]
     if len(phrases) > _SIDES_IN_A_SENTENCE:
         phrases[2:-1] = [f"{len(phrases) - 3:,} more groups of ranks differ"]
@@ -93,6 +98,27 @@ def _sides(blocked: Blocked, parties: Sequence[Party], finishing: dict[int, InFl
     if len(sides) < 2:
         return []
     return _by_skipping(blocked, parties) or sorted(sides, key=lambda side: (len(side.processes), not side.skipped))
+
+
+def _asynchronous_sides(blocked: Blocked, world_size: int | None) -> list[_Side]:
+    """The same for a library whose ranks begin a collective in one call, and wait for it in another.
+
+    A rank may have begun more than it waits for. So every rank must be stuck in such a wait, with nobody left to act.
+    """
+    if len(blocked.calls) != world_size or any(map(blocked.may_still_send, blocked.calls)):
+        return []
+    by_name: dict[str, list[tuple[Process, InFlight]]] = defaultdict(list)
+    groups = set()
+    for rank, threads in blocked.calls.items():
+        operation, process = threads[0][0], blocked.processes[rank]
+        name = _AWAITED.get(operation.call.name) if operation.is_blocking else operation.part.name
+        is_collective = operation.kind is Kind.COLLECTIVE or operation.call.name in _AWAITED
+        if not (name and is_collective and operation.call.lib in with_role(Role.ASYNCHRONOUS) and is_stuck(process)):
+            return []
+        by_name[name].append((process, InFlight(operation.call.lib, name, None, site=operation.call.site)))
+        groups |= {operation.communicator.identity} if operation.communicator else set()
+    sides = [_Side([process for process, _ in each], [call for _, call in each]) for each in by_name.values()]
+    return sorted(sides, key=lambda side: len(side.processes)) if len(sides) > 1 and len(groups) < 2 else []
 
 
 def _by_skipping(blocked: Blocked, parties: Iterable[Party]) -> list[_Side]:

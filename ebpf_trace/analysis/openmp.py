@@ -7,9 +7,11 @@ from statistics import fmean, median_low
 
 from ebpf_trace.analysis import account, words
 from ebpf_trace.analysis.efficiency import waiting
+from ebpf_trace.analysis.noise import LATE_SHARE
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import Finding, FunctionRow, Location, ParallelRegion, Process
+from ebpf_trace.profile.stacks import STATES
 from ebpf_trace.profile.sums import best_ns, counts, time_is_bound
 
 IMBALANCE = 0.12
@@ -21,6 +23,7 @@ WAIT_SHARES = {"barrier": 0.15, "lock": 0.1}
 LOSS_SHARE = 0.09
 """Imbalance and waits are findings only if they cost this share of the window, and at least `LOSS_NS`."""
 LOSS_NS = 200_000_000
+"""These limits allow for CPUs of uneven speed. For work off the CPU they shrink to `LATE_SHARE`, and half of this."""
 
 _REGIONS_NAMED = 3
 _NEARLY_ALL = 0.9
@@ -45,8 +48,18 @@ class Usage:
         return 1 - self.parallel_ns / self.window_ns
 
     @property
+    def on_cpu(self) -> float:
+        """The share of the team's work that is on the CPU. Without samples, that may be all of it."""
+        team = account.split_of([each for each in self.process.thread_times if each.role != "other"])
+        working = team.share(*STATES[1:])
+        return 1 - team.share("sleep", "io") / working if working else 1
+
+    def limit(self, share: float) -> float:
+        return max(share * self.on_cpu, LATE_SHARE)
+
+    @property
     def loss_limit_ns(self) -> float:
-        return max(LOSS_NS, LOSS_SHARE * self.process.observed_ns)
+        return max(LOSS_NS * max(self.on_cpu, 0.5), self.limit(LOSS_SHARE) * self.process.observed_ns)
 
     @property
     def has_tasks(self) -> bool:
@@ -146,7 +159,7 @@ def _imbalanced(usages: Sequence[Usage]) -> list[Finding]:
                 continue
             busiest_ns = max(region.thread_ns)
             late_ns = max(busiest_ns - median_low(region.thread_ns), share * busiest_ns)
-            if late_ns >= max(IMBALANCE * busiest_ns, use.loss_limit_ns):
+            if late_ns >= max(use.limit(IMBALANCE) * busiest_ns, use.loss_limit_ns):
                 by_site[region.site].append((share * busiest_ns, use, region))
     findings = []
     for cases in sorted(by_site.values(), key=lambda cases: -sum(case[0] for case in cases))[:_REGIONS_NAMED]:
@@ -170,14 +183,19 @@ def _lost_share(use: Usage, category: str) -> float:
     return in_locks + min(in_locks, at_barriers) if category == "lock" else at_barriers
 
 
+def _is_dear(use: Usage, category: str) -> bool:
+    lost = _lost_share(use, category)
+    # At a barrier all threads but the last one wait, and the program is delayed for as long as they do.
+    delay = lost * use.team / (use.team - 1) if category == "barrier" and use.team else lost
+    is_beyond_chance = lost >= WAIT_SHARES[category] * use.on_cpu
+    return is_beyond_chance and delay >= LATE_SHARE and delay * use.parallel_ns >= use.loss_limit_ns
+
+
 def _waits(usages: Sequence[Usage], category: str, noun: str) -> Iterator[Finding]:
     cases = [
         ((use.waiting_share(category) or 0) + use.joining_share * (category == "barrier"), use)
         for use in usages
-        if (lost := _lost_share(use, category)) >= WAIT_SHARES[category]
-        and lost * use.parallel_ns >= use.loss_limit_ns
-        and use.team != 1
-        and not use.is_bound("parallel")
+        if use.team != 1 and _is_dear(use, category) and not use.is_bound("parallel")
     ]
     if cases:
         processes = [use.process for _, use in cases]

@@ -17,12 +17,12 @@ _CONSTRUCTOR = (
 _OF_ALL_PES = r"shmem_(barrier_all|sync_all|malloc\w*|calloc|realloc|align|free)"
 _COLLECTIVE = (
     r"(?i:MPIX?_I?(barrier|bcast|(neighbor_)?(all)?(gather|scatter|toall|reduce)(v|w|_scatter(_block)?)?|(ex)?scan)"
-    r"(_init)?)"
+    r"(_init)?)|(all_(reduce|gather|to_all)|reduce_scatter)\w*|broadcast|reduce|gather|scatter|(monitored_)?barrier"
 )
 _SYNCHRONISING = r"MPI_(Barrier|Allreduce|Allgather|Alltoall|Reduce_scatter_block)|shmem_(barrier|sync|team_sync)"
-_MESSAGE = r"(?i:MPI_I?([srp]?send|p?recv|m?probe)(_init)?)"
+_MESSAGE = r"(?i:MPI_I?([srp]?send|p?recv|m?probe)(_init)?)|send|recv"
 _ON_MEMORY = r"shmemx?_(\w+_)?(wait|wait_until\w*|set_lock)"
-_NEEDS_ALL = r"MPI_(Wait|Waitall|Test|Testall|Sendrecv\w*)"
+_NEEDS_ALL = r"MPI_(Wait|Waitall|Test|Testall|Sendrecv\w*)|Work\.wait|finalize_backward"
 
 
 class Kind(Enum):

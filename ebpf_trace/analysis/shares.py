@@ -12,6 +12,9 @@ from ebpf_trace.profile.history import History
 from ebpf_trace.profile.stacks import STATES
 
 FEWEST_SAMPLES = 30
+MOST_COMPARED = 16
+WHOLE_RUN = 0.9
+"""Above this `part_of_run`, what is known only for the whole run holds for that part too."""
 _MOST_SCALED_UP = 1.15
 """Beyond this, what the samples lack of the time outside MPI is a wait for a GPU or in OpenMP, and no chance."""
 

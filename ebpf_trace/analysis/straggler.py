@@ -8,7 +8,9 @@ from statistics import fmean, median_high, median_low
 from ebpf_trace.analysis import equals, waited, words
 from ebpf_trace.analysis.cause import cause_of
 from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.analysis.loader import AS_BUSY
 from ebpf_trace.analysis.noise import LATE_NS, LATE_SHARE, is_noise
+from ebpf_trace.analysis.slow_gpu import gpu_cause
 from ebpf_trace.analysis.when import When, when
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.history import ENDS
@@ -40,7 +42,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
         return None
     function = waited.function(others, late)
     timing = when(late, others, function)
-    if _is_a_slip(late_ns, limit_ns, window_ns, others, function, timing):
+    if _is_a_slip(late_ns, limit_ns, window_ns, late, others, function, timing):
         return None
 
     late_processes, many = [wait.process for wait in late], len(late) > 1
@@ -49,7 +51,7 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
     lateness = min(time_ns for time_ns in lateness_ns if time_ns >= least_ns) / window_ns
     typical_share = median_high(wait.share for wait in waits)
     others.sort(key=lambda wait: (abs(wait.share - typical_share), wait.process.rank))
-    cause = cause_of(late, others, lateness, timing.span)
+    cause = gpu_cause(late, others, lateness, cause_of(late, others, lateness, timing.span))
     if is_noise(late_ns / window_ns, others, cause, timing):
         return None
     # Without the late ranks, the job would wait for the slowest of the others.
@@ -58,7 +60,9 @@ def straggler(waits: Sequence[Waiting], metrics: Efficiency) -> Finding | None:
     throughout = f" It has been so for all {traced} traced." * timing.throughout
     text, evidence = f"{arrives}: {waiting}", timing.evidence
     if cause:
-        costs = f", and cost{'s' * (not many)} the job {cost:.0%}" * (cost >= _WORTH_SAYING)
+        cost = min(cost, cause.most_cost)
+        is_costly = cost >= _WORTH_SAYING and cause.most_cost > AS_BUSY
+        costs = f", and cost{'s' * (not many)} the job {cost:.0%}" * is_costly
         text = f"{arrives}{costs}: {cause.text}.{throughout} {waiting[0].upper()}{waiting[1:]}"
         evidence |= {"extra_share": cause.extra_share, "typical_rank": cause.typical_rank or 0}
     found = words.finding(
@@ -86,23 +90,35 @@ def _lateness_ns(waits: Sequence[Waiting]) -> list[float]:
     typical_useful_ns = median_low(wait.useful_ns for wait in waits)
     typical_share = median_high(wait.share for wait in waits)
     window_ns = median_low(wait.window_ns for wait in waits)
-    return [
+    behind_ns = [
         min(
             typical_waiting_ns - wait.waiting_ns,
             wait.useful_ns - typical_useful_ns,
             (typical_share - wait.share) * window_ns,
-            2 * awaited_ns,
         )
-        - _unseen_wait_ns(wait)
-        for wait, awaited_ns in zip(waits, equals.waited_for_ns(waits), strict=True)
+        for wait in waits
+    ]
+    least_ns = _AMONG_THE_LATEST * max(behind_ns)
+    behind = {wait.process.rank for wait, time_ns in zip(waits, behind_ns, strict=True) if time_ns >= least_ns}
+    return [
+        min(time_ns, 2 * awaited_ns) - _unseen_wait_ns(wait)
+        for wait, time_ns, awaited_ns in zip(waits, behind_ns, equals.waited_for_ns(waits, behind), strict=True)
     ]
 
 
 def _is_a_slip(
-    late_ns: float, limit_ns: float, window_ns: int, others: Sequence[Waiting], function: str, timing: When
+    late_ns: float,
+    limit_ns: float,
+    window_ns: int,
+    late: Sequence[Waiting],
+    others: Sequence[Waiting],
+    function: str,
+    timing: When,
 ) -> bool:
     """Whether one wait explains the lateness, and is too short to speak of."""
-    is_once = late_ns - median_low(_longest_ns(wait, function) for wait in others) < limit_ns / 2
+    # A stall in which the late ranks waited too explains none of their lateness.
+    theirs_ns, own_ns = (median_low(_longest_ns(wait, function) for wait in part) for part in (others, late))
+    is_once = late_ns - (theirs_ns - own_ns) < limit_ns / 2
     if not is_once or others[0].is_recent or function in ENDS or (timing.span and timing.to_end):
         return False
     if timing.span and not timing.from_start:

@@ -5,12 +5,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from ebpf_trace.analysis import words
+from ebpf_trace.analysis import own_code, words
 from ebpf_trace.analysis.calls import arguments, describe, shared
 from ebpf_trace.analysis.efficiency import START_AND_END, in_flight
 from ebpf_trace.catalog.roles import GPU, PARALLEL, Role, with_role
 from ebpf_trace.profile.jobs import Job
 from ebpf_trace.profile.model import InFlight, Location, Process
+from ebpf_trace.profile.waits import FOR_OTHERS, HOPELESS, WaitsFor
 
 STUCK_NS = 10_000_000_000
 STUCK_EARLY_NS = 3_000_000_000
@@ -28,9 +29,9 @@ Whereabouts = tuple[Process, str, InFlight | None]
 """A process, its state and its call."""
 
 _BLOCKED = frozenset({"hung", "uninterruptible", "stopped"})
+_SLOW_WAITS = (WaitsFor.SOCKET, WaitsFor.PIPE, WaitsFor.CHILD)
 _STATES = {
     "uninterruptible": "in uninterruptible I/O",
-    "outside": "outside MPI",
     "slow": "making progress",
     "running": "in no long call",
 }
@@ -47,20 +48,22 @@ class Group:
     """The oldest of their calls. It has only the arguments that all of them have."""
     site: Location | None = None
     """The line that they are all at, if they are in no call."""
+    detail: str = ""
+    """What they all wait for, and where their other threads and their children are."""
 
     @property
     def is_blocked(self) -> bool:
-        return self.state in _BLOCKED
+        return self.state in _BLOCKED or any(map(is_stuck, self.processes))
 
     @property
     def place(self) -> str:
         """Such as "MPI_Recv from rank 0, tag 7 (halo.c:17)" or "dead"."""
         state = _STATES.get(self.state, self.state)
-        if self.state == "outside" and self.processes[0].rank is None:
-            state = "in its own code"
+        if self.state == "outside":
+            state = own_code.outside(self.processes[0], self.site)
         if self.call is None:
-            return f"{state} ({self.site})" if self.site else state
-        return describe(self.call) if self.state == "hung" else f"{describe(self.call)}, {state}"
+            return (f"{state} ({self.site})" if self.site else state) + self.detail
+        return describe(self.call) + (self.detail if self.state == "hung" else f", {state}")
 
     def __str__(self) -> str:
         return f"{words.who(self.processes)}: {self.place}"
@@ -127,11 +130,31 @@ def overdue_waits(process: Process) -> list[InFlight]:
 def is_stuck(process: Process) -> bool:
     """Whether it has been held up for too long, with no thread making progress. `hangs` asks what it waits for."""
     if process.state:
-        return process.state in _BLOCKED and process.quiet_ns != 0
+        return (process.state in _BLOCKED or _is_held_outside(process)) and process.quiet_ns != 0
     if process.quiet_ns is not None and process.quiet_ns < quiet_limit_ns(process):
         return False
     in_io = process.quiet_state == "uninterruptible" and (process.quiet_ns or 0) >= STUCK_PATIENT_NS
-    return in_io or bool(overdue_waits(process))
+    return in_io or _is_held_outside(process) or bool(overdue_waits(process))
+
+
+def _is_held_outside(process: Process) -> bool:
+    """Whether it has waited too long in no known call.
+
+    The tracer also watches idle servers and pools, so of a process that is no rank it believes only a hopeless wait.
+    """
+    kind, is_rank = process.waits_for, process.rank is not None
+    if process.state:
+        in_company = is_rank and (process.world_size or 0) > 1
+        return kind in HOPELESS or kind in FOR_OTHERS or (kind == WaitsFor.SLEEP and in_company)
+    if process.helper_of or not (kind in HOPELESS or (is_rank and kind in FOR_OTHERS)):
+        return False
+    limit_ns = STUCK_PATIENT_NS if kind in _SLOW_WAITS else _usual_limit_ns(process)
+    return (process.quiet_ns or 0) >= limit_ns
+
+
+def needs_others(process: Process) -> bool:
+    """Whether it is in no known call, and in a wait that any other process might end."""
+    return process.waits_for is not None and process.waits_for not in HOPELESS and place_of(process)[0] == "outside"
 
 
 def _old_waits(process: Process) -> list[InFlight]:
@@ -171,10 +194,17 @@ def grouped(whereabouts: Iterable[Whereabouts]) -> list[Group]:
     for entries in places.values():
         alike = defaultdict(list)
         for process, state, call in entries:
-            alike[arguments(call) if call else str(process.site)].append((process, state, call))
+            alike[arguments(call) if call else str(process.site), own_code.detail(process, call)].append(
+                (process, state, call)
+            )
         # In a halo exchange every rank has its own peer, and a line for each would bury the odd one.
-        found += map(_group, alike.values() if len(alike) <= _TOLD_APART else [entries])
+        found += map(_group, alike.values() if len(alike) <= _TOLD_APART or _are_still(entries) else [entries])
     return sorted(found, key=lambda group: (-len(group.processes), group.processes[0].rank or 0))
+
+
+def _are_still(entries: Sequence[Whereabouts]) -> bool:
+    """Whether they are in no call and do not move, so that each one's line says something."""
+    return all(call is None and process.waits_for for process, _, call in entries)
 
 
 def missing(job: Job) -> str | None:
@@ -200,7 +230,11 @@ def lines(job: Job) -> list[str]:
 def _group(entries: Sequence[Whereabouts]) -> Group:
     processes = tuple(process for process, _, _ in entries)
     calls = [call for _, _, call in entries if call]
+    details = {own_code.detail(process, call) for process, _, call in entries}
+    detail = details.pop() if len(details) == 1 else ""
     if not calls:
         site = processes[0].site
-        return Group(processes, entries[0][1], None, site if all(str(p.site) == str(site) for p in processes) else None)
-    return Group(processes, entries[0][1], shared(calls))
+        return Group(
+            processes, entries[0][1], None, site if all(str(p.site) == str(site) for p in processes) else None, detail
+        )
+    return Group(processes, entries[0][1], shared(calls), detail=detail)

@@ -48,7 +48,7 @@ class Transfers:
         time_ns = sums.best_ns(row)
         if row.category == "poll":
             return 0
-        if _never_waits(row.name, row.category):
+        if _never_waits(row.name, row.category) or only_starts(row):
             return time_ns
         counted_ns = row.calls * self._call_ns.get(row.name, row.min_ns or 0)
         if row.fastest:
@@ -64,6 +64,11 @@ class Transfers:
 def communication(process: Process) -> list[FunctionRow]:
     libs = with_role(Role.RANKS)
     return [row for row in process.functions if row.lib in libs and row.total_ns is not None]
+
+
+def only_starts(row: FunctionRow) -> bool:
+    """Whether the function's library leaves it to a later wait to finish every operation."""
+    return row.lib in with_role(Role.ASYNCHRONOUS) and row.category in ("collective", "point-to-point")
 
 
 def _some(ranks: Sequence[T]) -> Sequence[T]:
@@ -105,15 +110,22 @@ def meetings(process: Process) -> list[FunctionRow]:
     return [row for row in communication(process) if row.category == "collective" and synchronises(row.name)]
 
 
+def long_meetings(ranks: Sequence[Process]) -> LongWaits | None:
+    """How often each rank waited long at such a collective. None if that is not known."""
+    rows = [meetings(process) for process in ranks]
+    if len(ranks) < 2 or not all(rows) or any(row.sampled for each in rows for row in each):
+        return None
+    return long_waits([tuple(pair for row in each for pair in row.latency) for each in rows])
+
+
 def last_arrivals(ranks: Sequence[Process]) -> list[float] | None:
     """Each rank's share of the last arrivals at the collectives in which ranks waited long. None if that is not known.
 
     At each such collective all ranks but one wait, so a rank was last as often as it did not wait.
     """
-    rows = [meetings(process) for process in ranks]
-    if len(ranks) < 2 or not all(rows) or any(row.sampled for each in rows for row in each):
+    if not (waits := long_meetings(ranks)):
         return None
-    counts = long_waits([tuple(pair for row in each for pair in row.latency) for each in rows]).counts
+    counts = waits.counts
     collectives = max(*counts, sum(counts) / (len(counts) - 1))
     total = collectives * len(counts) - sum(counts)
     return [(collectives - count) / total for count in counts] if total > 0 else None

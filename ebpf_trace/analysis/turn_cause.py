@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ebpf_trace.analysis import cause
-from ebpf_trace.analysis.cause import MOST_COMPARED, Cause
+from ebpf_trace.analysis.cause import Cause
 from ebpf_trace.analysis.course import Span
 from ebpf_trace.analysis.culprit import Culprit, culprit, only_place
 from ebpf_trace.analysis.efficiency import Waiting
-from ebpf_trace.analysis.shares import middle, of_stints, shares_of
+from ebpf_trace.analysis.shares import MOST_COMPARED, middle, of_stints, shares_of
 
 _PHRASES = {
     "compute": "computes for longer",
@@ -32,17 +32,31 @@ def cause_of_stretches(
     clear = [verdict for verdict in verdicts if verdict[0]]
     if name := cause.agreed(clear) if 2 * len(clear) >= len(turns[:MOST_COMPARED]) else None:
         return _described(name, late, everyone, extra)
-    return cause_of_stints(late, everyone, extra)
+    return cause_of_stints(late, everyone, extra, late)
 
 
-def cause_of_stints(late: Sequence[Waiting], everyone: Sequence[Waiting], extra: float) -> Cause | None:
-    """Compares the ranks' long stints with their usual ones, or else these ranks with those that are never late."""
+def cause_of_stints(
+    late: Sequence[Waiting], everyone: Sequence[Waiting], extra: float, sound: Sequence[Waiting]
+) -> Cause | None:
+    """Compares the long stints of the `sound` ranks with their usual ones, or else the ranks' whole runs."""
     name = None
-    if (stints := of_stints(late)) and not any(wait.sampled for wait in late):
+    if (stints := of_stints(sound)) and not any(wait.sampled for wait in late):
         name, _ = cause.judge(late[0].process, *stints)
-    if not name and (never := _never(late, everyone)) and (found := cause.cause_of(late, never, extra, None)):
-        name = found.name
-    return _described(name, late, everyone, extra) if name else None
+    return _described(name, late, everyone, extra) if name else cause_of_whole_run(late, everyone, extra)
+
+
+def cause_of_whole_run(late: Sequence[Waiting], everyone: Sequence[Waiting], extra: float) -> Cause | None:
+    """Compares these ranks with those that are never late. If there are none, only one cause may have time enough."""
+    if never := _never(late, everyone):
+        found = cause.cause_of(late, never, extra, None)
+        return _described(found.name, late, everyone, extra) if found else None
+    if not (seen := [shares for wait in late[:MOST_COMPARED] if (shares := shares_of(wait, None))]):
+        return None
+    lead = middle(seen).lead
+    state = max(lead, key=lead.__getitem__)
+    if sum(lead.values()) - lead[state] > (1 - cause.DOMINANT) * extra or lead[state] < extra:
+        return None
+    return _described("compute" if state == "user" else state, late, everyone, extra)
 
 
 def _never(late: Sequence[Waiting], everyone: Sequence[Waiting]) -> list[Waiting]:

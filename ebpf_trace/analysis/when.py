@@ -132,7 +132,9 @@ def _by_calls(others: Sequence[Waiting], function: str) -> When | None:
     (times,), typical_ns = long_waits([row.latency])
     sites = [site for site in wait.process.call_sites if site.name == function]
     calls = max(sites, key=lambda site: site.total_ns).calls if sites else row.calls
-    if times < _FEWEST_TIMES or calls < _RAREST_ALWAYS * times or times * typical_ns < 0.7 * row.total_ns:
+    # A step may make several such calls, and wait in only one of them.
+    steps = min(calls, sum(each.count for each in wait.process.stints) or calls)
+    if times < _FEWEST_TIMES or steps < _RAREST_ALWAYS * times or times * typical_ns < 0.7 * row.total_ns:
         return None
     every_ns = median_low(each.window_ns for each in others) / times
     phrase = f" at one call in {calls / times:,.0f}, about every {words.seconds(every_ns)}"

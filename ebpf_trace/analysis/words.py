@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from ebpf_trace.analysis.callers import called_from
 from ebpf_trace.profile.model import Finding, Process
-from ebpf_trace.profile.sums import counts
 
 
 def stretches(runs: Sequence[range], limit: int | None = 8) -> str:
@@ -41,9 +41,8 @@ def who(processes: Sequence[Process], limit: int | None = 8) -> str:
 
 def site(processes: Iterable[Process], function: str) -> str:
     """The call site with the most time in the function, as in " (solver.c:88)". Empty if none is known."""
-    rows = (row for process in processes for row in process.call_sites if row.name == function)
-    times_ns = counts({str(row.site): row.total_ns} for row in rows)
-    return f" ({max(times_ns, key=times_ns.__getitem__)})" if times_ns else ""
+    place = called_from(processes, function)
+    return f" ({place})" if place else ""
 
 
 def percent(share: float) -> str:

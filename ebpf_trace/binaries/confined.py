@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ebpf_trace.linux.syscall import memfd_create, pidfd_open
+
 _MEMORY_BYTES = 1 << 30
 _START = "import sys; sys.path.append(sys.argv[1]); from ebpf_trace.binaries.confined_child import main; main()"
 
@@ -29,7 +31,7 @@ def ask(module: str, request: object, fds: Sequence[int], uid: int, gid: int, ro
         # libelf maps files privately and writably, which the kernel counts as data.
         "memory_bytes": _MEMORY_BYTES + sum(os.fstat(fd).st_size for fd in fds),
     }
-    with open(os.memfd_create("order"), "w+b") as orders, open(os.memfd_create("answers"), "w+b") as answers:
+    with open(memfd_create("order"), "w+b") as orders, open(memfd_create("answers"), "w+b") as answers:
         orders.write(json.dumps(order).encode())
         orders.seek(0)
         child = subprocess.Popen(
@@ -51,7 +53,7 @@ def ask(module: str, request: object, fds: Sequence[int], uid: int, gid: int, ro
 
 
 def _end_within(child: subprocess.Popen[bytes], limit_s: float) -> None:
-    pidfd = os.pidfd_open(child.pid)
+    pidfd = pidfd_open(child.pid)
     try:
         ending = select.poll()
         ending.register(pidfd, select.POLLIN)

@@ -14,6 +14,16 @@ _NAME_START = re.compile(r"_ZZ?(?P<nested>N[rVK]*)?(?P<std>St)?")
 _WHOLE_COPY = re.compile(r"(\.(isra|constprop|lto_priv|llvm)\.[0-9]+)+$")
 _VARIANT = re.compile(r"(C2|D0|D2)(?=[BEI])")
 _LENGTH = re.compile(r"L?([1-9][0-9]{0,3})")
+_NUMBER = re.compile(r"[0-9]*([ul]*|x)")
+_DEMANGLERS_WORDS = (
+    "void wchar_t bool unsigned short long __int128 double __float128 char8_t char16_t char32_t decltype nullptr auto "
+    "decimal128 decimal32 decimal64 half _Float bfloat16_t _Complex _Imaginary __vector _Accum _Fract _Sat volatile "
+    "restrict noexcept transaction_safe throw std allocator basic_string char_traits basic_istream basic_ostream "
+    "basic_iostream operator new delete sizeof alignof co_await typeid static_cast dynamic_cast const_cast "
+    "reinterpret_cast anonymous namespace lambda unnamed type parm this true false default arg string literal abi "
+    "base deleting clone non-virtual covariant return thunk to TLS init wrapper function for transaction hidden alias "
+    "global constructors destructors keyed initializer module friend requires typename template class"
+)
 
 _libstdcxx = ctypes.CDLL("libstdc++.so.6")
 _cxa_demangle = _libstdcxx["__cxa_demangle"]
@@ -47,6 +57,15 @@ def written_names(symbols: Iterable[str]) -> dict[str, str]:
     """Maps each symbol to its function's name, if the two differ. A function's part, such as f.cold, is left out."""
     wholes = ((symbol, _WHOLE_COPY.sub("", symbol)) for symbol in symbols)
     return {symbol: name for symbol, whole in wholes if "." not in whole and (name := _distinct(whole)) != symbol}
+
+
+def mangled_words(pattern: str) -> list[str]:
+    """Words that the symbol of any function which matches a pattern without braces must contain.
+
+    Mangling keeps each identifier's text, at least once. The rest of a demangled name is the demangler's own.
+    """
+    words = re.findall(r"[A-Za-z0-9_]+", pattern)
+    return [word for word in words if not (_NUMBER.fullmatch(word) or word.strip("0123456789") in _DEMANGLERS_WORDS)]
 
 
 def _distinct(symbol: str) -> str:

@@ -11,6 +11,7 @@ import msgspec
 
 from ebpf_trace.binaries.confined_child import NOBODY, give_up_rights
 from ebpf_trace.binaries.elf.file import BadElf
+from ebpf_trace.linux.syscall import close_range
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ def decode(work: Callable[[], T], kind: Any, fd: int) -> T:
         try:
             low, high = sorted((fd, theirs))
             for first, last in ((0, low), (low + 1, high), (high + 1, 2**31 - 1)):
-                os.closerange(first, last)
+                close_range(first, last)
             give_up_rights(NOBODY, NOBODY, _MEMORY_BYTES, must_switch=False)
             with open(theirs, "wb") as answer:
                 answer.write(msgspec.msgpack.encode(work()))

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 
 from ebpf_trace.catalog.located import Table
 from ebpf_trace.catalog.patterns import Patterns
-from ebpf_trace.catalog.roles import catalog_files
+from ebpf_trace.catalog.roles import Role, catalog_files, with_role
 
 
 @dataclass(frozen=True)
@@ -50,3 +50,8 @@ def gpu_runtime(lib: str) -> GpuRuntime:
     path = catalog_files()[lib]
     text = path.read_text(encoding="utf-8")
     return parse_gpu(Table(tomllib.loads(text), None, str(path), text.split("\n")))
+
+
+def waits_for_gpu(lib: str, function: str, category: str) -> bool:
+    """Whether the function blocks until the GPU has finished some work."""
+    return category == "sync" and lib in with_role(Role.GPU_RUNTIME) and function not in gpu_runtime(lib).queries

@@ -11,8 +11,12 @@ from ebpf_trace.catalog.patterns import Patterns
 from ebpf_trace.catalog.readers import reader_config
 from ebpf_trace.catalog.roles import Role, library_by_prefix
 
-Written = Callable[[], Mapping[str, str]]
-"""Returns the demangled names of a file's mangled symbols, by symbol. It is called only when they are needed."""
+Written = Callable[[Patterns], Mapping[str, str]]
+"""Returns demangled names by symbol: at least those of a file's mangled symbols that may match the patterns."""
+
+
+def nothing_written(_: Patterns) -> Mapping[str, str]:
+    return {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +31,10 @@ class Spelling:
     binding: bool = False
     form: str = "plain"
     """Lets a rule tell argument layouts apart, as in MPI_Send and MPI_Send_c."""
+
+    @property
+    def is_as_written(self) -> bool:
+        return self == AS_WRITTEN
 
     def read(self, symbol: str) -> "Spelled | None":
         match = self.symbol.fullmatch(symbol)
@@ -91,6 +99,12 @@ class LibrarySpec:
     """A function counts only where the file defines or imports a profiling spelling of it."""
     cxx_beside: tuple[str, ...] = ()
     """C++ functions are looked for in a file that defines one of these."""
+    cxx: tuple[str, ...] = ()
+    """`defines` and the spellings also see the mangled symbols that contain one of these."""
+    embedded: bool = False
+    """It is a small part of a framework's files. Only the time inside its functions is time in the library."""
+    service_threads: Patterns = field(default_factory=Patterns)
+    """The names of the threads that it runs for itself. Their waiting is not the rank's."""
     spellings: tuple[Spelling, ...] = (AS_WRITTEN,)
     ignore: Patterns = field(default_factory=Patterns)
     error_names: Mapping[int, str] = field(default_factory=dict)
@@ -103,7 +117,7 @@ class LibrarySpec:
         return self.error_names.get(code, str(code))
 
     def recognise(
-        self, defined: Collection[str], imports: Collection[str], file_name: str, written: Written = dict
+        self, defined: Collection[str], imports: Collection[str], file_name: str, written: Written = nothing_written
     ) -> dict[str, Api]:
         """Finds this library's functions in a file, by symbol.
 
@@ -111,7 +125,7 @@ class LibrarySpec:
         """
         if not self.is_in(defined, imports, file_name):
             return {}
-        names = written() if self.own or any(symbol in defined for symbol in self.cxx_beside) else {}
+        names = written(self.functions) if self.own or any(symbol in defined for symbol in self.cxx_beside) else {}
         found = list(self._spell([symbol for symbol in defined if symbol not in names] if names else defined))
         found += (
             Spelled(symbol, name, _CLONE if "." in symbol else AS_WRITTEN, False)
@@ -205,7 +219,10 @@ class LibrarySpec:
         return any(symbol[1:] in defined for symbol in self.defines) and self.is_called_by(imports)
 
     def _spell(self, symbols: Collection[str]) -> Iterator[Spelled]:
-        for symbol in symbols:
+        # A framework has a hundred thousand symbols, so the first sieve runs no Python for each.
+        sieves = (self.functions if each.is_as_written else each.symbol for each in self.spellings)
+        candidates = {symbol for sieve in sieves for symbol in filter(sieve.fullmatch, symbols)}
+        for symbol in sorted(candidates):
             for spelling in self.spellings:
                 if spelled := spelling.read(symbol):
                     if self._wants(spelled.name):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from ebpf_trace import PROBES
-from ebpf_trace.catalog.library import LibrarySpec, Written
+from ebpf_trace.catalog.library import LibrarySpec, Written, nothing_written
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.parse import read_library
 from ebpf_trace.catalog.roles import PARALLEL, Role, catalog_files
@@ -29,7 +29,8 @@ class Catalog:
     """Every library that a function may belong to, by name."""
 
     def __post_init__(self) -> None:
-        bases = (known_as(request.name) or request for request in self.requests)
+        by_name = {library.name: library for library in built_in()}
+        bases = (by_name.get(request.name, request) for request in self.requests)
         object.__setattr__(self, "specs", {spec.name: spec for spec in (*self.libraries, *self.markers, *bases)})
 
     def with_role(self, *roles: Role) -> set[str]:
@@ -51,6 +52,16 @@ class Catalog:
         return self.with_role(*PARALLEL)
 
     @property
+    def embedded(self) -> set[str]:
+        """The names of the libraries that are only a small part of their files."""
+        return {name for name, spec in self.specs.items() if spec.embedded}
+
+    @property
+    def cxx_parts(self) -> set[str]:
+        """`recognise` must be given the mangled symbols that contain one of these, besides the plain ones."""
+        return {part for spec in self.specs.values() for part in spec.cxx}
+
+    @property
     def readers(self) -> set[str]:
         rules = [rule for spec in (*self.specs.values(), *self.requests) for rule in spec.rules]
         return {rule.reader for rule in rules if rule.reader} | {"value" for rule in rules if "value" in rule.fields}
@@ -59,7 +70,7 @@ class Catalog:
         return [request for request in self.requests if request.is_in(defined, imports, file_name)]
 
     def recognise(
-        self, defined: Collection[str], imports: Collection[str], file_name: str, written: Written = dict
+        self, defined: Collection[str], imports: Collection[str], file_name: str, written: Written = nothing_written
     ) -> dict[str, Api]:
         """Finds the functions to trace in a file, by symbol.
 

@@ -55,6 +55,8 @@ class Api:
     """False if the function is probed only for its reader, and has no row."""
     cancellable: bool = False
     """A thread can be cancelled inside it."""
+    throws: bool = False
+    """Exceptions leave it in the ordinary course of things, so it is timed at its exits in every process."""
     own: bool = False
     """The user named the function, and nothing is known about it. An exception may pass through it, for example."""
     value: Value | None = None
@@ -70,6 +72,25 @@ class Api:
         """Whether it is a collective on a communicator. A call that makes a persistent request begins nothing."""
         settings = self.reader_config.settings if self.reader_config else {}
         return self.category == "collective" and bool(settings.get("comm")) and not settings.get("persistent")
+
+    @property
+    def begins_gpu_collective(self) -> bool:
+        return self.category == "collective" and bool(
+            self.reader_config and self.reader_config.settings.get("communicator")
+        )
+
+    @property
+    def starts_work(self) -> bool:
+        """Whether it returns a Work: a request that may be dropped without any call, so that its end goes unseen."""
+        return self._reads_work("yields")
+
+    @property
+    def awaits_work(self) -> bool:
+        return self._reads_work("awaits") or self._reads_work("awaits_latest")
+
+    def _reads_work(self, setting: str) -> bool:
+        config = self.reader_config
+        return config is not None and config.reader == "work" and bool(config.settings.get(setting))
 
     @property
     def starts_request(self) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ebpf_trace.catalog.patterns import Patterns, expression
 
@@ -13,9 +13,14 @@ _ANONYMOUS = "(anonymous namespace)::"
 class Names(Patterns):
     """Also matches a function by the shorter names that a programmer would call it."""
 
+    @property
+    def fullmatch(self) -> Callable[[str], object]:
+        return self.__contains__
+
     def __contains__(self, name: str) -> bool:
-        matches = super().__contains__
-        return any(map(matches, short_names(name)))
+        if "(" not in name and not name.endswith("_"):
+            return self._regex.fullmatch(name) is not None
+        return any(map(self._regex.fullmatch, short_names(name)))
 
 
 def short_names(name: str) -> Iterator[str]:

@@ -75,6 +75,11 @@ def _located(spec: LibrarySpec, source: str) -> LibrarySpec:
     """Gives the user's library its final name. A built-in library is recognised by the catalog's own symbols."""
     typed = spec.files.patterns[0] if spec.files else spec.name
     base = known_as(spec.name or typed) if spec.name or "/" not in typed else None
+    if base and base.embedded:
+        # The rest of a framework's code is the program's work. It must not get the role of the part that we know.
+        if known_as(typed) is base and typed.removeprefix("lib") == base.name:
+            spec = replace(spec, files=FileNames([*spec.files.patterns, f"{base.name}{{,_*}}"]))
+        spec, base = replace(spec, name=spec.name and _name_of(spec.name)), None
     if base and not (spec.defines or spec.imports) and all(known_as(each) is base for each in spec.files.patterns):
         spec = replace(spec, files=base.files, defines=base.defines, imports=base.imports)
     elif not (spec.files or spec.defines or spec.imports):
@@ -89,4 +94,5 @@ def _name_of(file_name: str) -> str:
     It never equals a built-in name, because that would give the library the built-in one's role.
     """
     name = re.sub(r"[^a-z0-9_]+", "-", file_name.lower().partition(".so")[0].removeprefix("lib")).strip("-")[:28]
-    return f"{name}-own" if known_as(name) else name or "own"
+    base = known_as(name)
+    return f"{name}-own" if base and (name == base.name or not base.embedded) else name or "own"

@@ -18,7 +18,7 @@ from ebpf_trace.catalog.value import Value, integer_type
 from ebpf_trace.errors import UsageError
 from ebpf_trace.text import printable
 
-_FLAGS = ("essential", "returns", "runs_user_code", "calls_back", "inner", "sized", "support", "cancellable")
+_FLAGS = ("essential", "returns", "runs_user_code", "calls_back", "inner", "sized", "support", "cancellable", "throws")
 _RULE_KEYS = (
     *("names", "forms", "category", "errors", "benign", "worth", "read", "refine", "value", "type", "group"),
     *_FLAGS,
@@ -28,7 +28,7 @@ _LIBRARY_KEYS = (
     *("name", "title", "aliases", "default", "system", "hides", "defines", "imports", "files", "profiled"),
     *("cxx_beside", "functions", "ignore", "spelling", "rule", "error_names"),
 )
-_BUILT_IN_KEYS = (*_LIBRARY_KEYS, "roles", "prefix", "plugins", "gpu")
+_BUILT_IN_KEYS = (*_LIBRARY_KEYS, "roles", "prefix", "plugins", "gpu", "cxx", "embedded", "service_threads", "loaders")
 """A stored profile holds only a library's name, so a user's file cannot give its library a role."""
 _MOST_KEY_PARTS = 32
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}""")
@@ -85,6 +85,9 @@ def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
         plugins=table.patterns("plugins", Patterns),
         profiled=table.get("profiled", False),
         cxx_beside=table.strings("cxx_beside"),
+        cxx=table.strings("cxx"),
+        embedded=table.get("embedded", False),
+        service_threads=table.patterns("service_threads", Patterns),
         spellings=spellings,
         ignore=table.patterns("ignore", kind),
         error_names=_error_names(table.table("error_names", None)),

@@ -1,7 +1,7 @@
 """Name patterns: shell globs with {a,b} alternatives."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 _WILDCARDS = {"*": ".*", "?": ".", "{": "(?:", "}": ")"}
@@ -24,6 +24,22 @@ def _scan(pattern: str) -> Iterator[tuple[str, int, bool]]:
         elif brackets:
             brackets[-1] = max(brackets[-1] + (char in "(<") - (char in ")>"), 0)
         yield char, len(brackets) - 1, char == "," and not any(brackets[-1:])
+
+
+def alternatives(pattern: str, most: int = 64) -> list[str] | None:
+    """A valid pattern with its braces multiplied out. None if that makes more than `most`."""
+    done, pending = [], [pattern]
+    while pending:
+        text = pending.pop()
+        if (start := text.find("{")) < 0:
+            done.append(text)
+            continue
+        end = next(at for at, (_, depth, _) in enumerate(_scan(text)) if at > start and not depth)
+        inner = "".join("\n" if comma and not depth else char for char, depth, comma in _scan(text[start + 1 : end]))
+        pending += (text[:start] + each + text[end + 1 :] for each in inner.split("\n"))
+        if len(done) + len(pending) > most:
+            return None
+    return done
 
 
 def split(text: str) -> list[str]:
@@ -62,6 +78,11 @@ class Patterns:
     @cached_property
     def _regex(self) -> re.Pattern[str]:
         return re.compile("|".join(map(self._expression, self.patterns)) or "(?!)")
+
+    @property
+    def fullmatch(self) -> Callable[[str], object]:
+        """The same test as `in`, in the form that is quickest for `filter`."""
+        return self._regex.fullmatch
 
     def __contains__(self, name: str) -> bool:
         return self._regex.fullmatch(name) is not None

@@ -36,6 +36,7 @@ READERS = {
         arguments=(
             *("record", "count", "sizes", "rows", "layers", "type", "peer", "kind"),
             *("source_memory", "destination_memory", "source_array", "destination_array"),
+            *("communicator", "yields"),
         ),
         flags=("by_reference", "narrow", "inbound"),
         numbers={"unit": 2**32 - 1, "shift": 1},
@@ -59,17 +60,22 @@ READERS = {
     "wait": Reader(
         arguments=("count", "requests"), choices={"ends": ("some", "all", "freed")}, most_arguments=_IN_REGISTERS
     ),
-    "launch": Reader(arguments=("kernel", "name", "yields"), flags=("indirect", "from_stub")),
+    "launch": Reader(arguments=("kernel", "name", "yields"), flags=("indirect", "from_stub", "of_driver")),
     "lifetime": Reader(arguments=(), flags=("ends",)),
     "parallel": Reader(arguments=("body",)),
     "marker": Reader(
         arguments=("name", "handle", "subject", "kind", "yields"),
-        flags=("returns_handle", "by_reference"),
+        flags=("returns_handle", "by_reference", "indirect", "is_leaf"),
         numbers={"phase_bits": 2**32 - 1},
         choices={
             "action": ("begin", "end", "phase", "pause", "resume", "own", "name", "next", "epoch", "event", "level")
         },
         most_arguments=_IN_REGISTERS,
+    ),
+    "work": Reader(
+        arguments=("group", "tensors", "destination", "source", "tag", "yields", "awaits"),
+        flags=("any_source", "awaits_latest"),
+        choices={"tensors_are": ("list", "reference", "one")},
     ),
     "labels": Reader(arguments=("type", "name", "count", "values", "names"), most_arguments=_IN_REGISTERS),
 }
@@ -88,7 +94,11 @@ def reader_config(reader: str, given: Mapping[str, int]) -> ReaderConfig:
             numbers.add(1)
         if place := given.get("persistent", 0) + given.get("nonblocking", 0):
             numbers.add(given.get("comm", 0) + place)
+    elif reader == "work" and given.get("tensors") and not given.get("tensors_are"):
+        numbers.add(given["tensors"] + 1)
     settings["last"] = max(numbers, default=0)
-    at_return = reader == "wait" or any(map(given.get, ("persistent", "nonblocking", "yields", "returns_handle")))
+    at_return = reader == "wait" or any(
+        map(given.get, ("persistent", "nonblocking", "yields", "returns_handle", "awaits"))
+    )
     at_return |= reader == "mpi" and given.get("action") == READERS["mpi"].choices["action"].index("world")
     return ReaderConfig(reader, settings, frozenset(number - 1 for number in numbers), at_return)

@@ -22,6 +22,8 @@ class Role(StrEnum):
     """A process that uses the library is a rank, and its time in the library is time spent waiting for other ranks."""
     MESSAGES = "messages"
     """A send or a receive blocks until its peer takes part, so a cycle of such calls is a deadlock."""
+    ASYNCHRONOUS = "asynchronous"
+    """Its collectives, sends and receives only start an operation. The rank waits for that in another call."""
     THREADS = "threads"
     """A threading runtime: it runs the program's code on a team of threads."""
     GPU_RUNTIME = "gpu_runtime"
@@ -42,6 +44,17 @@ PARALLEL = (Role.RANKS, Role.THREADS, *GPU)
 def with_role(*roles: Role) -> frozenset[str]:
     """The names of the built-in libraries that have any of these roles."""
     return frozenset(name for name, keys in _top_keys().items() if not set(roles).isdisjoint(keys.get("roles", ())))
+
+
+def title_of(lib: str) -> str:
+    """A library's name for people. A profile may name one that this version does not have."""
+    return str(_top_keys().get(lib, {}).get("title", lib))
+
+
+@cache
+def loaders() -> Mapping[str, str]:
+    """By the Python file in which a rank waits for its workers' batches, the name of that data loader."""
+    return {module: name for keys in _top_keys().values() for module, name in keys.get("loaders", {}).items()}
 
 
 def library_by_prefix(function: str) -> str | None:

@@ -2,8 +2,9 @@
 
 import ctypes.util
 import platform
+import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 import click
 
@@ -17,12 +18,16 @@ from ebpf_trace.kernel.programs import Programs
 from ebpf_trace.kernel.sampling import KernelSampler
 from ebpf_trace.targets.events import Events
 from ebpf_trace.text import printable
+from ebpf_trace.tracing.gpu.child import CURE, NvmlChild, has_driver
+from ebpf_trace.tracing.gpu.messages import Failed, Reading, Started
 from ebpf_trace.views import units
+
+_NVML_S = 20
 
 
 @click.command("doctor")
 def command() -> int:
-    """Check the kernel, privileges and BCC."""
+    """Check the kernel, privileges, BCC and GPUs."""
     checks: list[tuple[str, Callable[[], str], set[str]]] = [
         ("privileges", _privileges, set()),
         ("kernel", _kernel, {"privileges"}),
@@ -31,6 +36,7 @@ def command() -> int:
         ("probes", _probes, {"privileges", "kernel", "BCC"}),
         ("sampler", _sampler, {"privileges", "kernel", "BCC"}),
         ("libdw", _libdw, set()),
+        ("GPUs", _gpus, set()),
     ]
     failed: set[str] = set()
     for name, check, needs in checks:
@@ -94,3 +100,27 @@ def _libdw() -> str:
             "Install it: apt install libdw1, or dnf install elfutils-libs.",
         )
     return "reads source lines and stacks"
+
+
+def _gpus() -> str:
+    if not has_driver():
+        return "none are read, as NVIDIA's driver is not loaded"
+    started, read, end_s = None, {}, time.monotonic() + _NVML_S
+    with closing(NvmlChild()) as child, suppress(EOFError):
+        while not (started and len(read) == started.gpus) and time.monotonic() < end_s:
+            for message in child.receive(1):
+                if isinstance(message, Failed):
+                    what = "fails" if message.index is None else f"cannot read GPU {message.index}"
+                    raise TraceError(f"NVML {what}: {message.why}", "" if message.lost else CURE)
+                if isinstance(message, Started):
+                    started = message
+                elif isinstance(message, Reading):
+                    read[message.index] = message
+    if not started or len(read) < started.gpus:
+        raise TraceError(f"NVML gives no answer within {_NVML_S} s", "See whether nvidia-smi hangs too.")
+    devices = [device for reading in read.values() for device in reading.devices]
+    parts = [f"NVML reads {units.plural(len(read), 'GPU')}, with driver {started.driver or units.UNKNOWN}"]
+    parts += ["MIG devices have no figure of use"] * any(device.mig is not None for device in devices)
+    parts += ["some do not list their processes"] * any(device.contexts is None for device in devices)
+    parts += ["some report no Xid errors"] * (not all(reading.xids_watched for reading in read.values()))
+    return printable("; ".join(parts))

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import sys
 import threading
 import time
@@ -11,6 +12,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TextIO
 
 from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.catalog.load import built_in
+from ebpf_trace.catalog.roles import Role
 from ebpf_trace.cli.ending import signals_that_end
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import require_privileges
@@ -52,8 +55,12 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
     fill_standard_descriptors()
     with _Run(request, selection, job) as run:
         tracer = run.tracer
+        if left_out := _left_out(tracer, request.settings):
+            tracer.notes.add(left_out)
         if tracer.live:
             run.announce()
+            if left_out:
+                say(left_out)
         else:
             say(f"waiting: {_nothing_yet(tracer, selection, request.settings)}")
         showing = tui and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
@@ -69,7 +76,7 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
         libs = ", ".join(request.settings.catalog.names)
         raise TraceError(
             f"nothing was traced: {selection.description} mapped none of {libs}",
-            "Check the target and --lib. `ebpf-trace list -p PID` shows what would be traced.",
+            left_out or "Check the target and --lib. `ebpf-trace list -p PID` shows what would be traced.",
         )
     return 0
 
@@ -206,6 +213,21 @@ def raise_priority() -> None:
 def say(line: str) -> None:
     with suppress(OSError):
         os.write(2, f"ebpf-trace: {printable(line)}\n".encode())
+
+
+def _left_out(tracer: Tracer, settings: Settings) -> str:
+    """What to add if --lib leaves out a library through which the ranks wait for one another. Its file's name tells."""
+    chosen, specs = settings.catalog.names, built_in()
+    others = [spec for spec in specs if Role.RANKS in spec.roles and spec.name not in chosen]
+    names = tracer.mapped_names() if others and not settings.catalog.with_role(Role.RANKS) else ()
+    found = [spec for spec in others if any(re.match(rf"lib{spec.name}[._-]", name) for name in names)]
+    if not found or not settings.catalog.libraries:
+        return ""
+    libs = ",".join([*(spec.name for spec in settings.catalog.libraries), *(spec.name for spec in found)])
+    titles = " and ".join(spec.title for spec in found)
+    cure = f"The job uses {titles}, which --lib leaves out. To see which rank waits for which, give --lib {libs}."
+    mapped = {library.lib for process in tracer.totals().processes for library in process.libraries}
+    return f"No process maps {', '.join(chosen)} yet. {cure}" if mapped and mapped.isdisjoint(chosen) else cure
 
 
 def _nothing_yet(tracer: Tracer, selection: Selection, settings: Settings) -> str:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import click
 
-from ebpf_trace.analysis import hangs, stuck, words
+from ebpf_trace.analysis import hangs, stack_tree, stuck, words
 from ebpf_trace.cli import options
 from ebpf_trace.errors import UsageError
 from ebpf_trace.launch.output import Output
@@ -16,6 +16,7 @@ from ebpf_trace.profile.file import to_json
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.stuck.survey import survey
+from ebpf_trace.text import printable
 
 _MAX_WAIT_S = 3600
 
@@ -41,7 +42,7 @@ def command(pids: Sequence[str], job: str | None, cgroup: str | None, wait: floa
         if output:
             Output(output, job or profile.job).write(to_json(profile))
     finally:
-        click.echo("\n".join(_answer(profile, wait)))
+        click.echo("\n".join(map(printable, _answer(profile, wait))))
 
 
 def _make_room() -> None:
@@ -59,10 +60,15 @@ def _answer(profile: Profile, wait_s: float) -> Iterator[str]:
     one, many = (
         ("rank", "ranks") if all(each.rank is not None for each in profile.processes) else ("process", "processes")
     )
+    moving = [process for process in profile.processes if process.quiet_ns == 0]
     if count:
         yield f"Stuck: {count:,} of {total:,} {one if total == 1 else many} here did not move in {waited}."
     elif long_waits := [finding.text for finding in profile.findings if finding.kind == "long_wait"]:
         yield from long_waits
+    elif all(process.waits_for for process in profile.processes):
+        yield f"Idle: no progress was seen in {waited}, but a healthy program may wait in this way."
+    elif moving and not any(process.libraries or process.in_flight for process in profile.processes):
+        yield f"Not stuck: {words.who(moving)} {'makes' if len(moving) == 1 else 'make'} progress."
     else:
         yield f"No call waited for all of {waited}."
     yield from (finding.text for finding in profile.findings if finding.kind in ("singletons", "mismatch", "deadlock"))
@@ -73,6 +79,8 @@ def _answer(profile: Profile, wait_s: float) -> Iterator[str]:
         yield from (f"{words.who(group.processes, None)}: {group.place}" for group in stuck.groups(job.processes))
         if missing := _missing(job.ranks, job.world_size or 0):
             yield f"{missing}: not seen (dead, on another node, or not selected)"
+        if tree := stack_tree.lines(job.processes):
+            yield from ("", *tree)
     if profile.notes:
         yield ""
         yield from profile.notes

@@ -10,6 +10,7 @@ from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.catalog.gpu import gpu_runtime
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.cluster import nodes
+from ebpf_trace.cluster.gpus import read_gpus, with_collectives, with_gpus
 from ebpf_trace.cluster.query import Prometheus, matchers
 from ebpf_trace.cluster.series import JobSeries, RankSplit
 from ebpf_trace.errors import TraceError
@@ -81,6 +82,7 @@ class JobReader:
         whole = replace(
             rest, functions=functions, kernels=tuple(series.kernels()), regions=tuple(series.regions(functions))
         )
+        gpus = read_gpus(series, WINDOW_S)
         longest_ns = max(process.observed_ns for process in ranks or [rest])
         budget = f"max({series.of_its_nodes('ebpf_trace_max_overhead_ratio')})"
         profile = Profile(
@@ -95,7 +97,9 @@ class JobReader:
             lost=series.lost(longest_ns / 1e9),
             notes=tuple(self._notes(series)),
         )
-        judged = with_findings(replace(profile, processes=_with_past(series, [*_recently(series, ranks), rest])))
+        profile = replace(profile, processes=with_gpus(profile.processes, gpus))
+        recent = with_gpus(_with_past(series, [*_recently(series, ranks), rest]), gpus)
+        judged = with_findings(replace(profile, processes=with_collectives(recent, functions)))
         findings = []
         if silent:
             findings.append(Finding("silent", _silence(silent)))

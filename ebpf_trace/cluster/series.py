@@ -34,7 +34,7 @@ def _whole(value: float | None) -> int | None:
     return None if value is None else round(value)
 
 
-def _number(label: str | None) -> int | None:
+def number_in(label: str | None) -> int | None:
     return int(label) if label and label.isdecimal() and len(label) < 11 else None
 
 
@@ -65,6 +65,10 @@ class JobSeries:
 
     def sums(self, metric: str, *names: str) -> dict[_Key, float]:
         return self._by(names, self._metric(metric))
+
+    def over_time(self, function: str, metric: str, window_s: int, *names: str) -> dict[_Key, float]:
+        """`function` is "avg", "last" or the like."""
+        return self._by(names, f"{function}_over_time({self._metric(metric)}[{window_s}s])")
 
     def largest(self, metric: str) -> float | None:
         return self.server.by("", f"max({self._metric(metric)})", self.at).get("")
@@ -176,7 +180,7 @@ class JobSeries:
             process = Process(
                 pid=None,
                 comm="?",
-                rank=_number(key[1]),
+                rank=number_in(key[1]),
                 host=host_of(key[0]),
                 observed_ns=_ns(observed),
                 ended=key not in running,
@@ -196,7 +200,7 @@ class JobSeries:
             for name in ("wait", "estimated_missed_wait", "observed")
         )
         shares = self._by(("instance", "rank"), f"({waited} + {missed}) / ({observed} > 0)")
-        return {(host_of(instance), _number(rank)): share for (instance, rank), share in shares.items()}
+        return {(host_of(instance), number_in(rank)): share for (instance, rank), share in shares.items()}
 
     def splits(self, window: str | None = None) -> dict[tuple[str, int | None], RankSplit]:
         """By host and rank, the split of its time in the window, or of all its time."""
@@ -218,7 +222,7 @@ class JobSeries:
             rest = ThreadTime("worker", **times_ns(others, key))
             by_job_ns = _ns(by_job.get(key, 0))
             by_others_ns = max(lead.preempted_ns + rest.preempted_ns - by_job_ns, 0)
-            found[host_of(key[0]), _number(key[1])] = RankSplit(
+            found[host_of(key[0]), number_in(key[1])] = RankSplit(
                 (lead, rest) if (*key, "user") in others else (lead,),
                 (Neighbour(None, None, 0, by_job_ns, same_job=True), Neighbour(None, None, 0, by_others_ns)),
             )
@@ -229,7 +233,7 @@ def _in_flight(age: Sample | None) -> tuple[InFlight, ...]:
     if age is None or "function" not in age.labels:
         return ()
     lib, name, category = _key(age.labels, _FUNCTION)
-    return (InFlight(lib, name, _ns(age.value), category, peer=_number(age.labels.get("peer"))),)
+    return (InFlight(lib, name, _ns(age.value), category, peer=number_in(age.labels.get("peer"))),)
 
 
 def _with_whereabouts(process: Process, quiet: Sample) -> Process:
@@ -245,6 +249,8 @@ def _with_whereabouts(process: Process, quiet: Sample) -> Process:
         in_flight=tuple(reversed(calls)) or process.in_flight,
         site=found.site,
         quiet_state=found.quiet_state,
+        waits_for=found.waits_for,
+        thread_stacks=found.thread_stacks,
         free_threads=found.free_threads,
         lost_ranks=found.lost_ranks,
         communicators=found.communicators,

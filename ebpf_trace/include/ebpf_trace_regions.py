@@ -20,6 +20,7 @@ __all__ = ["ignored", "phase", "region"]
 _BEGIN, _END, _PHASE, _PAUSE, _RESUME = range(5)
 _CODE = {"x86_64": (62, bytes.fromhex("90c3")), "aarch64": (183, bytes.fromhex("1f2003d5c0035fd6"))}
 """ELF's number for each machine, and `nop; ret` there."""
+_CLOSE_ON_EXEC = 1
 
 
 def _library(machine: int, code: bytes) -> bytes:
@@ -50,7 +51,8 @@ def _library(machine: int, code: bytes) -> bytes:
 def _load() -> Callable[[int, bytes], object]:
     try:
         image = _library(*_CODE[os.uname().machine])
-        fd = os.memfd_create("ebpf_trace_regions")  # It stays open, as the loader knows a library by its path.
+        # conda's Python has no os.memfd_create. The file stays open, as the loader knows a library by its path.
+        fd = ctypes.CDLL(None).memfd_create(b"ebpf_trace_regions", _CLOSE_ON_EXEC)
         os.write(fd, image)
         marker = ctypes.PyDLL(f"/proc/self/fd/{fd}").ebpf_trace_marker
     except (AttributeError, KeyError, OSError):  # Not Linux, or memory files may not be executed.

@@ -208,10 +208,12 @@ def iterate(link: int) -> bytes:
         return output.readall()
 
 
-def run_program(program: int, *arguments: int) -> None:
-    """Runs a raw tracepoint's program once, on the calling thread."""
+def run_program(program: int, *arguments: int, cpu: int | None = None) -> None:
+    """Runs a raw tracepoint's program once: on the calling thread, or in an interrupt on `cpu`."""
     context = _words(arguments)
-    _bpf(_Command.PROG_RUN, bpf_attr.ProgramRun(prog_fd=program, ctx_size_in=len(context), ctx_in=context))
+    run = bpf_attr.ProgramRun(prog_fd=program, ctx_size_in=len(context), ctx_in=context)
+    run.flags, run.cpu = cpu is not None, cpu or 0
+    _bpf(_Command.PROG_RUN, run)
 
 
 def attach_uprobes(

@@ -94,6 +94,9 @@ class ProgramRun(ctypes.Structure):
     ctx_size_in: U32
     ctx_size_out: U32 = 0
     ctx_in: Data
+    ctx_out: U64 = 0
+    flags: U32 = 0
+    cpu: U32 = 0
 
 
 @structure

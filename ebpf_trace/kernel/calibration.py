@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ebpf_trace.kernel.constants import PointFlag
 from ebpf_trace.kernel.links import Linker, Probe
 from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.linux.syscall import memfd_create, pidfd_open
 
 POINTS = 2
 """Calibration uses the first probe points."""
@@ -45,7 +46,7 @@ class Costs:
 def calibrate(maps: Maps, linker: Linker) -> Costs:
     """Call it with the probes running. Our own process borrows the first overflow slot."""
     try:
-        with open(os.memfd_create("ebpf-trace-calibration"), "wb", buffering=0) as file:
+        with open(memfd_create("ebpf-trace-calibration"), "wb", buffering=0) as file:
             file.write(b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
             return _measure(maps, linker, file.fileno())
     except OSError:  # Executable memory files can be forbidden.
@@ -72,7 +73,7 @@ def _measure(maps: Maps, linker: Linker, file: int) -> Costs:
     bare_ns = best_ns(0)
     for point in range(POINTS):
         maps.points[point].flags = PointFlag.SILENT
-    ourselves = os.pidfd_open(os.getpid())
+    ourselves = pidfd_open(os.getpid())
     links = []
     try:
         maps.enrol(ourselves, 0)

@@ -33,7 +33,8 @@ _KERNEL_FIELDS = (
 )
 """The fields of kernel structures that the probes read. Each one's offset becomes a macro, such as UTASK_OFFSET."""
 _SAMPLER_FIELDS = {
-    "task_struct": "group_leader utask __state on_cpu pid comm thread_pid real_cred se min_flt maj_flt nvcsw nivcsw",
+    "task_struct": "group_leader utask __state on_cpu pid comm thread_pid real_cred se min_flt maj_flt nvcsw nivcsw"
+    " wake_cpu",
     "uprobe_task": "return_instances",
     "return_instance": "stack orig_ret_vaddr next",
     "pid": "level numbers",
@@ -115,7 +116,7 @@ def _compile(files: Sequence[str], programs: Sequence[str], timeline: bool, cach
 
 
 def compile_sampler(cached: bool = True) -> Compiled:
-    programs, flags = ["tick", "look_at", "find_threads"], [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}"]
+    programs, flags = ["tick", "look_at", "look_here", "find_threads"], [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}"]
     key = cache.key_of([*programs, *flags])
     if cached and (compiled := cache.find(key)):
         return compiled

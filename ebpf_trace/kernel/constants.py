@@ -26,6 +26,7 @@ MARKERS_OFF = 0xFFFFFFFFFFFFFFFF
 REQUESTS_OFF = 0xFFFFFFFFFFFFFFFF
 
 MAX_REQUESTS = 32768
+TENSOR_TYPES = 64
 MAX_COMM_HANDLES = 16384
 COMMS_OF_A_PROCESS = 256
 UNKNOWN_COMM = 1
@@ -200,13 +201,14 @@ class PassFlag(IntEnum):
 
 @enum("PROCESS")
 class ProcessFlag(IntEnum):
-    """The bits of `ProcessRecord.flags`. The first three are a process's timing."""
+    """The bits of `ProcessRecord.flags`. The first three and the last are a process's timing."""
 
     AT_EXITS = 0x1
     CANCELS = 0x2
     THROWS = 0x4
     ACTIVE = 0x8
     SWITCHES_STACKS = 0x10
+    HAS_FRAMEWORK = 0x20
 
 
 @enum("DETAIL")
@@ -228,6 +230,8 @@ class DetailKind(IntEnum):
     UNPAIRED = 12
     PARTY = 13
     COMMUNICATOR = 14
+    ON_GPU_COMMUNICATOR = 15
+    GPU_COMMUNICATOR = 16
 
 
 @enum("WITH")

@@ -4,7 +4,23 @@ from ctypes import Structure
 from typing import Annotated
 
 from ebpf_trace.kernel.c_types import S32, U8, U16, U32, U64, struct
-from ebpf_trace.kernel.constants import COMM_NAME_BYTES, MAX_AWAITED, MAX_RUNS, RECENT_POLLS
+from ebpf_trace.kernel.constants import COMM_NAME_BYTES, MAX_AWAITED, MAX_RUNS, RECENT_POLLS, TENSOR_TYPES
+
+
+@struct("tensor_abi")
+class TensorAbi(Structure):
+    elements_at: U16
+    type_at: U16
+    storage_at: U16
+    rank_at: U16
+    size_at: U16
+    description_at: U16
+    backends_at: U16
+    backend_at: U16
+    name_at: U16
+    lacks_rank: U8
+    is_known: U8
+    type_bytes: Annotated[list[U8], TENSOR_TYPES]
 
 
 @struct("mpich_pool")
@@ -52,6 +68,33 @@ class MpiAbi(Structure):
     requests: MpichPool
 
 
+@struct("name_abi")
+class NameAbi(Structure):
+    kind: U32
+    kind_at: U16
+    name_at: U16
+    inner_at: U16
+    has_inner: U8
+    is_known: U8
+
+
+@struct("collectives_abi")
+class CollectivesAbi(Structure):
+    rank_at: U32
+    size_at: U32
+    has_hash: U8
+    is_known: U8
+
+
+@struct("gpu_communicator")
+class GpuCommunicator(Structure):
+    address: U64
+    hash: U64
+    rank: U32
+    size: U32
+    is_new: U64
+
+
 @struct("abi")
 class Abi(Structure):
     comms_freed: U64
@@ -61,8 +104,12 @@ class Abi(Structure):
     world: U64
     comms_described: U32
     comms_unlisted: U32
+    tensors: TensorAbi
     saw_init: U64
     mpi: MpiAbi
+    names: Annotated[list[NameAbi], 2]
+    collectives: CollectivesAbi
+    names_are_wrong: U32
 
 
 @struct("run")
@@ -143,6 +190,7 @@ class LaunchSettings(Structure):
     kernel: U8
     indirect: U8
     from_stub: U8
+    of_driver: U8
     name: U8
     yields: U8
 
@@ -165,6 +213,8 @@ class MarkerSettings(Structure):
     yields: U8
     returns_handle: U8
     by_reference: U8
+    indirect: U8
+    is_leaf: U8
 
 
 @struct("mpi_settings")
@@ -223,6 +273,8 @@ class SizeSettings(Structure):
     destination_memory: U8
     peer: U8
     inbound: U8
+    communicator: U8
+    yields: U8
 
 
 @struct("value_settings")
@@ -244,6 +296,21 @@ class WaitSettings(Structure):
     ends: U8
 
 
+@struct("work_settings")
+class WorkSettings(Structure):
+    last: U8
+    group: U8
+    tensors: U8
+    tensors_are: U8
+    destination: U8
+    source: U8
+    any_source: U8
+    tag: U8
+    yields: U8
+    awaits: U8
+    awaits_latest: U8
+
+
 SETTINGS: dict[str, type[Structure]] = {
     "labels": LabelsSettings,
     "launch": LaunchSettings,
@@ -253,5 +320,6 @@ SETTINGS: dict[str, type[Structure]] = {
     "parallel": ParallelSettings,
     "size": SizeSettings,
     "wait": WaitSettings,
+    "work": WorkSettings,
 }
 """By reader: the record that a catalog file fills in for it."""

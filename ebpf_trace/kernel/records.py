@@ -54,6 +54,7 @@ class PointRecord(Structure):
     hides: U32
     cost_ns: U32
     benign: S32
+    outer_libs: U64
     sp_delta: S64
     text_start: S64
     text_end: S64
@@ -156,6 +157,7 @@ class ThreadRecord(Structure):
     samples: U64
     paused: U64
     markers_cut_ns: U64
+    gpu_collectives: U64
     region: U64
     marked_ns: U64
     region_depth: U32
@@ -200,9 +202,11 @@ class ProcessRecord(Structure):
     missed: U64
     ended_cost_ns: U64
     ended_communicated_ns: U64
+    gpu_collectives: U64
     stints: Annotated[list[StintsRecord], 2]
     regions: U32
     region_names: U32
+    host_pid: U64
     abi: Annotated[list[U64], 64]
     program: Annotated[list[ProgramRange], MAX_PROGRAM_RANGES]
 

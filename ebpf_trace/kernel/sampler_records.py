@@ -51,6 +51,8 @@ class Odds(Structure):
 class LookRecord(Structure):
     weight_ns: U64
     switches: U64
+    faults: U64
+    cpu: U64
     serial: U32
     state: U32
     registers: Annotated[list[U64], LOOK_REGISTERS]
@@ -69,6 +71,7 @@ class Sampling(Structure):
     pid_namespace: U64
     dropped: U64
     look: LookRecord
+    stack: Annotated[list[U8], LOOK_PAGES * PAGE_BYTES]
 
 
 @struct("sampler_cpu")

@@ -31,13 +31,14 @@ from ebpf_trace.linux.syscall import MACHINE, read_memory
 
 CAN_LOOK = MACHINE == "x86_64"
 _PT_REGS = ("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi")
-_RIP, _RSP = 16, 19
+_SYSTEM_CALL, _RIP, _RSP = 15, 16, 19
 _KEY, _SAMPLE = struct.Struct("=QQIHH"), struct.Struct("=QIIQ16s")
 assert (_KEY.size, _SAMPLE.size) == (ctypes.sizeof(SampleKey), ctypes.sizeof(Sample))
 _SAMPLES_PER_CPU = 256
 _SAMPLES_PER_THREAD = 2
 _RING_BYTES = 512 << 10
 _TICK_ENDS_S = 0.0005
+_TRIES = 3
 
 
 class RawLook(NamedTuple):
@@ -48,10 +49,14 @@ class RawLook(NamedTuple):
     weight_ns: int
     registers: dict[str, int]
     stack: bytes
+    switches: int | None = None
+    """How often the thread had left a CPU. None if it was running."""
+    faults: int = 0
+    in_system_call: bool = False
 
 
 class KernelSampler:
-    """One thread at a time may use it, apart from `look_at`. It raises OSError if the kernel lacks something."""
+    """One thread at a time may use it, apart from the looks. It raises OSError if the kernel lacks something."""
 
     def __init__(self, compiled: Compiled, maps: Maps, wait_libs: int) -> None:
         self._cpus = perf.online_cpus()
@@ -85,6 +90,7 @@ class KernelSampler:
 
         self._tick = load("tick", ProgramType.PERF_EVENT)
         self._look_at = load("look_at", ProgramType.RAW_TRACEPOINT)
+        self._look_here = load("look_here", ProgramType.RAW_TRACEPOINT)
         finder = load("find_threads", ProgramType.TRACING, AttachType.ITERATOR, compiled.iterator)
         self._finder = _until(self._open, bpf.attach_iterator(finder))
 
@@ -136,7 +142,26 @@ class KernelSampler:
         stack = read_memory(self.watches[index].tid, look.registers[_RSP], LOOK_PAGES * PAGE_BYTES)
         after = self._off_cpu(index)
         has_not_run = after and (after.serial, after.switches) == (look.serial, look.switches)
-        return _restored(look, stack, weight_ns) if has_not_run else None
+        return _restored(look, stack, weight_ns)._replace(switches=look.switches) if has_not_run else None
+
+    def look_now(self, index: int, earlier: RawLook | None = None) -> RawLook | None:
+        """As `look_at`, but at a running thread too. It returns `earlier` itself if the thread has not run since."""
+        for _ in range(_TRIES):
+            with self._looking:
+                if self._is_closed:
+                    return None
+                look = self.control.look
+                bpf.run_program(self._look_at, index)
+                if look.state == State.RUNNING:
+                    bpf.run_program(self._look_here, index, cpu=look.cpu)
+                    if look.state != State.GONE:
+                        return _restored(look, bytes(self.control.stack)[look.registers[_RSP] % PAGE_BYTES :], 0)
+                    continue
+                if earlier and look.state != State.GONE and look.switches == earlier.switches:
+                    return earlier
+            if found := self.look_at(index, 0, in_waits=True):
+                return found
+        return None
 
     def registers_of(self, index: int) -> dict[str, int] | None:
         """The registers of a watched thread, if it is off the CPU. This never blocks."""
@@ -174,4 +199,5 @@ def _restored(look: LookRecord, stack: bytes, weight_ns: int) -> RawLook:
                 copy[at : at + 8] = address.to_bytes(8, "little")
         stack = bytes(copy)
     registers = dict(zip(_PT_REGS, values, strict=False)) | {"rip": values[_RIP], "rsp": values[_RSP]}
-    return RawLook(look.serial, look.state, weight_ns, registers, stack)
+    in_system_call = values[_SYSTEM_CALL] < 1 << 31  # An interrupt or a fault leaves -1 there.
+    return RawLook(look.serial, look.state, weight_ns, registers, stack, None, look.faults, in_system_call)

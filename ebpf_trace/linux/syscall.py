@@ -15,6 +15,8 @@ Data = Annotated[bytes | None, ctypes.c_char_p]
 MACHINE = os.uname().machine
 # On any other processor, the number -1 makes each call fail with ENOSYS.
 BPF, PERF_EVENT_OPEN, TGKILL = {"x86_64": (321, 298, 234), "aarch64": (280, 241, 131)}.get(MACHINE, (-1, -1, -1))
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _CLOSE_RANGE, _MFD_CLOEXEC = 424, 434, 436, 1
+P_PIDFD = 3
 
 libc = ctypes.CDLL(None, use_errno=True)
 _syscall = libc.syscall
@@ -38,6 +40,28 @@ def syscall(number: int, first: int, second: int, third: int, fourth: int = 0, f
     if result < 0:
         raise last_error()
     return result
+
+
+# Python has the next four only if it was built against recent headers, and conda's is not.
+def pidfd_open(pid: int) -> int:
+    return syscall(_PIDFD_OPEN, pid, 0, 0)
+
+
+def pidfd_send_signal(pidfd: int, signal: int) -> None:
+    syscall(_PIDFD_SEND_SIGNAL, pidfd, signal, 0)
+
+
+def close_range(first: int, end: int) -> None:
+    """Like os.closerange, which without this system call tries each number in turn."""
+    if first < end:
+        syscall(_CLOSE_RANGE, first, end - 1, 0)
+
+
+def memfd_create(name: str) -> int:
+    fd: int = libc.memfd_create(name.encode(), _MFD_CLOEXEC)
+    if fd < 0:
+        raise last_error()
+    return fd
 
 
 def read_memory(thread: int, address: int, size: int) -> bytes:

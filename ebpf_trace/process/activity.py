@@ -1,29 +1,40 @@
 """Whether a process's threads run, from /proc alone."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from contextlib import suppress
+from itertools import islice
 
 from ebpf_trace.linux import procfs
 
-_WAITS_FOR_CHILD = (b"61 ", b"247 ")
-"""How /proc shows an x86-64 thread that is in wait4 or waitid."""
-_MOST_DESCENDANTS = 64
+_SLEEPS = (b"35 ", b"230 ")
+"""How /proc shows an x86-64 thread that is in nanosleep or clock_nanosleep."""
+_MOST_THREADS = 256
+MOST_DESCENDANTS = 64
 
 
 def clocks(pid: int, ignored: Container[int | None] = ()) -> dict[int, int]:
-    """CPU time by thread. That of a thread which waits for a child process includes the child's."""
+    """CPU time by thread. That of a thread which may be waiting for its child processes includes theirs."""
     acting = {thread: _acting_for(pid, thread) for thread in procfs.threads(pid) if thread not in ignored}
     return {thread: sum(procfs.ran_ns(each) or 0 for each in threads) for thread, threads in acting.items()}
 
 
 def _acting_for(pid: int, thread: int) -> list[int]:
-    threads = [thread]
     with suppress(OSError):
-        if children(thread) and procfs.read(f"/proc/{pid}/task/{thread}/syscall").startswith(_WAITS_FOR_CHILD):
-            for each in threads:
-                for child in children(each):
-                    threads += procfs.threads(child)[: max(_MOST_DESCENDANTS - len(threads), 0)]
-    return threads
+        if children(thread) and not procfs.read(f"/proc/{pid}/task/{thread}/syscall").startswith(_SLEEPS):
+            theirs = (each for child in descendants([thread]) for each in procfs.threads(child))
+            return [thread, *islice(theirs, _MOST_THREADS)]
+    return [thread]
+
+
+def descendants(threads: Iterable[int]) -> list[int]:
+    """The first of the processes that these threads have started, directly or not. Parents come first."""
+    pending, found = list(threads), list[int]()
+    for thread in pending:
+        with suppress(OSError):
+            new = children(thread)[: MOST_DESCENDANTS - len(found)]
+            found += new
+            pending += (each for child in new for each in procfs.threads(child)[:_MOST_THREADS])
+    return found
 
 
 def children(thread: int) -> list[int]:

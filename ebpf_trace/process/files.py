@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ebpf_trace.linux import procfs
 from ebpf_trace.linux.maps import NO_FILE, FileId, Mapping, special_range
+from ebpf_trace.linux.syscall import memfd_create
 from ebpf_trace.process.handle import ProcessHandle
 
 
@@ -50,7 +51,7 @@ class MappedFile:
 def vdso() -> MappedFile:
     """The vDSO has no file. Every process has the same one, so we copy our own into a memory file."""
     extent = special_range(procfs.read("/proc/self/maps"), "[vdso]")
-    fd = os.memfd_create("vdso")
+    fd = memfd_create("vdso")
     os.write(fd, ctypes.string_at(extent.start, len(extent)))
     return MappedFile(fd, NO_FILE, "[vdso]")
 

@@ -7,13 +7,14 @@ import stat
 import struct
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from typing import Self, TypeVar
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.linux import cgroups, maps, procfs
 from ebpf_trace.linux.maps import FileId, Mapping
+from ebpf_trace.linux.syscall import pidfd_open
 from ebpf_trace.text import decode
 
 T = TypeVar("T")
@@ -158,6 +159,20 @@ class ProcessHandle:
             raise Unreadable(f"PID {self.pid} has no {size} bytes of memory at {address:#x}.")
         return data
 
+    def open_memory(self) -> int:
+        """Opens its memory for reading. The caller closes the descriptor, which reads nothing after an exec."""
+        with ExitStack() as opened:
+
+            def read(thread: int) -> int:
+                opened.callback(os.close, fd := os.open(f"/proc/{self.pid}/task/{thread}/mem", os.O_RDONLY))
+                return fd
+
+            return os.dup(self._through_thread(read))
+
+    def mount_namespace(self) -> int:
+        """A number that is the same for all processes of a container."""
+        return self._through_thread(lambda thread: os.stat(f"/proc/{self.pid}/task/{thread}/ns/mnt").st_ino)
+
     def root(self) -> str:
         """A path to its root directory. The path goes through one of its threads, and is valid while that lives."""
         return self._through_thread(lambda thread: f"/proc/{self.pid}/task/{thread}/root")
@@ -271,7 +286,7 @@ def _pin(pid: int) -> int:
     if not 0 < pid < 2**31:
         raise missing
     try:
-        return os.pidfd_open(pid)
+        return pidfd_open(pid)
     except OSError as error:
         # A thread's ID gives EINVAL, or ENOENT on newer kernels.
         if error.errno not in (errno.ESRCH, errno.EINVAL, errno.ENOENT):

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.process.owner import owner_of
-from ebpf_trace.process.ranks import Rank, rank_of
+from ebpf_trace.process.ranks import Rank, rank_above, rank_of
 from ebpf_trace.profile.labels import labels_of
 from ebpf_trace.profile.model import Process
 
@@ -28,11 +29,12 @@ def describe(handle: ProcessHandle) -> Process:
 
 
 def with_rank(process: Process, handle: ProcessHandle, is_worker: Callable[[int], bool]) -> Process:
-    """Adds its rank and launch, if it has them. `rank_of` explains `is_worker`."""
+    """Adds its rank and launch, or else the rank that it helps. `rank_of` explains `is_worker`."""
+    is_worker = cache(is_worker)
     rank = rank_of(handle, is_worker)
     if rank is None:
-        return process
-    ranked = replace(process, rank=rank.rank, world_size=rank.world_size, launch=rank.launch)
+        return replace(process, helper_of=rank_above(handle, is_worker))
+    ranked = replace(process, rank=rank.rank, world_size=rank.world_size, launch=rank.launch, helper_of=None)
     return replace(ranked, labels=labels_of(ranked))
 
 
@@ -50,7 +52,8 @@ def with_world(process: Process, world: Rank | None, claimed: Rank | None) -> Pr
     """
     if world is None or (process.rank is None and world.world_size == 1):
         return process
-    process = replace(process, rank=world.rank, world_size=world.world_size, launch=claimed.launch if claimed else None)
+    launch = claimed.launch if claimed else None
+    process = replace(process, rank=world.rank, world_size=world.world_size, launch=launch, helper_of=None)
     if claimed is None or (claimed.rank == world.rank and claimed.world_size in (None, world.world_size)):
         return process
     return replace(process, launcher_rank=claimed.rank, launcher_world_size=claimed.world_size)

@@ -1,6 +1,7 @@
 """Which launcher started a process, and as which rank, from its variables and those of its ancestors."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -54,6 +55,17 @@ def rank_of(target: ProcessHandle, is_worker: Callable[[int], bool]) -> Rank | N
     daemon = parent_launcher(target.pid, environ, launcher) if launcher.address_options else None
     address = launcher.address(environ, daemon.cmdline if daemon else ())
     return rank._replace(launch="@".join(filter(None, (rank.launch, address))) or None)
+
+
+def rank_above(target: ProcessHandle, is_worker: Callable[[int], bool]) -> int | None:
+    """For a process that is no rank, the PID of the rank that it descends from and whose variables it inherited."""
+    with suppress(Gone, Unreadable):
+        for ancestor in _ancestors(target.pid) if _claims(target.environ()) else ():
+            if ancestor.launchers:
+                break
+            if is_worker(ancestor.pid) and launcher_of(ancestor.pid, ancestor.environ, is_worker):
+                return ancestor.pid
+    return None
 
 
 def started_here(target: ProcessHandle) -> LocalLaunch | None:

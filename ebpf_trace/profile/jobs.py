@@ -1,8 +1,8 @@
 """Splits a profile into jobs. A rank's number means something only within its own job."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ebpf_trace.profile.model import Process, Profile
 
@@ -15,6 +15,11 @@ class Job:
     """The job's name for people. None if the profile holds only one job."""
     world_size: int | None
     processes: tuple[Process, ...]
+    helpers: Mapping[tuple[str | None, int | None], Sequence[Process]] = field(default_factory=dict)
+    """By a rank's host and PID, the processes that it started, such as a data loader's workers."""
+
+    def helpers_of(self, rank: Process) -> Sequence[Process]:
+        return self.helpers.get((rank.host, rank.pid), ())
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -24,7 +29,10 @@ class Job:
 def jobs_of(profile: Profile) -> tuple[Job, ...]:
     """Every process is in exactly one job, and no job holds a rank twice. Ranks are in order."""
     worlds: dict[Hashable, dict[str | None, list[Process]]] = defaultdict(lambda: defaultdict(list))
+    helpers: dict[tuple[str | None, int | None], list[Process]] = defaultdict(list)
     for process in profile.processes:
+        if process.helper_of:
+            helpers[process.host, process.helper_of].append(process)
         owner = process.job, process.uid, process.labels.get("namespace")
         if process.rank is None:
             worlds[owner][None].append(process)
@@ -35,7 +43,7 @@ def jobs_of(profile: Profile) -> tuple[Job, ...]:
     several = ranked > 1 or len({(launch[0].job, launch[0].uid) for launch in launches if _active(launch)}) > 1
     names = _names(launches) if several else [None] * len(launches)
     return tuple(
-        Job(name, _world_size(launch[0], profile.world_size if ranked == 1 else None), tuple(launch))
+        Job(name, _world_size(launch[0], profile.world_size if ranked == 1 else None), tuple(launch), helpers)
         for name, launch in zip(names, launches, strict=True)
     )
 

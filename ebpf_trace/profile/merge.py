@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.profile import sums
+from ebpf_trace.profile.groups import with_members
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.model import FunctionRow, Process, Profile
 
@@ -60,7 +61,7 @@ def merge(profiles: Iterable[Profile]) -> Profile:
         runs,
         run_id=f"{runs[0].run_id}+{len(runs) - 1}",
         target=targets[0] if len(targets) == 1 else f"{targets[0]} and {len(targets) - 1:,} more",
-        processes=tuple(processes),
+        processes=tuple(with_members(processes)),
         parts=tuple(part for run in runs for part in _parts(run)),
     )
     if any(overlapped for _, overlapped in reconciled) and _OVERLAP not in merged.notes:

@@ -20,9 +20,10 @@ from ebpf_trace.profile.columns import (
     SizeBuckets,
 )
 from ebpf_trace.profile.communicators import Communicator
+from ebpf_trace.profile.gpus import Gpu
 from ebpf_trace.profile.histogram import LATENCY
 from ebpf_trace.profile.history import History
-from ebpf_trace.profile.names import short_name
+from ebpf_trace.profile.names import binding_in, short_name
 from ebpf_trace.profile.stacks import Stacks
 
 
@@ -104,10 +105,17 @@ class Location:
     function: str | None = None
     file: str | None = None
     line: Count | None = None
+    sampled: bool = False
+    """It is where such calls were seen to come from, and is not known of each call."""
+
+    @property
+    def binding(self) -> str | None:
+        """The package, if this is in the machine code between Python and a library. That tells the user nothing."""
+        return binding_in(self.module or "")
 
     def __str__(self) -> str:
         if self.file and self.line:
-            return f"{self.file.rpartition('/')[2]}:{self.line}"
+            return f"{'~' * self.sampled}{self.file.rpartition('/')[2]}:{self.line}"
         base = short_name(self.function) if self.function else (self.module or "?").rpartition("/")[2]
         return base if self.offset is None else f"{base}+{self.offset:#x}"
 
@@ -187,6 +195,18 @@ class CallSite:
 
 
 @dataclass(frozen=True, slots=True)
+class PythonCaller:
+    """A line of the user's Python that looks found a traced function to be called from."""
+
+    lib: Annotated[str, sums.KEY]
+    name: Annotated[str, sums.KEY]
+    site: Annotated[Location, sums.KEY]
+    looks: Annotated[Count, sums.SUM]
+    time_ns: Annotated[Count, sums.SUM]
+    """An estimate of the time in those calls."""
+
+
+@dataclass(frozen=True, slots=True)
 class Peer:
     """Traffic that this process started: sends, puts, accumulates and atomics, or (`inbound`) gets."""
 
@@ -229,6 +249,12 @@ class CommunicatorTime:
     None unless every one was seen.
     """
     sampled: Annotated[bool, sums.ANY] = False
+    lib: Annotated[str | None, sums.KEY] = None
+    """This field and the next two are for a communicator of GPU collectives, and None for one of MPI."""
+    rank: Annotated[Count | None, sums.KEY] = None
+    """The process's rank in the communicator."""
+    launched: Annotated[Count | None, sums.DROPPED] = None
+    """The library's own count of the collectives on it, which is from its start even after a late attach."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -318,6 +344,19 @@ class ThreadTime:
 
 
 @dataclass(frozen=True, slots=True)
+class ThreadStack:
+    """Where a look found one thread."""
+
+    role: str
+    """`main`, another `thread` of the process, or a thread of a `child` process that works for it."""
+    frames: tuple[Location, ...] = ()
+    """Those of the program's own code, outermost first."""
+    inside: tuple[str, ...] = ()
+    """The first and the last function that the innermost frame is in, of a library or a framework."""
+    waits_for: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Neighbour:
     """A process that had a CPU while one of this process's threads was ready to run on it."""
 
@@ -400,12 +439,17 @@ class Process:
     thread_times: Annotated[tuple[ThreadTime, ...], sums.TABLE] = ()
     neighbours: Annotated[tuple[Neighbour, ...], sums.LARGEST] = ()
     stacks: Annotated[Stacks | None, sums.STACKS] = None
+    python_callers: Annotated[tuple[PythonCaller, ...], sums.TABLE] = ()
     communicators: Annotated[tuple[CommunicatorTime, ...], sums.TABLE] = ()
     peer_waits: Annotated[tuple[PeerWait, ...], sums.TABLE] = ()
     quiet_ns: Annotated[Count | None, sums.DROPPED] = None
     """For how long none of its threads has been seen to make progress. None if that is not known."""
     quiet_state: Annotated[str | None, sums.DROPPED] = None
     """What the tracer found a quiet process to be: stopped, uninterruptible, or outside any call and at `site`."""
+    waits_for: Annotated[str | None, sums.DROPPED] = None
+    """From a look: what a quiet process that is in no known call waits for. docs/stuck.md lists the words."""
+    thread_stacks: Annotated[tuple[ThreadStack, ...], sums.DROPPED] = ()
+    """From a look: where its main thread is, and then its other threads and child processes that run its own code."""
     lost_ranks: Annotated[Count, sums.DROPPED] = 0
     """From the tracer's look: how many of the ranks that its launcher started on its node no longer exist."""
     free_threads: Annotated[Count, sums.DROPPED] = 0
@@ -420,6 +464,11 @@ class Process:
     """The last half minute in finer slices, once those of `history` are too long to show it."""
     judged: Annotated[JudgedWaiting | None, sums.DROPPED] = None
     """Set by `report --rank`, because these figures take ranks that the profile no longer holds."""
+    gpus: Annotated[tuple[Gpu, ...], sums.TABLE] = ()
+    recent_gpus: Annotated[tuple[Gpu, ...], sums.DROPPED] = ()
+    """The same over the last seconds, for a process that still runs."""
+    helper_of: Annotated[Count | None, sums.DROPPED] = None
+    """For a process that a rank started, such as a data loader's worker, the PID of that rank."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -430,7 +479,7 @@ class Finding:
     sampled: bool = False
     evidence: Mapping[str, Real] = field(default_factory=dict)
     cause: str | None = None
-    """Why a straggler is late: compute, kernel, io, sleep, preempted or throttled. None if that is not known."""
+    """Why a straggler is late: compute, kernel, io, sleep, preempted, throttled or gpu. None if that is not known."""
 
 
 @dataclass(frozen=True, slots=True)

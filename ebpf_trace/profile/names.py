@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
+_BINDING = re.compile(r".*/(?:site|dist)-packages/([^/]+).*|.*/(?:libffi[-.]|_ctypes\.|(?:lib)?python3)[^/]*")
 _LONGEST = 100
 _OPERATOR = r"\boperator ?(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|new|delete)"
 _TOKEN = re.compile(rf"\(anonymous namespace\)::|\[abi:\w+\]| \[clone [^\]]*\]|{_OPERATOR}|[<>(){{}}]|.", re.DOTALL)
@@ -27,6 +28,13 @@ def short_name(name: str) -> str:
             kept.append(token)
     short = _RETURN_TYPE.sub("", _QUALIFIERS.sub("", "".join(kept))).strip() or name
     return short if len(short) <= _LONGEST else "…" + short[1 - _LONGEST :]
+
+
+@lru_cache(maxsize=4096)
+def binding_in(path: str) -> str | None:
+    """For a file of machine code that Python calls a library through, such as mpi4py's, the name of its package."""
+    found = _BINDING.fullmatch(path)
+    return found and (found[1] or "Python")
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 STATES = ("waiting", "user", "kernel", "preempted", "throttled", "io", "sleep")
 """What a thread can be doing. A file stores a state as its index here."""
 DEEPEST = 256
-_OWN, _INLINED = 1, 2
+_OWN, _INLINED, _PYTHON = 1, 2, 4
 _MOST_BYTES = 7000
 _FRAME_BYTES, _TIME_BYTES = 24, 21
 """The most that one entry takes in a file, in practice."""
@@ -18,7 +18,7 @@ class Frame(NamedTuple):
     function: str
     """Where a file has no symbol, its name and the function's offset, as in "solver+0x1a40", or its name alone."""
     module: str = ""
-    """The name of the mapped file."""
+    """The name of the mapped file. For Python, the source's path within its package, as "torch/optim/sgd.py"."""
     file: str = ""
     """The name of the source file. Empty, with line 0, where it is not known."""
     line: int = 0
@@ -26,11 +26,22 @@ class Frame(NamedTuple):
     """It is the program's code, and not that of the C library, BLAS, MPI and the like."""
     inlined: bool = False
     """The compiler put it inside the frame before it."""
+    python: bool = False
 
     @property
     def place(self) -> str:
         """Such as "neigh.c:212". Empty where there is no line."""
         return f"{self.file}:{self.line}" if self.file and self.line else ""
+
+
+COLLECTING = Frame("[garbage collection]", "python")
+AWAITING_GIL = Frame("[waiting for the GIL]", "python")
+"""One of these two ends the stack of a Python thread that does so."""
+BACKGROUND = Frame("[background thread]", "python")
+"""It begins the stack of a sleeping Python thread that makes no traced call, or of a library's service thread.
+
+That time holds nothing up by itself.
+"""
 
 
 class StackTime(NamedTuple):
@@ -43,6 +54,10 @@ class StackTime(NamedTuple):
     def charged(self) -> Frame | None:
         """The program's function that this time is charged to. If none is known, the innermost frame of any kind."""
         return next((frame for frame in reversed(self.frames) if frame.own), self.frames[-1] if self.frames else None)
+
+    @property
+    def is_background(self) -> bool:
+        return self.frames[:1] == (BACKGROUND,)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +107,7 @@ def unpack(several: Iterable[Stacks]) -> Iterator[StackTime]:
             times[place] = times.get(place, 0) + time_ns
     paths: list[tuple[Frame, ...]] = [()]
     for key in numbers:
-        paths.append((*paths[key[0]], Frame(*key[1:5], bool(key[5] & _OWN), bool(key[5] & _INLINED))))
+        paths.append((*paths[key[0]], Frame(*key[1:5], *(bool(key[5] & flag) for flag in (_OWN, _INLINED, _PYTHON)))))
     return (StackTime(paths[frame], STATES[state], time_ns) for (frame, state), time_ns in times.items())
 
 
@@ -106,10 +121,12 @@ def pack(rows: Iterable[StackTime], whole: bool) -> Stacks:
     """Keeps the total of each state. Where room is short, the least times lose their lines, then their stacks."""
     times: Counter[tuple[tuple[Frame, ...], str]] = Counter()
     for frames, state, time_ns in rows:
-        times[(frames if whole else from_own_function(frames))[-DEEPEST:], state] += time_ns
+        times[(frames if whole or frames[:1] == (BACKGROUND,) else from_own_function(frames))[-DEEPEST:], state] += (
+            time_ns
+        )
     tree = _Tree()
     rest = tree.take(times, _MOST_BYTES * 2 // 3)
-    for shorten in (_without_last_line, lambda frames: _without_last_line(from_own_function(frames)), lambda _: ()):
+    for shorten in (_without_last_line, _from_function_without_line, lambda _: ()):
         shorter: Counter[tuple[tuple[Frame, ...], str]] = Counter()
         for (frames, state), time_ns in rest.items():
             shorter[shorten(frames), state] += time_ns
@@ -126,6 +143,10 @@ def add(several: Sequence[Stacks]) -> Stacks:
 
 def _without_last_line(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
     return (*frames[:-1], frames[-1]._replace(file="", line=0)) if frames else ()
+
+
+def _from_function_without_line(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    return (BACKGROUND,) if frames[:1] == (BACKGROUND,) else _without_last_line(from_own_function(frames))
 
 
 class _Tree:
@@ -158,6 +179,6 @@ class _Tree:
     def _add(self, path: tuple[Frame, ...]) -> None:
         frame = path[-1]
         function, module, file = (self.names.setdefault(name, len(self.names)) for name in frame[:3])
-        flags = frame.own * _OWN | frame.inlined * _INLINED
+        flags = frame.own * _OWN | frame.inlined * _INLINED | frame.python * _PYTHON
         self.frames.append((self._numbers[path[:-1]], function, module, file, frame.line, flags))
         self._numbers[path] = len(self.frames)

@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 
 from ebpf_trace.profile import codec
-from ebpf_trace.profile.model import CommunicatorTime, InFlight, Location, Process
+from ebpf_trace.profile.model import CommunicatorTime, InFlight, Location, Process, ThreadStack
 
 MOST_CHARACTERS = 2000
 
 _MOST_THREADS = 4
 _MOST_REQUESTS = 8
+_MOST_OTHERS = 3
 _KEPT_IF_FALSE = frozenset({"pending"})
 
 
@@ -28,6 +29,8 @@ def to_label(process: Process, waits: Sequence[InFlight]) -> str:
             "in_flight": [_timeless(call, process, requests) for call in waits[:_MOST_THREADS]],
             "site": _without_paths(process.site),
             "quiet_state": process.quiet_state,
+            "waits_for": process.waits_for,
+            "thread_stacks": [_innermost(each) for each in process.thread_stacks[1 : 1 + _MOST_OTHERS] if requests],
             "free_threads": process.free_threads + len(waits[_MOST_THREADS:]) or None,
             "lost_ranks": process.lost_ranks or None,
             "communicators": [CommunicatorTime(each.communicator, 0, 0, begun=each.begun) for each in counts],
@@ -56,6 +59,10 @@ def _timeless(call: InFlight, process: Process, most_requests: int) -> InFlight:
         requests=call.requests[:most_requests],
         unknown_requests=call.unknown_requests + len(call.requests[most_requests:]),
     )
+
+
+def _innermost(stack: ThreadStack) -> ThreadStack:
+    return ThreadStack(stack.role, tuple(filter(None, map(_without_paths, stack.frames[-1:]))), (), stack.waits_for)
 
 
 def _without_paths(site: Location | None) -> Location | None:

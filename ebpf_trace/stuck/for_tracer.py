@@ -56,7 +56,7 @@ def _answers(processes: Sequence[Any], watch_s: float) -> Iterator[Mapping[str, 
                 if handle.start_ticks == start_ticks and pid not in unreadable:
                     images.append(resources.enter_context(ProcessImage(handle, modules)))
                     images[-1].asleep = dict(asleep)
-        for image, seen in inspect(images, watch_s).items():
+        for image, seen in inspect(images, modules, watch_s).items():
             calls = tuple(call for call in seen.in_flight if call.age_ns is not None)
             found = Process(
                 image.handle.pid,
@@ -66,12 +66,14 @@ def _answers(processes: Sequence[Any], watch_s: float) -> Iterator[Mapping[str, 
                 in_flight=calls,
                 quiet_ns=None if seen.state == "unreadable" else round(watch_s * 1e9) * seen.quiet,
                 free_threads=seen.free_threads,
+                waits_for=seen.waits_for,
+                thread_stacks=seen.thread_stacks,
                 lost_ranks=_lost_ranks(image.handle) if seen.quiet else 0,
             )
-            yield _answer(found, seen.mark, *seen.watched_ns, seen.idle_threads)
+            yield _answer(found, seen.mark, *seen.watched_ns, seen.idle_threads) | {"note": seen.unread_python}
 
 
-def _answer(found: Process, mark: int, began_ns: int, ended_ns: int, idle: Sequence[int] = ()) -> Mapping[str, object]:
+def _answer(found: Process, mark: int, began_ns: int, ended_ns: int, idle: Sequence[int] = ()) -> dict[str, object]:
     return {"found": codec.as_dict(found), "mark": mark, "began_ns": began_ns, "ended_ns": ended_ns, "idle": idle}
 
 

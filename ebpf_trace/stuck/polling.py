@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from ebpf_trace.binaries.dwarf.unwind import Frame
+from ebpf_trace.binaries.x86.instructions import Instruction
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.process.stacks.image import ProcessImage
+from ebpf_trace.profile.waits import WaitsFor
 
 _MAX_INSTRUCTIONS = 400
 _CLOCKS = frozenset({"MPI_Wtime", "omp_get_wtime"})
@@ -18,6 +20,15 @@ class Loop(NamedTuple):
     """The thread does nothing but poll, sleep and read the clock until it runs one of these instructions."""
 
 
+class _Walk(NamedTuple):
+    cycle: list[Instruction]
+    """The instructions that lead back to where the walk began."""
+    polls: dict[int, Api]
+    """By return address in the file."""
+    exits: frozenset[int]
+    bias: int
+
+
 def is_poll(api: Api) -> bool:
     """Whether the function polls. One that has a result for "not ready", as CUDA's queries do, counts too."""
     return api.category == "poll" or bool(api.benign) or api.name.startswith("omp_test_")
@@ -25,6 +36,29 @@ def is_poll(api: Api) -> bool:
 
 def loop_around(image: ProcessImage, frame: Frame) -> Loop | None:
     """The polling loop that a frame is in. It follows each path that only polls, sleeps or reads a clock."""
+    walk = _walk(image, frame)
+    first = min(walk.polls.keys() & {each.end for each in walk.cycle}, default=None) if walk else None
+    return Loop(walk.polls[first], first + walk.bias, walk.exits) if walk and first is not None else None
+
+
+def waiting_loop(image: ProcessImage, frame: Frame) -> WaitsFor | None:
+    """Whether a frame is in a loop that counts nothing, and makes no call but a nap. A second call may be a clock's."""
+    walk = _walk(image, frame)
+    cycle = walk.cycle if walk else []
+    calls = sum(each.mnemonic == "call" for each in cycle)
+    if not cycle or calls > 1 or not all(each.is_jump or _changes_nothing(each) for each in cycle):
+        return None
+    return WaitsFor.SLEEP if calls and all(each.mnemonic == "jmp" for each in cycle if each.is_jump) else WaitsFor.FLAG
+
+
+def _changes_nothing(instruction: Instruction) -> bool:
+    """Whether it leaves the same state when it is run again."""
+    if instruction.mnemonic.startswith(("mov", "lea", "xor", "and", "set")):
+        return "[" not in instruction.operands.partition(",")[0]
+    return instruction.mnemonic.startswith(("cmp", "test", "nop", "pause", "call", "xchg", "mfence", "ucomi", "comi"))
+
+
+def _walk(image: ProcessImage, frame: Frame) -> _Walk | None:
     called = None if frame.exact else image.api_called(frame.pc)
     if not (frame.exact or (called and is_poll(called)) or is_idle(image, frame.pc)):
         return None
@@ -64,8 +98,7 @@ def loop_around(image: ProcessImage, frame: Frame) -> Loop | None:
     cycle = list(sources.get(start, ()))
     for at in cycle:
         cycle += [source for source in sources.get(at, ()) if source not in cycle]
-    first = min(polls.keys() & cycle, default=None)
-    return None if first is None else Loop(polls[first], first + loaded.bias, frozenset(exits))
+    return _Walk([listing.instructions[at] for at in cycle], polls, frozenset(exits), loaded.bias)
 
 
 def is_idle(image: ProcessImage, return_address: int) -> bool:

@@ -1,7 +1,8 @@
 """Judges whether a process that may be in no call makes progress.
 
 A thread that runs makes progress, unless it only naps or spins and its variables stay the same. A loop that gets
-anywhere nearly always keeps a count.
+anywhere nearly always keeps a count. Python keeps its variables on the heap, so a Python thread that runs makes
+progress unless its source shows a loop that only waits.
 """
 
 import zlib
@@ -13,18 +14,21 @@ from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.look import Look
+from ebpf_trace.profile.waits import WaitsFor
+from ebpf_trace.stuck.libraries import libraries_on_stack
 from ebpf_trace.stuck.polling import is_idle, is_poll
 from ebpf_trace.stuck.verdict import Evidence, Verdict, judge_thread
+from ebpf_trace.stuck.waiting import is_deadlocked, thread_waits_for
 
-Clocks = Mapping[int, int]
-"""What `activity.clocks` gives."""
-
+_NAP_S = 60
 _SPIN_ADDRESSES = 3
 _CALLER_BYTES = 256
 
 
 class Judged(NamedTuple):
     quiet: bool
+    naps: bool
+    """It is not quiet only because a Python thread is in a short sleep."""
     mark: int
     """A digest that stays the same from one inspection to the next, if the process is quiet."""
     idle_threads: tuple[int, ...]
@@ -45,28 +49,66 @@ def is_programs(image: ProcessImage, look: Look) -> bool:
     )
 
 
-def judge(image: ProcessImage, evidence: Sequence[Evidence], before: Clocks, after: Clocks) -> Judged:
+def runs_own_code(image: ProcessImage, evidence: Evidence) -> bool:
+    return bool(evidence.own_python) if evidence.python else any(is_programs(image, look) for look in evidence.looks)
+
+
+def judge(image: ProcessImage, evidence: Sequence[Evidence], others: Sequence[Evidence], is_child: bool) -> Judged:
+    """`others` are the threads that got only a first look. `is_child` says that it is looked at for its parent."""
     threads = list(_that_matter(image, evidence))
-    ran = (each for each in threads if before.get(each[0].thread) != after.get(each[0].thread) or "R" in each[0].states)
-    quiet = not any(_moves(image, *each) for each in ran)
-    free = {each.thread for each, verdict in threads if verdict.state != "hung"}
-    mark = zlib.crc32(repr([_place(*each) for each in threads]).encode())
-    return Judged(quiet, mark, tuple(after.keys() - free))
+    mattering = {each.thread for each, _ in threads}
+    rest = [each for each in (*evidence, *others) if each.thread not in mattering]
+    working = [each for each in rest if _works_for(image, each, threads[0][1])]
+    moves = bool(working) or any(_moves(image, *each) for each in threads if each[0].ran_ns or "R" in each[0].states)
+    naps = not moves and any(_naps_in_python(*each) for each in threads)
+    free = {each.thread for each, verdict in threads if verdict.state != "hung"} | {each.thread for each in working}
+    mark = zlib.crc32(repr([_place(*each, is_child) for each in threads]).encode())
+    idle = tuple(each.thread for each in (*evidence, *others) if each.thread not in free)
+    return Judged(not moves and not naps, naps, mark, idle)
 
 
 def _that_matter(image: ProcessImage, evidence: Sequence[Evidence]) -> Iterator[tuple[Evidence, Verdict]]:
     """While a thread waits for another rank, one that only wakes now and then is a heartbeat, and does not count."""
     judged = [(each, judge_thread(each)) for each in evidence]
-    _, main = judged[0]
-    is_blocked = main.state == "hung" and main.api is not None and main.api.lib not in with_role(Role.THREADS)
+    is_blocked = _waits_for_ranks(judged[0][1]) or is_deadlocked(image, evidence[0])
     yield judged[0]
     for each, verdict in judged[1:]:
         if verdict.api:
             matters = not (is_blocked and is_poll(verdict.api))
+        elif runs_own_code(image, each):
+            matters = _is_busy(each) or not is_blocked
         else:
-            matters = any(is_programs(image, look) for look in each.looks) and (_is_busy(each) or not is_blocked)
+            matters = bool(each.python) and _is_busy(each)
         if matters:
             yield each, verdict
+
+
+def _waits_for_ranks(verdict: Verdict) -> bool:
+    return verdict.state == "hung" and verdict.api is not None and verdict.api.lib not in with_role(Role.THREADS)
+
+
+def _works_for(image: ProcessImage, thread: Evidence, main: Verdict) -> bool:
+    """Whether a library's thread does work that the main thread may be waiting for.
+
+    The threads of MPI, OpenMP and the GPU's libraries spin when they have none.
+    """
+    if not thread.has_worked or not thread.looks or thread.only_waits:
+        return False
+    on_stack = libraries_on_stack(image, thread.looks[0])
+    return not with_role(Role.ASYNCHRONOUS).isdisjoint(on_stack) or not (on_stack or main.state == "hung")
+
+
+def _naps_in_python(evidence: Evidence, verdict: Verdict) -> bool:
+    """Whether it will soon go on by itself, in a loop that may be getting somewhere."""
+    if not evidence.python or verdict.state != "outside" or thread_waits_for(evidence) is not WaitsFor.TIMER:
+        return False
+    return evidence.wait is not None and (evidence.wait.limit_s or 0) < _NAP_S and not evidence.awaits_gil
+
+
+def _only_wakes(evidence: Evidence) -> bool:
+    """Whether a Python thread runs only to wait again."""
+    is_held = evidence.retries or (evidence.awaits_gil and evidence.stayed_in_python)
+    return bool(evidence.only_waits) or (is_held and not evidence.has_worked)
 
 
 def _is_busy(evidence: Evidence) -> bool:
@@ -77,6 +119,8 @@ def _moves(image: ProcessImage, evidence: Evidence, verdict: Verdict) -> bool:
     """For a thread that has run."""
     if verdict.state in ("hung", "stopped"):
         return False
+    if evidence.python and verdict.state == "outside":
+        return not _only_wakes(evidence)
     looks = [look for look in evidence.looks if look.own]
     if verdict.state != "outside" or len(looks) < 2:
         return True
@@ -108,7 +152,12 @@ def _above(look: Look) -> bytes:
     return look.snapshot.stack[look.own[0].sp - base : look.stack.frames[-1].sp - base]
 
 
-def _place(evidence: Evidence, verdict: Verdict) -> object:
+def _place(evidence: Evidence, verdict: Verdict, is_child: bool) -> object:
+    if evidence.python and evidence.only_waits:
+        return verdict.thread, evidence.own_python[:-1], evidence.transfers
+    if not verdict.api and (evidence.python or (is_child and not evidence.only_waits)):
+        # Its variables are not on its stack, so to have run at all is a change.
+        return verdict.thread, evidence.own_python, evidence.transfers if _only_wakes(evidence) else evidence.clock_ns
     if verdict.api:
         # A loop of polls may count them.
         look = None if is_poll(verdict.api) else verdict.look

@@ -2,12 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.process.python.merge import PythonThread
 from ebpf_trace.process.stacks.look import Call, Look
+from ebpf_trace.profile.stacks import Frame
+from ebpf_trace.profile.waits import WaitsFor
 from ebpf_trace.stuck.polling import Loop, is_poll
+from ebpf_trace.stuck.system_calls import Wait
 
 
 @dataclass
@@ -22,6 +27,40 @@ class Evidence:
     """The polling loop that the first look found it in."""
     moved: bool | None = None
     """Whether it has left that loop, or made another call from the frame of its first. None if it was not watched."""
+    holds_up_team: bool = False
+    """It is in a parallel region, while other threads of the runtime have nothing left to run."""
+    clock_ns: int = 0
+    ran_ns: int = 0
+    """Its CPU time at the end of the watch, and during it."""
+    has_worked: bool = False
+    """It took more CPU time than waking for time limits and heartbeats does."""
+    transfers: int = 0
+    """For a Python thread, how many reads and writes it had made by the end."""
+    wait: Wait | None = None
+    """The system call that it slept in at the end."""
+    only_waits: WaitsFor | None = None
+    """`FLAG` if it stayed in a loop that only tests something, and `SLEEP` if the loop only sleeps."""
+    python: list[PythonThread] = field(default_factory=list)
+    """Its Python frames at the start and at the end."""
+    python_path: str | None = None
+    retries: bool = False
+    """A framework waits on it for another process of the family, with a time limit after which it only waits again."""
+    awaits_gil: bool = False
+
+    @property
+    def own_python(self) -> list[Frame]:
+        """Outermost first."""
+        return [frame for read in self.python[-1:] for frame in read.frames if frame.own]
+
+    @property
+    def below_own_python(self) -> list[Frame]:
+        """The frames that the user's innermost one has called, outermost first."""
+        frames = self.python[-1].frames if self.python else ()
+        return list(takewhile(lambda frame: not frame.own, reversed(frames)))[::-1]
+
+    @property
+    def stayed_in_python(self) -> bool:
+        return len(self.python) == 2 and self.python[0].frames == self.python[1].frames and self.python[0].is_whole
 
 
 class Verdict(NamedTuple):
@@ -45,6 +84,9 @@ def judge_thread(evidence: Evidence) -> Verdict:
 def _judge_looks(evidence: Evidence) -> Verdict:
     clear = [look for look in evidence.looks if look.is_clear]
     calls = [(look, look.call) for look in clear if look.call]
+    if evidence.python and evidence.only_waits and calls:
+        look, call = calls[-1]
+        return Verdict(evidence.thread, "hung", look, call.api, call.caller.pc)
     if evidence.loop and _only_polls(evidence, clear, calls):
         return Verdict(evidence.thread, "hung", clear[-1], evidence.loop.poll, evidence.loop.return_address)
     if calls:
@@ -57,6 +99,8 @@ def _judge_looks(evidence: Evidence) -> Verdict:
     if evidence.moved:
         return Verdict(evidence.thread, "slow")
     seen = clear or [look for look in evidence.looks if look.own]
+    if not seen and evidence.python:
+        return Verdict(evidence.thread, "outside", next(reversed(evidence.looks), None))
     return Verdict(evidence.thread, "outside", seen[-1]) if seen else Verdict(evidence.thread, "unreadable")
 
 

@@ -1,4 +1,7 @@
-"""Finds the workers among the selected processes. A worker maps a parallel library, or has a rank."""
+"""Finds the workers among the selected processes.
+
+A worker maps a parallel library, or has a rank. If none does, every process is one, but for shells and wrappers.
+"""
 
 import os
 import threading
@@ -11,13 +14,18 @@ from typing import NamedTuple
 from ebpf_trace.abi.world import read_world
 from ebpf_trace.errors import TraceError
 from ebpf_trace.linux import procfs
+from ebpf_trace.process import activity
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.process.identity import claimed_rank, describe, with_rank, with_world
+from ebpf_trace.process.launchers import launchers_running
+from ebpf_trace.process.python.interpreter import is_interpreter
 from ebpf_trace.process.ranks import started_here
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.modules import Modules
 from ebpf_trace.profile.model import Process
+from ebpf_trace.profile.waits import WaitsFor
 from ebpf_trace.stuck.mpi_library import mpi_libraries
+from ebpf_trace.stuck.system_calls import wait_of
 from ebpf_trace.text import decode
 
 _LOCKED_S = 0.3
@@ -58,6 +66,10 @@ def find_workers(pids: Sequence[int], modules: Modules, resources: ExitStack) ->
     for worker in _described([images[pid] for pid in sorted(images.keys() - with_library - wrappers)], images):
         if worker.process.rank is not None and (worker.process.launch, worker.process.rank) not in taken:
             workers.append(worker)
+    if any(worker.process.rank is not None for worker in workers):  # torchrun maps the library that its ranks use.
+        launchers = {pid for each in workers if each.process.rank is not None for pid in _ancestors(each)}
+        workers = [each for each in workers if each.process.rank is not None or each.process.pid not in launchers]
+    workers = workers or _described([image for image in images.values() if not _is_wrapper(image, images)], images)
     if refusal and not workers:
         raise refusal
 
@@ -67,6 +79,23 @@ def find_workers(pids: Sequence[int], modules: Modules, resources: ExitStack) ->
         if (stat := procfs.stat(pid)) and (decode(stat.comm) in names or pid in held):
             workers.append(Worker(Process(pid, decode(stat.comm), host=os.uname().nodename, state=state)))
     return workers
+
+
+def _ancestors(worker: Worker) -> list[int]:
+    return [pid for pid, _ in procfs.lineage(worker.process.pid or 0)][1:]
+
+
+def _is_wrapper(image: ProcessImage, selected: Collection[int]) -> bool:
+    """Whether it has only started other programs among those selected, as a shell, `timeout` or a launcher does."""
+    pid = image.handle.pid
+    with suppress(OSError, Gone, Unreadable):
+        if launchers_running(image.handle.comm(), image.handle.cmdline()):
+            return True
+        programs = {os.readlink(f"/proc/{child}/exe") for child in activity.children(pid) if child in selected}
+        own, wait = os.readlink(f"/proc/{pid}/exe"), wait_of(image, pid)
+        if programs and own not in programs and not is_interpreter(own.rpartition("/")[2]):
+            return wait is not None and wait.kind in (WaitsFor.CHILD, WaitsFor.SLEEP)
+    return False
 
 
 def lost_ranks(workers: Sequence[Worker], pids: Collection[int]) -> int:

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from ebpf_trace.catalog.load import built_in
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.maps import Accounts
+from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.budget.policy import Gaps
@@ -64,6 +66,12 @@ class TracedProcess(NamedTuple):
     @property
     def began_ns(self) -> int | None:
         return min((start.time_ns for start in self.libraries.values()), default=None)
+
+    def is_service_thread(self, tid: int | None) -> bool:
+        """Whether one of its libraries runs this thread for itself, going by the thread's name."""
+        named = [spec.service_threads for spec in built_in() if spec.service_threads and spec.name in self.libraries]
+        stat = procfs.stat(self.handle.pid, tid) if named and tid and tid != self.handle.pid else None
+        return stat is not None and any(stat.comm.decode(errors="replace") in each for each in named)
 
     def may_have_missed(self, lib: str) -> bool:
         return lib in self.inexact or lib in self.late

@@ -21,6 +21,7 @@ from ebpf_trace.kernel.links import Linker, out_of_descriptors
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.programs import Programs
 from ebpf_trace.process.files import MappedFile
+from ebpf_trace.profile.groups import with_members
 from ebpf_trace.profile.model import Process, Profile
 from ebpf_trace.targets.events import Events
 from ebpf_trace.targets.selection import Selection
@@ -106,7 +107,7 @@ class Tracer:
             maps.control.slower_than_ns = settings.slower_than_ns
             maps.control.running = True
             table = PointTable(settings, maps, programs, calibrate(maps, linker))
-            self._sampler = sampler = Sampler(settings, maps, table.wait_libs, self.notes)
+            self._sampler = sampler = Sampler(settings, maps, table.functions, table.wait_libs, self.notes)
             parsers = self._inspector.parsers
             self._collector = collector = Collector(
                 settings, maps, table.functions, programs, parsers, sampler, self.notes, self._freed, self._sink
@@ -169,7 +170,7 @@ class Tracer:
             job=jobs.pop() if len(jobs) == 1 else None,
             world_size=sizes.pop() if len(sizes) == 1 else None,
             max_overhead=self._settings.max_overhead,
-            processes=tuple(processes),
+            processes=tuple(with_members(processes)),
             lost=lost,
             notes=(
                 *self.notes,

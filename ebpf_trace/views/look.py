@@ -1,6 +1,6 @@
 """The text report of profiles that `stuck` wrote. They say where each rank is, and have no counts for a table."""
 
-from ebpf_trace.analysis import hangs, stuck
+from ebpf_trace.analysis import hangs, stack_tree, stuck
 from ebpf_trace.profile.jobs import jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Profile
@@ -20,6 +20,8 @@ def look_text(profile: Profile) -> str:
     for job in jobs_of(profile):
         places = map(str, stuck.groups(job.processes)) if profile.only_ranks else stuck.lines(job)
         lines += ["", *([f"{job.name}:"] if job.name else []), *places]
+        if tree := stack_tree.lines(job.processes):
+            lines += ["", *tree]
     if profile.notes:
         lines += ["", *profile.notes]
     return "".join(printable(line) + "\n" for line in lines)

@@ -9,7 +9,8 @@ from ebpf_trace.analysis import account, words
 from ebpf_trace.analysis.account import Callers, FunctionTime
 from ebpf_trace.analysis.efficiency import waiting
 from ebpf_trace.profile import sums
-from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.profile.jobs import Job, jobs_of
+from ebpf_trace.profile.merge import fold
 from ebpf_trace.profile.model import CallSite, Neighbour, Process, Profile
 from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.profile.stacks import Frame, StackTime
@@ -77,11 +78,14 @@ def by_rank(profile: Profile, every: bool) -> tuple[Table, int]:
 
     If nothing was sampled, it has only the waiting that the probes measured.
     """
+    jobs = jobs_of(profile)
+    helpers = {id(each): found for job in jobs for each in job.processes if (found := sampled_helpers(job, each))}
+    below = {id(helper) for each in helpers.values() for helper in each}
     members = [
         (process, job.name)
-        for job in jobs_of(profile)
+        for job in jobs
         for process in job.processes
-        if is_active(process) and (process.rank is not None or process.pid is not None)
+        if is_active(process) and (process.rank is not None or process.pid is not None) and id(process) not in below
     ]
     waits = [estimate(split and split.share("waiting")) for split in (account.split(each) for each, _ in members)]
     sampled = any(wait.order is not None for wait in waits)
@@ -108,12 +112,39 @@ def by_rank(profile: Profile, every: bool) -> tuple[Table, int]:
         Column("faults/s", drop=4),
         Column("mostly in", left=True, cut=16, drop=2),
     )
-    rows = tuple(_rank_row(*members[index], role, waits[index]) for index, role in roles.items())
+    rows: tuple[Row, ...] = ()
+    for index, role in roles.items():
+        rows += (row := _rank_row(*members[index], role, waits[index]),)
+        if own := helpers.get(id(members[index][0])):
+            rows += (_helpers_row(own, row),)
     empty = [
         column.title for at, column in enumerate(columns) if at > 4 and not any(row.cells[at].order for row in rows)
     ]
     one_host = len({process.host for process, _ in members}) < 2
-    return Table(columns, rows).without(*empty, *["host"] * one_host), len(members)
+    return Table(columns, rows).without(*empty, *["host"] * one_host), len(members) + len(rows) - len(roles)
+
+
+def sampled_helpers(job: Job, rank: Process) -> list[Process]:
+    """The processes that a rank started, such as a data loader's workers, as far as their time is known."""
+    return [each for each in job.helpers_of(rank) if each.thread_times] if rank.rank is not None else []
+
+
+def helpers_in_brief(helpers: Sequence[Process]) -> str:
+    """Such as "2, asleep ~95%": how many there are, and their commonest state."""
+    split = account.split(fold(helpers)) if helpers else None
+    if not split:
+        return ""
+    state = max(TITLES, key=split.share)
+    return f"{len(helpers)}, {TITLES[state]} {estimate(split.share(state)).text}"
+
+
+def _helpers_row(helpers: Sequence[Process], above: Row) -> Row:
+    """One row for all of a rank's helpers, with their mean."""
+    total = fold(helpers)
+    split = account.split(total)
+    cells = _rank_row(total, None, "", estimate(split and split.share("waiting"))).cells
+    who = "its helper" if len(helpers) == 1 else f"its {len(helpers):,} helpers"
+    return Row((*above.key, "helpers"), (Cell(f"  {who}", "dim"), *cells[1:]))
 
 
 def _measured_waiting(process: Process) -> Cell:

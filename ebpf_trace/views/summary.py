@@ -119,7 +119,7 @@ def _sections(
 ) -> Iterator[_Section]:
     # Imported late, so that the tracer starts without them.
     from ebpf_trace.analysis import account
-    from ebpf_trace.views import spent, waits
+    from ebpf_trace.views import gpus, spent, waits
 
     ranks, count = spent.by_rank(profile, every=all_rows or profile.only_ranks is not None)
     asides = [f"{len(ranks.rows)} of {count:,}, by waiting"] * (len(ranks.rows) < count)
@@ -141,6 +141,7 @@ def _sections(
     yield _Section("Calls in flight", "", tables.in_flight(profile))
     called_from = partial(spent.called_from, account.Callers(profile.processes))
     yield _Section("Call sites", "", tables.call_sites(profile, functions, called_from))
+    yield _Section("GPUs", "", gpus.table(profile), 2 * _SECTION_ROWS)
     yield _Section("Kernels", "", tables.kernels(profile, functions, short=True))
     yield _Section("Parallel regions", "", tables.parallel_regions(profile))
     yield _Section("Regions", "", tables.regions(profile, functions), 3 * _SECTION_ROWS)

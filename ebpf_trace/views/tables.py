@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Mapping
+from dataclasses import replace
 from heapq import nlargest
 
-from ebpf_trace.analysis import calls, words
+from ebpf_trace.analysis import callers, calls, words
 from ebpf_trace.analysis.openmp import imbalance
 from ebpf_trace.analysis.regions import attribution
 from ebpf_trace.catalog.roles import Role, with_role
@@ -108,17 +109,18 @@ def call_sites(
     whole_ns = observed_ns(profile.processes)
     names = short_names(function for _, function in functions)
     rows = []
-    for site in sums.call_sites(profile.processes):
+    for site in callers.call_sites(profile.processes):
         used = functions.get((site.lib, site.name))
         caller = site.site.function if site.site.file and site.site.line else None
+        is_sampled = site.site.sampled
+        times = duration(site.total_ns), share(site.total_ns, whole_ns)
         cells = (
             name(names.get(site.name, site.name), library_style(site.lib)),
-            marks.cell(marks.of(used.row) if used else ""),
+            marks.cell(marks.SAMPLED if is_sampled else marks.of(used.row) if used else ""),
             name(str(site.site)),
             name(short_name(caller or units.UNKNOWN), "dim"),
-            count(site.calls),
-            duration(site.total_ns),
-            share(site.total_ns, whole_ns),
+            count(None if is_sampled else site.calls),
+            *(replace(each, text=marks.estimate(each.text, is_sampled and each.text[0] != "<")) for each in times),
             size(site.bytes),
         )
         key = site.lib, site.name, str(site.site), site.site.function or ""

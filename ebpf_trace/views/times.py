@@ -3,12 +3,14 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.merge import totals
 from ebpf_trace.profile.model import FunctionRow, InFlight, Process
 from ebpf_trace.profile.sums import best_ns
 
 Key = tuple[str, str]
 """A function's library and name."""
+_SETTING_UP = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +30,19 @@ def identity(process: Process) -> Hashable:
 
 
 def is_active(process: Process) -> bool:
-    """Whether the process does the job's work. Launchers and shells are traced too, but their time is left out."""
-    return process.rank is not None or bool(process.functions or process.in_flight)
+    """Whether the process does the job's work. Launchers and shells are traced too, but their time is left out.
+
+    So is that of a process in which a framework has only set its threads up, as PyTorch does wherever it is imported.
+    """
+    if process.rank is not None or process.in_flight or process.regions:
+        return True
+    if any(each.lib in with_role(Role.ASYNCHRONOUS) for each in process.libraries):
+        return not all(map(_sets_threads_up, process.functions))
+    return bool(process.functions)
+
+
+def _sets_threads_up(row: FunctionRow) -> bool:
+    return row.lib in with_role(Role.THREADS) and row.category == "other" and row.calls <= _SETTING_UP
 
 
 def observed_ns(processes: Sequence[Process]) -> int:

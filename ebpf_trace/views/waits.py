@@ -7,6 +7,8 @@ from math import inf
 
 from ebpf_trace.analysis import calls, words
 from ebpf_trace.analysis.efficiency import Waiting, waiting_ranks
+from ebpf_trace.catalog.roles import title_of
+from ebpf_trace.profile.communicators import runs_of
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.model import CommunicatorTime, PeerWait, Process, Profile
 from ebpf_trace.views import marks, spent, tables, units
@@ -115,6 +117,10 @@ def _communicator_row(job: Job, parts: Sequence[tuple[Process, CommunicatorTime]
     first = next((communicator for communicator in each if communicator.name), each[0])
     title = calls.communicator_name(first) if first.name else "(no name)" if first.size else "(unknown)"
     size = units.plural(first.size, "rank") if first.size else units.UNKNOWN
+    if lib := parts[0][1].lib:
+        title = f"{title_of(lib)} {first.context:012x}" if first.context else f"{title_of(lib)} {title}"
+        if len(ranks := words.ranks_of(process for process, _ in parts)) == first.size:
+            first = replace(first, members=runs_of(ranks))
     members = (calls.members(first) if first.members else size) + " in two groups" * first.inter + _of(job)
     total_ns, collective_ns = sum(part.total_ns for _, part in parts), sum(part.collective_ns for _, part in parts)
     collective = collective_ns / total_ns if total_ns else None

@@ -1,6 +1,24 @@
 /* What the readers know of a process's libraries, and what they remember between calls. */
 #pragma once
 
+#define TENSOR_TYPES 64
+
+/* PyTorch's objects. An offset is 0 where it is unknown. */
+struct tensor_abi {
+	u16 elements_at; /* these three are in a tensor */
+	u16 type_at;
+	u16 storage_at;
+	u16 rank_at; /* these four are in a process group */
+	u16 size_at;
+	u16 description_at;
+	u16 backends_at;
+	u16 backend_at; /* in the first node of its back ends */
+	u16 name_at;    /* in a back end */
+	u8 lacks_rank;  /* no launcher says which rank the process is */
+	u8 is_known;    /* written last */
+	u8 type_bytes[TENSOR_TYPES];
+};
+
 enum mpi_family {
 	FAMILY_UNKNOWN,
 	FAMILY_OPEN_MPI, /* a handle is a pointer */
@@ -52,6 +70,24 @@ struct mpi_abi {
 	struct mpich_pool requests;
 };
 
+/* Where one kind of handle to a GPU kernel leads to its name. */
+struct name_abi {
+	u32 kind; /* what such a handle has at `kind_at`, or 0 for anything */
+	u16 kind_at;
+	u16 name_at;
+	u16 inner_at; /* with `has_inner`, `name_at` holds the address of a record, which has the name's here */
+	u8 has_inner;
+	u8 is_known; /* written last */
+};
+
+/* A communicator of a library of GPU collectives. */
+struct collectives_abi {
+	u32 rank_at;
+	u32 size_at;
+	u8 has_hash; /* in the word before the rank */
+	u8 is_known; /* written last */
+};
+
 /* A process record's `abi`. ebpf_trace/abi/ fills it. */
 struct abi {
 	u64 comms_freed; /* the kernel's: a freed communicator's handle can come back as another's */
@@ -61,8 +97,21 @@ struct abi {
 	u64 world; /* the kernel's: the size of MPI_COMM_WORLD << 32 | the rank in it, or 0 until it has been read */
 	u32 comms_described; /* the kernel's, as is the next: how many of those lack some members */
 	u32 comms_unlisted;
+	struct tensor_abi tensors;
 	u64 saw_init; /* the kernel's: the probes were there before MPI_COMM_WORLD was */
 	struct mpi_abi mpi;
+	struct name_abi names[2]; /* a function's handle, and a library kernel's */
+	struct collectives_abi collectives;
+	u32 names_are_wrong; /* the kernel's: a handle did not lead to the name that it was looked up by */
+};
+
+/* What is kept of such a communicator, in place of a struct detail. */
+struct gpu_communicator {
+	u64 address;
+	u64 hash;
+	u32 rank;
+	u32 size;
+	u64 is_new; /* the probes saw it being made */
 };
 
 struct handle_key {

@@ -23,7 +23,9 @@ INLINE void learn_handle(struct pt_regs *regs, struct thread *thread, struct mar
 	if (!WORK->handle)
 		return;
 	give_handle(thread, WORK->handle);
-	if (FRESH(settings)->action != MARK_NAME && FRESH(thread)->region_depth && top_pass(thread)->name == WORK->name)
+	if (FRESH(settings)->action == MARK_NAME || FRESH(settings)->indirect)
+		return;
+	if (FRESH(thread)->region_depth && top_pass(thread)->name == WORK->name)
 		top_pass(thread)->handle = WORK->handle;
 }
 
@@ -32,6 +34,10 @@ INLINE void identify(struct thread *thread, struct marker_settings *settings, u8
 {
 	WORK->name = name ? nth(thread, name) : 0;
 	WORK->handle = settings->handle ? nth(thread, settings->handle) : 0;
+	if (FRESH(settings)->indirect) {
+		WORK->name = user_word(thread, WORK->name);
+		WORK->handle = user_word(thread, WORK->handle);
+	}
 	if (WORK->name) {
 		WORK->handle = WORK->name;
 		read_name(thread);
@@ -39,6 +45,8 @@ INLINE void identify(struct thread *thread, struct marker_settings *settings, u8
 		WORK->name = NAME_EPOCH;
 	} else if (settings->action == MARK_EVENT) {
 		WORK->handle = event_handle(WORK->handle, 0);
+	} else if (FRESH(settings)->indirect) {
+		look_up_handle(thread, WORK->handle);
 	}
 }
 
@@ -59,6 +67,8 @@ INLINE void name_pass(struct thread *thread, struct marker_settings *settings)
 		WORK->name = NAME_EVENT | (u32)nth(thread, settings->handle);
 		look_up_handle(thread, WORK->handle);
 		look_up_handle(thread, event_handle(nth(thread, FRESH(settings)->handle), nth(thread, FRESH(settings)->subject)));
+	} else if (settings->indirect) {
+		WORK->handle = 0;
 	} else if (settings->yields) {
 		WORK->handle = user_word(thread, nth(thread, settings->yields));
 	} else if (!WORK->name) {
@@ -113,8 +123,8 @@ int read_marker(struct pt_regs *regs)
 	save_arguments(regs, thread);
 	frame->kept[0] = nth(thread, settings->yields);
 	frame->kept[1] = 0;
-	/* Our own marker calls nothing, so its frame has nothing to hide. */
-	if (settings->action == MARK_OWN)
+	/* Such a marker's frame has nothing to hide, and no return takes it off. */
+	if (settings->is_leaf)
 		thread->depth--;
 	if (thread->markers_cut_ns == MARKERS_OFF)
 		return 0;

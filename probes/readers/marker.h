@@ -55,4 +55,6 @@ struct marker_settings {
 	u8 yields; /* where it stores the name's handle */
 	u8 returns_handle;
 	u8 by_reference; /* of `subject` */
+	u8 indirect;     /* `name` and `handle` point to C++ objects that start with them. Such a handle only stands for a name */
+	u8 is_leaf;      /* it makes no traced call */
 };

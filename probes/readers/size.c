@@ -1,6 +1,8 @@
-/* Bytes, direction and peer of CUDA copies and allocations, OpenSHMEM transfers and NCCL collectives. */
+/* Bytes, direction, peer and communicator of CUDA copies and allocations, OpenSHMEM transfers and NCCL collectives. */
 #include "readers/common.h"
+#include "readers/gpu_communicator.h"
 #include "readers/size.h"
+#include "stack.h"
 
 #define SIZE_FIELDS 32
 #define BATCH_CHUNK 64
@@ -102,14 +104,27 @@ int read_size(struct pt_regs *regs)
 	struct size_settings *settings = (void *)point->settings;
 	struct frame *frame = current_frame(thread);
 
+	if (thread->returning) {
+		if (!(frame->flags & FRAME_FAILED))
+			gpu_communicator_id(thread, user_word(thread, frame->kept[0]), true);
+		return leave_tail_caller(regs, thread);
+	}
 	if (save_arguments_to(regs, thread, frame, settings->last))
 		return 0;
+	if (settings->yields) {
+		frame->kept[0] = nth(thread, settings->yields);
+		return 0;
+	}
 	if (settings->record &&
 	    read_user(thread->scratch, settings->words % SIZE_FIELDS * 8, nth(thread, settings->record)))
 		return 0;
 
 	if (settings->peer) {
 		size_peer(thread, settings, frame);
+	} else if (settings->communicator) {
+		frame->detail_kind = DETAIL_ON_GPU_COMMUNICATOR;
+		frame->detail_id = gpu_communicator_id(thread, nth(thread, settings->communicator), false);
+		note_gpu_collectives(thread);
 	} else {
 		frame->detail_id = size_direction(thread, settings);
 		frame->detail_kind = frame->detail_id ? DETAIL_DIRECTION : DETAIL_NONE;

@@ -33,4 +33,6 @@ struct size_settings {
 	u8 destination_memory;
 	u8 peer; /* an OpenSHMEM PE */
 	u8 inbound;
+	u8 communicator; /* of a GPU collective */
+	u8 yields;       /* where the call stores a new one */
 };

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from ebpf_trace.analysis.cause import cause_of
+from ebpf_trace.analysis.cause import cause_of, judge
 from ebpf_trace.analysis.efficiency import Waiting
+from ebpf_trace.analysis.shares import Shares
 from ebpf_trace.profile.model import Neighbour
-from ebpf_trace.profile.stacks import Frame
+from ebpf_trace.profile.stacks import STATES, Frame
 from tests.made_up_jobs import SECOND, own, process, with_stacks
 
 MAIN, MEMCPY = own("main", 1), Frame("memcpy", "libc.so.6")
@@ -25,6 +26,11 @@ def cause(*late, lateness=0.5):
         *([Waiting(each, 10**10, 0, {}, False) for each in part] for part in (late, [rank(7), rank(8)])), lateness, None
     )
     return found and (found.name, found.text)
+
+
+def judged(own, typical, samples):
+    none = dict.fromkeys(STATES[1:], 0)
+    return judge(process(), *(Shares(none | lead, none, 0, samples, 1, True) for lead in (own, typical)), 0.2)[0]
 
 
 def test_a_function_that_takes_longer_is_named_with_the_line_that_grew():
@@ -59,6 +65,21 @@ def test_several_late_ranks_need_one_cause():
 def test_a_difference_that_explains_little_of_the_lateness_is_no_cause():
     late = rank(0, ((MAIN, own("load", 8)), "io", 2))
     assert (cause(late, lateness=0.2)[0], cause(late, lateness=0.5)) == ("io", None)
+
+
+def test_the_share_beside_a_function_is_that_functions_own():
+    late = rank(0, ((MAIN, own("load", 8)), "sleep", 4), ((MAIN, own("log", 9)), "sleep", 1))
+    assert cause(late) == ("sleep", "it sleeps in `load` (solver.c:8), for 40% of its time")
+
+
+def test_what_chance_explains_does_not_rival_the_cause():
+    own, typical = {"user": 0.23, "throttled": 0.16, "sleep": 0.6}, {"user": 0.17, "sleep": 0.6}
+    assert [judged(own, typical, samples) for samples in (200, 10**5)] == ["throttled", None]
+
+
+def test_work_that_chance_explains_takes_no_delay_as_its_own():
+    own, typical = {"user": 0.06, "preempted": 0.6, "sleep": 0.3}, {"user": 0.045, "preempted": 0.42, "sleep": 0.3}
+    assert [judged(own, typical, samples) for samples in (200, 10**5)] == ["preempted", "compute"]
 
 
 def test_too_few_samples_are_no_cause():

@@ -1,9 +1,13 @@
 """A hang or a long wait, in made-up profiles that say how long each rank has been quiet."""
 
+from dataclasses import replace
+
 import pytest
 
+from ebpf_trace.analysis import stack_tree
 from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.profile.communicators import Communicator, runs_of
+from ebpf_trace.profile.model import Request, ThreadStack
 from tests.profile.made_up import at, call, ns, process, profile, row
 
 BARRIER = call("MPI_Barrier", 60, "collective")
@@ -107,3 +111,59 @@ def test_ranks_out_of_view_may_be_working_unless_one_has_died():
 
 def test_the_age_of_a_call_that_a_look_found_is_a_lower_bound():
     assert findings(rank(0, receive(None, looked=True)))["stuck"].text.startswith("Stuck for at least 60 s")
+
+
+def outside(number, waits_for, quiet=30, **fields):
+    return rank(number, quiet=quiet, quiet_state="outside", site=at(9 + (number or 0)), waits_for=waits_for, **fields)
+
+
+@pytest.mark.parametrize(
+    ("processes", "is_stuck"),
+    [
+        ([outside(0, "lock"), outside(1, "sleep")], True),
+        ([outside(0, "socket", 90), outside(1, "pipe", 90)], True),
+        ([outside(0, "socket"), outside(1, "pipe")], False),
+        ([outside(0, "sleep", 90), outside(1, "sleep", 90)], False),
+        ([outside(0, "lock"), outside(1, "events")], False),
+        ([outside(0, "lock"), rank(1, quiet=0)], False),
+        ([outside(0, "itself"), rank(1, quiet=0)], True),
+        ([outside(0, "lock", world_size=3), outside(1, "lock", world_size=3)], False),
+        ([outside(0, "pipe", 90), replace(outside(0, "pipe", 90), rank=1)], False),
+        ([outside(None, "lock", 90)], False),
+        ([outside(None, "itself")], True),
+        ([outside(None, "itself", helper_of=7)], False),
+        ([outside(None, "team", 5)], False),
+    ],
+)
+def test_the_tracers_rule_for_waits_in_no_known_call(processes, is_stuck):
+    assert list(findings(*processes)) == ["stuck"] * is_stuck
+
+
+@pytest.mark.parametrize(("waits_for", "words"), [("input", "input"), ("events", "a connection or an event")])
+def test_waiting_for_an_idle_rank_is_a_long_wait(waits_for, words):
+    [found] = findings(rank(0, BARRIER), outside(1, waits_for)).values()
+    assert found.kind == "long_wait" and found.text.endswith(f"Meanwhile rank 1 is waiting for {words}.")
+
+
+def test_ranks_that_wait_for_different_asynchronous_collectives():
+    def awaiting(name):
+        return call("Work.wait", 60, "wait", "torch", requests=(Request(name),), site=at(len(name)))
+
+    ranks = [rank(0, awaiting("barrier")), rank(1, awaiting("broadcast")), rank(2, awaiting("barrier"))]
+    found = findings(*ranks)["mismatch"]
+    assert found.text == "Mismatch: rank 1 is in broadcast (solver.c:9), while ranks 0, 2 are in barrier (solver.c:7)."
+    assert "mismatch" not in findings(*ranks, rank(3, quiet=0))
+    assert "mismatch" not in findings(*ranks, world=4)
+
+
+def test_the_tree_of_many_ranks_is_short_and_ends_with_the_odd_ones():
+    def stack(number):
+        line = 100 + number if number % 200 == 7 else 2
+        frames = [replace(at(1), function="main"), *[replace(at(line), function="descend")] * (1 + number % 5)]
+        return (ThreadStack("main", tuple(frames)),)
+
+    tree = stack_tree.lines([rank(number, thread_stacks=stack(number)) for number in range(4096)])
+    assert tree[:2] == ["Stacks of ranks 0-4095:", "  main (solver.c:1)"] and len(tree) == 10
+    assert tree[2].startswith("  ├─ descend (solver.c:2)  [ranks 0-6, 8-206, ")
+    assert tree[3].startswith("  ├─ 15 other places  [ranks 7, 207, ")
+    assert tree[-1] == "  └─ descend (solver.c:4107)  [rank 4007]"

@@ -11,7 +11,7 @@ from ebpf_trace.profile.communicators import Communicator, runs_of
 from ebpf_trace.profile.histogram import LATENCY, SIZE
 from ebpf_trace.profile.history import History
 from ebpf_trace.profile.jobs import jobs_of
-from ebpf_trace.profile.model import CommunicatorTime, Peer, PeerWait, ThreadTime
+from ebpf_trace.profile.model import CommunicatorTime, Peer, PeerWait, Stints, ThreadTime
 from tests.profile.made_up import ns, process, profile, row
 
 BEGIN_MS = 1_700_000_000_000
@@ -147,8 +147,82 @@ def test_noise_is_no_finding(seed):
     assert findings(*ranks) == ()
 
 
+def with_sampled_waits(number, shares, chance):
+    """Twelve samples in each slice stand in for the probes."""
+    percents = [round(sum(chance.random() < share for _ in range(12)) / 0.12) for share in shares]
+    own = rank(number, percents, slice_ms=125)
+    threads = (replace(own.thread_times[0], samples=12 * len(shares)),)
+    return replace(own, functions=(row("MPI_Test", 0.01, category="poll", sampled=True),), thread_times=threads)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_samples_show_long_turns_and_invent_none(seed):
+    chance = random.Random(seed)
+    share, ranks = chance.choice((0.1, 0.3, 0.5)), chance.choice((2, 8, 64))
+    balanced = findings(*(with_sampled_waits(n, [share] * 60, chance) for n in range(ranks)))
+    assert "imbalance" not in [each.kind for each in balanced]
+    halves = [0] * 30 + [0.3] * 30
+    (turns,) = findings(with_sampled_waits(0, halves, chance), with_sampled_waits(1, halves[::-1], chance))
+    assert (turns.kind, turns.ranks) == ("imbalance", (0, 1))
+
+
 def test_a_pipeline_that_fills_and_drains_is_healthy():
     assert findings(*(rank(n, [100] * 3 * n + [0] * 31 + [100] * (9 - 3 * n)) for n in range(4))) == ()
+
+
+def test_a_first_stage_that_waits_only_for_the_pipeline_to_drain_takes_no_turns():
+    ranks = [rank(n, [100] * n + [0] * 12 + [15 * (n > 0)] * 3 + [100] * (3 - n)) for n in range(4)]
+    ranks[0] = replace(ranks[0], functions=(row("MPI_Finalize", 1.5, 1, "other"),))
+    assert "imbalance" not in [each.kind for each in findings(*ranks)]
+
+
+def test_a_late_rank_is_not_hidden_by_one_whose_message_is_taken_first():
+    from_each = tuple(PeerWait("mpi", n, 100, ns({1: 12, 2: 7.5}.get(n, 0.01))) for n in range(1, 7))
+    percents = {n: 2 if n in (2, 5) else 40 for n in range(1, 7)}
+    workers = (rank(n, [own] * 40, peer_waits=(PeerWait("mpi", 0, 100, ns(own / 5)),)) for n, own in percents.items())
+    (late,) = findings(rank(0, [98] * 40, calls=600, peer_waits=from_each), *workers)
+    assert late.ranks == (2, 5)
+
+
+def test_blame_goes_through_a_master_that_collects_every_result():
+    master = rank(0, [98] * 40, calls=600, peer_waits=(PeerWait("mpi", None, 600, ns(19.6), wildcard=True),))
+    percents = {n: 2 if n == 3 else 40 for n in range(1, 6)}
+    workers = (rank(n, [own] * 40, peer_waits=(PeerWait("mpi", 0, 100, ns(own / 5)),)) for n, own in percents.items())
+    (late,) = findings(master, *workers)
+    assert late.ranks == (3,)
+
+
+def test_a_wrong_usual_length_of_stints_neither_hides_a_rank_nor_blames_one():
+    def stints(long, long_s, excess_s, all_s):
+        return Stints(False, 100 - long, ns(all_s - long_s)), Stints(True, long, ns(long_s), ns(excess_s))
+
+    own = [stints(20, 4, 2, 12)] * 3 + [stints(2, 0.4, 0.2, 12), stints(20, 4, 2, 12), stints(80, 8, 7, 10)]
+    (turns,) = findings(*(rank(n, [40 if n < 5 else 50] * 40, stints=each) for n, each in enumerate(own)))
+    assert (turns.kind, turns.ranks) == ("imbalance", (0, 1, 2, 3, 4))
+
+
+def test_small_differences_among_many_ranks_do_not_add_up_to_turns():
+    def barriers(long):
+        return (
+            replace(
+                row("MPI_Barrier", 4, 400, min_ns=1000), latency=LATENCY.of([1000] * (400 - long) + [ns(0.02)] * long)
+            ),
+        )
+
+    assert findings(*(replace(rank(n, [20] * 40), functions=barriers(187 if n else 200)) for n in range(16))) == ()
+
+
+def test_a_long_pipeline_that_fills_between_slices_is_healthy():
+    stages = (
+        [100] * (n // 2) + [60 * (n % 2)] + [2] * 11 + [60 * (1 - n % 2)] + [100] * (3 - n // 2) for n in range(8)
+    )
+    assert findings(*(rank(n, percents) for n, percents in enumerate(stages))) == ()
+
+
+def test_a_network_that_is_sometimes_slow_for_all_is_not_taking_turns():
+    barriers = row("MPI_Barrier", 10, 200, min_ns=1000)
+    barriers = replace(barriers, latency=LATENCY.of([1000, ns(0.1)] * 100))
+    assert findings(*(replace(rank(n, [50] * 40), functions=(barriers,)) for n in range(4))) == ()
 
 
 def stage(number, percent, sent):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from ebpf_trace.analysis.findings import with_findings
-from ebpf_trace.profile.model import ParallelRegion
+from ebpf_trace.profile.model import ParallelRegion, ThreadTime
 from tests.profile.made_up import at, call, ns, process, profile, row
 
 
@@ -56,6 +56,13 @@ def test_each_fault_is_one_finding(processes, kind, words):
 )
 def test_healthy_threads_have_no_finding(processes):
     assert with_findings(profile(*processes)).findings == ()
+
+
+@pytest.mark.parametrize(("state", "kinds"), [("user_ns", []), ("io_ns", ["omp_imbalance"])])
+def test_only_work_on_the_cpu_has_an_allowance_for_its_speed(state, kinds):
+    threads = (ThreadTime("lead", 1, 500, **{state: ns(9)}),)
+    uneven = replace(team(work=(9, 8, 8, 8)), thread_times=threads)
+    assert [each.kind for each in with_findings(profile(uneven)).findings] == kinds
 
 
 @pytest.mark.parametrize(("timed_calls", "kinds"), [(100, ["omp_barriers"]), (95, ["omp_barriers"]), (60, [])])

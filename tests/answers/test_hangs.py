@@ -159,6 +159,13 @@ def test_openmp_threads_that_hung_before_we_came(build):
 
 
 @pytest.mark.slow
+def test_a_team_whose_first_thread_fell_asleep_before_we_came(build):
+    with launched([build("hang_omp.c", "-fopenmp"), "sleep"], 1) as job:
+        text = once_stuck(job).findings["stuck"]["text"]
+    assert text.endswith(f"({marked('hang_omp.c', 'sleep')}), while its OpenMP team waits.")
+
+
+@pytest.mark.slow
 def test_shmem_that_hung_before_we_came(build):
     with launched(oshrun(build("hang_shmem.c", compiler="oshcc"))) as job:
         job.await_hang()

@@ -20,7 +20,7 @@ def test_a_deadlock_behind_return_probes(build, tmp_path, mpi):
         run = tracing.stop()
     assert answer[0] == "Stuck: 2 of 2 ranks here did not move in 500 ms."
     assert answer[1].startswith("Deadlock: rank 0 waits for rank 1")
-    assert answer[3:] == PLACES
+    assert answer[3:7] == [*PLACES, "", "Stacks of ranks 0-1:"]
     assert [call["name"] for rank in (0, 1) for call in run.process(rank=rank)["in_flight"]] == ["MPI_Recv"] * 2
 
 
@@ -51,4 +51,5 @@ def test_report_finds_the_deadlock_that_no_single_look_shows(build, tmp_path):
             assert "Deadlock" not in alone and f"rank {1 - rank}: not seen" in alone
     merged = printed("report", looks).splitlines()
     assert merged[1].endswith(", 2 stuck") and merged[2].startswith("Deadlock: rank 0 waits for rank 1")
-    assert merged[4:] == PLACES
+    assert merged[4:8] == [*PLACES, "", "Stacks of ranks 0-1:"]
+    assert merged[-2].endswith(f"({SITE})") and merged[-1] == "  MPI_Recv"

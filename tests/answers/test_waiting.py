@@ -45,6 +45,25 @@ def test_ranks_that_take_turns_are_an_imbalance_and_not_transfer(build, mode):
     assert pop["serialisation_efficiency"] == pytest.approx(5 / 9, abs=0.08)
 
 
+@pytest.mark.parametrize(
+    ("mode", "ranks", "sentence"),
+    [
+        (
+            "phases",
+            2,
+            r"(?i)(?=.*rank 0 (is last )?at MPI_Allreduce \(waiting.c)(?=.*rank 1 (is last )?at MPI_Barrier )",
+        ),
+        ("helper", 3, r"The late one changes from one collective to the next"),
+    ],
+)
+def test_ranks_that_are_each_late_in_their_own_part_of_a_step(build, mode, ranks, sentence):
+    run, _ = judged(build, mode, ranks)
+    (turns,) = run.findings.values()
+    assert (turns["kind"], turns["ranks"], turns["cause"]) == ("imbalance", [0, 1], "sleep"), turns["text"]
+    assert re.search(sentence, turns["text"]), turns["text"]
+    assert turns["evidence"]["cost"] == pytest.approx(2 / 3, abs=0.2)
+
+
 @pytest.mark.parametrize(("mode", "phrase"), [("since", "arrives last since"), ("fifth", "last at one call in 5,")])
 def test_it_says_since_when_or_how_often(build, mode, phrase):
     run, _ = judged(build, mode)

@@ -119,6 +119,14 @@ def test_a_straggler_is_named_after_a_quarter_of_an_hour(check):
     )
 
 
+def test_with_gpu_collectives_only_a_rank_that_hardly_waits_is_a_straggler(check):
+    labels = {**JOB, "instance": "a", "lib": "nccl", "function": "ncclAllReduce", "category": "collective"}
+    nccl = [series("call_duration_seconds_count", "0+100x40", **labels)]
+    check(ranks(36, 36, 12, 36) + nccl, alert("Straggler", "30m"))
+    summary = "Rank 2 on b arrives last: the others lose 55% of their time waiting for it."
+    check(ranks(36, 36, 3, 36) + nccl, alert("Straggler", "17m", summary, **JOB, rank="2", instance="b"))
+
+
 def test_one_of_two_ranks_can_be_the_straggler(check):
     summary = "Rank 0 on a arrives last: the others lose 25% of their time waiting for it."
     check(ranks(3, 18), alert("Straggler", "17m", summary, **JOB, rank="0", instance="a"))

@@ -105,7 +105,8 @@ def test_failing_cuda_calls_fire_the_alert_on_their_node(cluster):
 
 @pytest.mark.parametrize("name", DASHBOARDS)
 def test_every_panel_has_data(cluster, name):
-    assert Page(name, cluster.prometheus).blanks(lambda row: row != "Regions") == []
+    """test_gpus.py has the GPUs' panels."""
+    assert Page(name, cluster.prometheus).blanks(lambda row: row not in ("Regions", "GPUs")) == []
 
 
 def test_the_region_panels_have_data(cluster):

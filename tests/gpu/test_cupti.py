@@ -1,17 +1,15 @@
 """On a GPU, launches, copies and kernel names are those that CUPTI reports for the same run."""
 
 import ctypes
-import importlib.util
 import re
 import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from tests.catalog.ledgers import table, traced
-from tests.cuda import toolkit, with_driver, with_runtime
+from tests.gpu.machine import TORCH_PYTHON, require_gpus, require_torch
+from tests.gpu.programs import program
 
 COMPARED = re.compile(r"cu(LaunchKernel|Memcpy|Memset)")
 KEPT = 100
@@ -28,13 +26,12 @@ for _ in range(20):
 
 @pytest.fixture
 def counter(build):
-    return with_driver(build, "cupti_counter.c", toolkit() / "lib/libcupti.so.13", "-shared", "-fPIC")
+    return program(build, "cupti_counter.so")
 
 
 @pytest.fixture
 def gpu():
-    if not Path("/proc/driver/nvidia").exists():
-        pytest.skip("needs an NVIDIA GPU")
+    require_gpus(cuda=13)
 
 
 def check(folder, counter, *command):
@@ -63,12 +60,11 @@ def test_the_counter_builds_against_the_real_cupti(counter):
 @pytest.mark.kernel
 @pytest.mark.parametrize("linkage", ["static", "shared"])
 def test_a_program_that_nvcc_built(gpu, build, counter, tmp_path, linkage):
-    assert check(tmp_path, counter, with_runtime(build, "cuda_runtime.cu", linkage), "valid").total() == 14
+    assert check(tmp_path, counter, program(build, f"runtime_{linkage}"), "valid").total() == 14
 
 
 @pytest.mark.gpu
 @pytest.mark.kernel
 def test_pytorch(gpu, counter, tmp_path):
-    if not importlib.util.find_spec("torch"):
-        pytest.skip("needs PyTorch: install torch in .venv")
-    assert check(tmp_path, counter, sys.executable, "-c", TRAINING).total() >= 20
+    require_torch()
+    assert check(tmp_path, counter, TORCH_PYTHON, "-c", TRAINING).total() >= 20

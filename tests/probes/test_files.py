@@ -138,3 +138,21 @@ def test_names_as_people_type_them():
     for typed in ("ns::f", "ns::f<int>", "ns::f<int>(int, long)", "ns::*"):
         assert "void ns::f<int>(int, long)" in Names([typed])
     assert "ns::f()::{lambda()#1}::operator()() const" not in Names(["ns::f"]) and "solve_" in Names(["solve"])
+
+
+@pytest.mark.parametrize(
+    ("text", "file", "lib"),
+    [
+        ('files = "libtorch"', "libtorch_cpu.so", "torch-own"),
+        ('name = "torch"\nfiles = "libtorch_cpu"', "libtorch_cpu.so", "torch-own"),
+        ('files = "libtorch_cpu"', "libtorch_cpu.so", "torch_cpu"),
+        ('files = "libgloo"', "libgloo.so.0", "gloo"),
+        ('name = "c10d"\nfiles = "libtorch_cpu"', "libtorch_cpu.so", "c10d"),
+    ],
+)
+def test_a_function_of_a_framework_does_not_get_the_role_of_its_collectives(tmp_path, text, file, lib):
+    path = tmp_path / "own.toml"
+    path.write_text(f'{text}\nfunctions = "addmm"\n')
+    catalog = with_own(load(), [str(path)], [])
+    assert catalog.recognise({"addmm"}, (), file)["addmm"].lib == lib
+    assert not catalog.specs[lib].roles

@@ -20,6 +20,14 @@ static void meet(MPI_Comm communicator)
 	MPI_Barrier(communicator);
 }
 
+/* The call in between makes the stint before one sum another kind than that before the other. */
+static __attribute__((noinline)) void sum(int then_meet)
+{
+	MPI_Allreduce(MPI_IN_PLACE, &(int){ 1 }, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+	if (then_meet)
+		meet(MPI_COMM_WORLD);
+}
+
 static void poll_with_naps(MPI_Request *request)
 {
 	for (int done = 0; MPI_Test(request, &done, MPI_STATUS_IGNORE), !done;)
@@ -85,6 +93,16 @@ int main(int argc, char **argv)
 			late = 0;
 		if (IS("spare") && !late)
 			break;
+		if (IS("phases") || IS("helper")) { /* Rank 0 is late in the first half of every step, and rank 1 in the second. */
+			work(rank ? 10 : 30);
+			sum(0);
+			work(late ? 30 : 10);
+			if (IS("phases"))
+				meet(MPI_COMM_WORLD);
+			else
+				sum(1);
+			continue;
+		}
 		work(late ? 75 : 25);
 		if (IS("naps")) {
 			MPI_Ibarrier(MPI_COMM_WORLD, &request);

@@ -3,11 +3,13 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
 from tests.harness import attached, running, trace
 from tests.paths import PROGRAMS
+from tests.pythons import conda_python
 from tests.regions.marked import include, passes, regions
 
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Wredundant-decls", "-pedantic", "-Werror")
@@ -103,6 +105,19 @@ def test_the_python_module_from_its_first_call():
     [process] = run.processes
     assert (run.status, passes(process)) == (0, {"schritt-ü": 5, "schritt-ü/solve": 10})
     assert regions(process)["schritt-ü"]["phase"] and regions(process)["schritt-ü"]["exact"]
+
+
+@pytest.mark.kernel
+@pytest.mark.slow
+def test_the_tracer_and_the_module_under_condas_python_which_lacks_some_system_calls(tmp_path):
+    version = sysconfig.get_python_version()
+    subprocess.run([conda_python(version), "-m", "venv", "--without-pip", tmp_path], check=True)
+    ours = tmp_path / f"lib/python{version}/site-packages/ours.pth"
+    ours.write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
+    python = tmp_path / "bin/python"
+    run = trace(python, "-c", PYTHON.format(module="ebpf_trace.regions"), prefix=[python])
+    [process] = run.processes
+    assert (run.status, passes(process)) == (0, {"schritt-ü": 5, "schritt-ü/solve": 10})
 
 
 @pytest.mark.kernel

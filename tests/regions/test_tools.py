@@ -77,3 +77,10 @@ def test_likwid_and_pcontrol_in_an_mpi_job(build, mpi, obeying):
 def test_likwid_from_fortran(build):
     [process] = trace(build("regions/likwid.f90", "-llikwid")).processes
     assert passes(process) == {"solve": 3}
+
+
+def test_nvtx_ranges_are_regions(build):
+    [process] = trace(build("regions/nvtx_double.cc", "-O2", "-fopenmp", compiler="g++")).processes
+    assert passes(process) == {"step": 3, "step/inner": 6}
+    assert calls_by_region(process) == {"step": 6, "step/inner": 6}
+    assert process["unpaired_markers"] == 0

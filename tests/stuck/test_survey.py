@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import pytest
 
 from ebpf_trace.analysis.stuck import groups
-from ebpf_trace.errors import TraceError
 from ebpf_trace.stuck.survey import survey
 from ebpf_trace.targets.selection import Pids
 from tests.drivers.ranks import launched
@@ -168,6 +167,15 @@ def test_a_team_that_waits_for_a_busy_thread_is_not_hung(build, compiler):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize(("case", "found"), [("sleep", {"stuck"}), ("idle", set())])
+def test_a_sleep_is_a_hang_only_inside_a_parallel_region(build, compiler, case, found):
+    with launched([build("hang_omp.c", "-fopenmp", compiler=compiler), case], 1) as job:
+        job.await_hang()
+        profile = look(job.pid)
+    assert (kinds(profile), str(profile.processes[0].site)) == (found, marked("hang_omp.c", "sleep"))
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_threads_that_run_tasks_from_a_barrier_are_not_hung(build, compiler):
     with hanging([build("tasks_in_barrier.c", "-fopenmp", compiler=compiler)], 1) as job:
         profile = look(job.pid)
@@ -175,5 +183,6 @@ def test_threads_that_run_tasks_from_a_barrier_are_not_hung(build, compiler):
 
 
 def test_a_process_with_none_of_the_libraries():
-    with hanging(["sh", "-c", "echo 0 $$; exec sleep 60"], 1) as job, pytest.raises(TraceError, match="Nothing in"):
-        look(job.pid)
+    with hanging(["sh", "-c", "echo 0 $$; exec sleep 60"], 1) as job:
+        profile = look(job.pid)
+    assert ([each.waits_for for each in profile.processes], profile.findings) == (["timer"], ())

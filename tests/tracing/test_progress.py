@@ -79,3 +79,19 @@ def test_a_call_inside_a_parallel_region_lies_below_it():
         ("GOMP_parallel", 0),
         ("MPI_Recv", 1),
     ]
+
+
+def test_that_service_threads_woke_before_the_look_was_no_progress():
+    progress = Progress(0, 0)
+    progress.run([1, 2], ns(1))
+    progress.run([2], ns(6))
+    assert progress.quiet_ns(ns(8)) == ns(2)
+    progress.see(sight(5)._replace(idle_threads=(2,)))
+    assert progress.quiet_ns(ns(8)) == ns(7)
+
+
+def test_a_long_start_up_does_not_put_off_the_first_look():
+    progress = Progress(0, 0)
+    progress.move(ns(5))
+    progress.end_start_up()
+    assert progress.look_due_ns(ns(6), sampled=False) == ns(6)

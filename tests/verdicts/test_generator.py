@@ -28,7 +28,8 @@ def test_any_200_seeds_have_every_kind_and_are_a_third_healthy():
 
 
 def test_the_jobs_vary():
-    assert seen("library") == {"openmpi", "mpich", "shmem", "libgomp", "libomp"}
+    assert seen("library") == {"openmpi", "mpich", "shmem", "libgomp", "libomp", "torch"}
+    assert {job.calls for job in JOBS if job.library == "torch"} == {"no-workers", "loader", "slow-loader"}
     assert (min(seen("ranks")), max(seen("ranks"))) == (2, 16)
     assert seen("cause", "straggler") == {*INNER_CAUSES, *OUTER_CAUSES}
     assert seen("mode", "hang") == {"started", "visited", "afterwards"}

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ebpf_trace.profile.gpus import Gpu, Xid
 from ebpf_trace.profile.histogram import LATENCY
 from ebpf_trace.profile.merge import fold
 from ebpf_trace.profile.model import Finding, FunctionRow, InFlight, Kernel, Region
@@ -31,6 +32,7 @@ ODD = replace(
             timing=NASTY,
             in_flight=(InFlight("mpi", NASTY, None),),
             kernels=(Kernel(NASTY, 0, 0),),
+            gpus=(Gpu(NASTY, 0, 1, NASTY, lowered_ns={NASTY: 1}, xids=(Xid(1 << 60, 0, 0),), lost=True),),
             regions=(Region(NASTY, 0, 0, ("absent",)),),
         ),
         process(pid=None, rank=70_000, world_size=80_000, host=NASTY),

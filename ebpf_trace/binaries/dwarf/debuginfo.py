@@ -1,14 +1,19 @@
 """One file's symbols and line table, as libdw reads them. This runs in a confined child."""
 
 import bisect
+import contextlib
 import functools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from ctypes import c_int, c_uint64
 from typing import Any
 
 from ebpf_trace.binaries.demangle import demangle
 from ebpf_trace.binaries.dwarf import libdw, zstd
+from ebpf_trace.binaries.elf.file import BadElf, ElfFile
+
+_MANY_SYMBOLS = 50_000
+_MANY_ADDRESSES = 8
 
 
 class DebugInfo:
@@ -17,12 +22,22 @@ class DebugInfo:
     def __init__(self, fd: int, path: str) -> None:
         self._fd = fd
         self._module, self._segments = libdw.open_file(fd, path)
+        self._functions: dict[int, tuple[str, int]] = {}
+
+    def expect(self, offsets: Collection[int]) -> None:
+        """libdw scans all symbols for each address. In a framework, one scan of our own for all of them is quicker."""
+        with contextlib.suppress(BadElf):
+            elf = ElfFile(self._fd)
+            if elf.static_symbols >= _MANY_SYMBOLS and len(offsets) >= _MANY_ADDRESSES:
+                self._functions = elf.functions_around(filter(None, map(self.address, offsets)))
 
     def address(self, offset: int) -> int | None:
         return libdw.address_of(self._segments, offset)
 
     def function(self, address: int) -> tuple[str, int] | None:
         """The symbol around an address, and where it starts."""
+        if found := self._functions.get(address):
+            return found
         into, symbol = c_uint64(), libdw.Symbol()
         name = libdw.symbol_at(self._module, address, into, symbol, None, None, None)
         # libdw falls back on the nearest label, which in a stripped file may be far from the code.
@@ -94,6 +109,7 @@ def answer(request: Mapping[str, Any]) -> Iterator[object]:
     """The child's entry point for `lines.locate`. It yields `DebugInfo.place` for each offset in turn."""
     info = DebugInfo(request["fd"], request["path"])
     back = 0 if request["exact"] else 1  # A call may be the last instruction of its segment.
+    info.expect([offset - back for offset in request["offsets"]])
     for offset in request["offsets"]:
         address = info.address(offset - back)
         yield None if address is None else info.place(address + back, request["exact"])

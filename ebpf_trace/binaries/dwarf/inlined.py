@@ -4,7 +4,7 @@ import ctypes
 import functools
 import os
 from bisect import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_ssize_t, c_uint64, c_void_p
 from typing import Any
@@ -41,10 +41,11 @@ Named = tuple[str, str, int]
 
 
 class _File:
-    def __init__(self, fd: int, path: str) -> None:
+    def __init__(self, fd: int, path: str, offsets: Collection[int]) -> None:
         self._fd = fd
         self._name = os.path.basename(path)
         self._info = DebugInfo(fd, path)
+        self._info.expect(offsets)
         self._units: dict[int, list[tuple[int, int, Any]]] = {}
 
     def frames(self, offset: int, with_lines: bool) -> list[Named]:
@@ -120,5 +121,5 @@ def _called_at(die: Any, unit: int) -> tuple[str, int]:
 def answer(request: Mapping[str, Any]) -> Iterator[list[Named]]:
     """The child's entry point for `lines.name_frames`."""
     for fd, path, offsets, with_lines in request["files"]:
-        file = _File(fd, path)
+        file = _File(fd, path, offsets)
         yield from (file.frames(offset, with_lines) for offset in offsets)

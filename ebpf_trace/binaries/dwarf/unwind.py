@@ -5,13 +5,13 @@ in a confined child. They are kept, so a stack that passes only known code takes
 """
 
 import operator
-import os
 from bisect import bisect, insort
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ebpf_trace.binaries import confined
+from ebpf_trace.linux.syscall import memfd_create
 from ebpf_trace.lru import Lru
 
 REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip")
@@ -197,7 +197,7 @@ class Unwinder:
     def _learn(self, starts: Sequence[Start], uid: int, gid: int, root: str, limit_s: float) -> None:
         spaces = {id(start.code): start.code for start in starts}
         contents = {code.fd: code.content for space in spaces.values() for code in space}
-        with open(os.memfd_create("stacks"), "w+b") as memory:
+        with open(memfd_create("stacks"), "w+b") as memory:
             threads = [(str(id(each.code)), each.frame, memory.tell(), memory.write(each.memory)) for each in starts]
             memory.flush()
             plain = {key: [code._replace(content=None) for code in space] for key, space in spaces.items()}

@@ -6,11 +6,14 @@ BadElf, and the descriptor must stay open for as long as the object is used.
 """
 
 import os
+import re
 import stat
 import struct
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from itertools import chain, repeat
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cached_property, partial
+from itertools import chain, compress, repeat
+from operator import add, ne, sub
 from typing import NamedTuple
 
 from ebpf_trace.errors import TraceError
@@ -108,12 +111,50 @@ class _Definitions(NamedTuple):
     others: dict[str, dict[int, Symbol]]  # by address; only for the few names that have any
 
 
+_Test = Callable[[Iterable[int]], Iterable[object]]
+_Sieve = Callable[[bytes], _Test | None]
+"""Given a part of a string table, it tells of each offset there whether the name that starts at it is wanted.
+
+It returns None if no name there is. A framework has half a million symbols, so a sieve must do little for each.
+"""
+
+
+def _mangled(strings: bytes) -> _Test:
+    return partial(map, strings.startswith, repeat(b"_Z"))
+
+
+def _plain(strings: bytes) -> _Test:
+    """Names that do not start with _Z."""
+    size = len(strings)
+    return lambda offsets: [0 <= at < size - 1 and (strings[at + 1] != 0x5A or strings[at] != 0x5F) for at in offsets]
+
+
+def _any_name(strings: bytes) -> _Test:
+    return lambda _: repeat(True)
+
+
+def _containing(parts: Collection[bytes], strings: bytes) -> _Test | None:
+    """Only mangled names. A linker may store a name as the end of a longer one."""
+    starts = set()
+    for part in parts:
+        end = 0
+        while (at := strings.find(part, end)) >= 0:
+            start, end = strings.rfind(b"\0", end, at) + 1 or end, strings.find(b"\0", at) + 1 or len(strings)
+            limit = strings.rfind(part, at, end) + 2
+            start = max(start, at - MAX_NAME_BYTES) - 1
+            while (start := strings.find(b"_Z", start + 1, min(limit, at + MAX_NAME_BYTES))) >= 0:
+                starts.add(start)
+    return partial(map, starts.__contains__) if starts else None
+
+
 class ElfFile:
     """A program or shared library. Addresses are the file's own, before it is loaded anywhere."""
 
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self.read_failed = False
+        self._known_spans: dict[_Table, dict[int, range]] = {}
+        self._searched: dict[frozenset[str], _Definitions] = {}
         status = os.fstat(fd)
         if not stat.S_ISREG(status.st_mode):
             raise BadElf("not a regular file")
@@ -279,12 +320,33 @@ class ElfFile:
     def cxx_functions(self) -> Mapping[str, Symbol]:
         return self._cxx_functions.default
 
+    def cxx_functions_with(self, parts: Collection[str]) -> Mapping[str, Symbol]:
+        """Those `cxx_functions` whose symbols contain one of these. In a large library this is far quicker."""
+        key = frozenset(parts)
+        if key not in self._searched:
+            self._searched[key] = self._definitions(_FUNCTIONS, partial(_containing, [each.encode() for each in key]))
+        return self._searched[key].default
+
+    def functions_with(self, parts: Collection[str]) -> Mapping[str, Symbol]:
+        """The `c_functions`, and the `cxx_functions_with` these."""
+        found = self.cxx_functions_with(parts) if parts else {}
+        return {**self.c_functions, **found} if found else self.c_functions
+
+    def exported_function(self, name: str) -> Symbol | None:
+        if not name.startswith("_Z"):
+            return self.c_functions.get(name)
+        return self._exported_cxx_functions.default.get(name)
+
     def versions(self, name: str) -> tuple[Symbol, ...]:
         """Every function of that name, the default first.
 
         They are the versions of an exported symbol or, if none is exported, the static functions of that name.
         """
-        found = self._cxx_functions if name.startswith("_Z") else self._c_functions
+        found = self._c_functions
+        if name.startswith("_Z"):
+            found = (
+                next((each for each in self._searched.values() if name in each.default), None) or self._cxx_functions
+            )
         if name not in found.default:
             return ()
         return (found.default[name], *found.others.get(name, {}).values())
@@ -302,10 +364,40 @@ class ElfFile:
                         return self._string(table.strings_offset, table.strings_size, name)
         return None
 
+    @property
+    def static_symbols(self) -> int:
+        """How many .symtab has."""
+        return self._static_table.length if self._static_table else 0
+
+    def functions_around(self, addresses: Iterable[int]) -> dict[int, tuple[str, int]]:
+        """The name and start of the function of .symtab that holds each address. One scan serves all of them.
+
+        The nearest start wins, and then an exported name.
+        """
+        wanted, table = sorted(set(addresses)), self._static_table
+        if table is None:
+            return {}
+        best: dict[int, tuple[int, bool, int]] = {}
+        place = partial(bisect_left, wanted)
+        for first in range(0, table.length, _SYMBOLS_PER_READ):
+            block = self._block(table, first)
+            words = memoryview(block).cast("Q")
+            starts, sizes = words[1::3].tolist(), words[2::3].tolist()
+            for index in compress(range(len(starts)), map(ne, map(place, starts), map(place, map(add, starts, sizes)))):
+                name, info, section, start, size = _SYMBOL.unpack_from(block, index * _SYMBOL.size)
+                if info in _FUNCTIONS and section != _SHN_UNDEF:
+                    for address in wanted[place(start) : place(start + size)]:
+                        if (start, info >= 16) > best.get(address, (0, False))[:2]:
+                            best[address] = start, info >= 16, name
+        return {
+            address: (self._string(table.strings_offset, table.strings_size, name).partition("@")[0], start)
+            for address, (start, _, name) in best.items()
+        }
+
     @cached_property
     def objects(self) -> Mapping[str, Symbol]:
         """The data objects that the file defines, except those with mangled C++ names."""
-        return self._definitions(_OBJECTS, mangled=False).default
+        return self._definitions(_OBJECTS, _plain).default
 
     def has_dynamic_name(self, name: str) -> bool:
         """Whether any dynamic symbol's name, imported or defined, ends with `name`. Each call searches the file."""
@@ -318,6 +410,17 @@ class ElfFile:
             for low in range(0, table.strings_size, _SEARCH_BYTES)
         )
 
+    def count_static_names(self, ending: re.Pattern[bytes], most: int) -> int:
+        """How many of .symtab's names have a short ending, with its zero byte. The count stops once it has `most`."""
+        table, count = self._static_table, 0
+        for low in range(0, table.strings_size, _SEARCH_BYTES) if table else ():
+            assert table
+            strings = self._pread(table.strings_offset + low, min(_SEARCH_BYTES + 64, table.strings_size - low))
+            count += sum(found.start() < _SEARCH_BYTES for found in ending.finditer(strings))
+            if count >= most:
+                return most
+        return count
+
     @cached_property
     def imports(self) -> frozenset[str]:
         if self._dynamic_table is None:
@@ -326,17 +429,21 @@ class ElfFile:
 
     @cached_property
     def _c_functions(self) -> _Definitions:
-        return self._definitions(_FUNCTIONS, mangled=False)
+        return self._definitions(_FUNCTIONS, _plain)
 
     @cached_property
     def _cxx_functions(self) -> _Definitions:
-        return self._definitions(_FUNCTIONS, mangled=True)
+        return self._definitions(_FUNCTIONS, _mangled)
 
-    def _definitions(self, kinds: frozenset[int], mangled: bool) -> _Definitions:
+    @cached_property
+    def _exported_cxx_functions(self) -> _Definitions:
+        return self._definitions(_FUNCTIONS, _mangled, only_exported=True)
+
+    def _definitions(self, kinds: frozenset[int], sieve: _Sieve, only_exported: bool = False) -> _Definitions:
         found = _Definitions({}, {})
         ranks: dict[str, int] = {}
-        for table in self._tables:
-            for name, rank, symbol in self._symbols(table, kinds, mangled=mangled):
+        for table in filter(None, [self._dynamic_table]) if only_exported else self._tables:
+            for name, rank, symbol in self._symbols(table, kinds, sieve=sieve):
                 best = ranks.get(name)
                 if best is None:
                     found.default[name], ranks[name] = symbol, rank
@@ -354,26 +461,25 @@ class ElfFile:
         return found
 
     def _symbols(
-        self, table: _Table, kinds: frozenset[int], defined: bool = True, mangled: bool | None = None
+        self, table: _Table, kinds: frozenset[int], defined: bool = True, sieve: _Sieve = _any_name
     ) -> Iterator[tuple[str, int, Symbol]]:
         """The name, precedence and value of each matching symbol. A large string table is read a window at a time."""
         kept_bytes = 0
-        blocks = {first: range(table.strings_size) for first in range(0, table.length, _SYMBOLS_PER_READ)}
-        if table.strings_size > _STRING_WINDOW_BYTES:
-            # Linkers write names roughly in their symbols' order, so most blocks need only one window.
-            for first in blocks:
-                names = memoryview(self._block(table, first)).cast("I")[:: _SYMBOL.size // 4].tolist()
-                blocks[first] = range(min(names), max(names) + 1)
+        blocks = self._spans(table)
         for low in range(0, table.strings_size, _STRING_WINDOW_BYTES):
             high = min(low + _STRING_WINDOW_BYTES, table.strings_size)
             strings = self._pread(table.strings_offset + low, min(high + MAX_NAME_BYTES, table.strings_size) - low)
-            for first in (first for first, span in blocks.items() if span.start < high and low < span.stop):
-                entries = zip(_SYMBOL.iter_unpack(self._block(table, first)), self._versym(table, first), strict=False)
-                for (at, info, section, address, size), version in entries:
+            wanted = sieve(strings)
+            for first in (first for first, span in blocks.items() if wanted and span.start < high and low < span.stop):
+                assert wanted
+                block, versions = self._block(table, first), self._versym(table, first)
+                offsets = _name_offsets(block)
+                for index in compress(range(len(offsets)), wanted(map(sub, offsets, repeat(low)))):
+                    at, info, section, address, size = _SYMBOL.unpack_from(block, index * _SYMBOL.size)
                     if info not in kinds or not low <= at < high or (section != _SHN_UNDEF) is not defined:
                         continue
                     at -= low
-                    if section == _SHN_ABS or (mangled is not None and (strings[at : at + 2] == b"_Z") is not mangled):
+                    if section == _SHN_ABS:
                         continue
                     end = strings.find(b"\0", at, at + MAX_NAME_BYTES + 1)
                     if end <= at:
@@ -383,18 +489,28 @@ class ElfFile:
                     kept_bytes += len(name) + len(suffix) + _BYTES_PER_KEPT_SYMBOL
                     if kept_bytes > MAX_KEPT_BYTES:
                         raise BadElf(f"its symbols would take more than {MAX_KEPT_BYTES >> 20} MiB")
-                    old = version & _VERSYM_HIDDEN or (versioned and not suffix.startswith("@"))
+                    old = (versions and versions[index] & _VERSYM_HIDDEN) or (versioned and not suffix.startswith("@"))
                     rank = _LOCAL if info < 16 else _OLD_VERSION if old else _DEFAULT
                     yield name, rank, Symbol(address, size, info & 15 == _STT_GNU_IFUNC)
-            del strings  # before the next window is read
+            del strings, wanted  # before the next window is read
+
+    def _spans(self, table: _Table) -> dict[int, range]:
+        """Where each block's names are. Linkers write them roughly in order, so most blocks need few windows."""
+        if table not in self._known_spans:
+            blocks = {first: range(table.strings_size) for first in range(0, table.length, _SYMBOLS_PER_READ)}
+            for first in blocks if table.strings_size > _STRING_WINDOW_BYTES else ():
+                names = _name_offsets(self._block(table, first))
+                blocks[first] = range(min(names), max(names) + 1)
+            self._known_spans[table] = blocks
+        return self._known_spans[table]
 
     def _block(self, table: _Table, first: int) -> bytes:
         count = min(_SYMBOLS_PER_READ, table.length - first)
         return self._pread(table.offset + first * _SYMBOL.size, count * _SYMBOL.size)
 
-    def _versym(self, table: _Table, first: int) -> Iterable[int]:
+    def _versym(self, table: _Table, first: int) -> memoryview | None:
         if table.versions_offset is None:
-            return repeat(0)
+            return None
         count = min(_SYMBOLS_PER_READ, table.length - first)
         return memoryview(self._pread(table.versions_offset + 2 * first, 2 * count)).cast("H")
 
@@ -537,6 +653,10 @@ class _Functions(Mapping[str, Symbol]):
 
     def __len__(self) -> int:
         return len(self._elf.c_functions) + len(self._elf.cxx_functions)
+
+
+def _name_offsets(block: bytes) -> list[int]:
+    return memoryview(block).cast("I")[:: _SYMBOL.size // 4].tolist()
 
 
 def _relocation_of(address: int, table: bytes) -> tuple[int, int, int] | None:

@@ -1,13 +1,13 @@
 """Finding the bodies of OpenMP parallel regions. Compilers outline each into a function with a recognisable name."""
 
 import re
-from itertools import islice
 
 from ebpf_trace.binaries.elf.file import ElfFile
 
 _OPENERS = ("GOMP_parallel", "__kmpc_fork_call")
 _TASK_MAKERS = ("GOMP_task", "GOMP_taskloop")
 _OUTLINED = re.compile(r"(\._omp_fn\.|\.omp_outlined\.?\.?)\d*$")
+_OUTLINED_IN_TABLE = re.compile(rb"\.(_omp_fn\.|omp_outlined\.?\.?)\d*\0")
 MOST = 64
 """A file with more bodies than this yields none. Such a library has a variant for every case, and runs few of them."""
 
@@ -23,6 +23,8 @@ def region_bodies(elf: ElfFile) -> list[int]:
     imports = elf.imports
     if not (linked_in or any(name.startswith(_OPENERS) for name in imports)) or not imports.isdisjoint(_TASK_MAKERS):
         return []
-    names = list(islice(filter(_OUTLINED.search, elf.functions), MOST + 1)) if elf.has_symtab else []
+    if not 0 < elf.count_static_names(_OUTLINED_IN_TABLE, MOST + 1) <= MOST:
+        return []
+    names = list(filter(_OUTLINED.search, elf.functions_with(("._omp_fn.", ".omp_outlined"))))
     addresses = {symbol.address for name in names for symbol in elf.versions(name)}
     return sorted(map(elf.offset, addresses)) if len(addresses) <= MOST else []

@@ -14,7 +14,8 @@ from functools import cached_property
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import ElfFile
 
-MAX_CODE_BYTES = 512 << 20
+MAX_CODE_BYTES = 96 << 20
+"""Indexing takes about a second for each 50 MB. libtorch has several times this much code."""
 MAX_FAR_JUMPS = 2_000_000
 
 _CHUNK_BYTES = 1 << 20

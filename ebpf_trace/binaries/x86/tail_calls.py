@@ -74,7 +74,7 @@ class TailCalls:
         name = self._elf.symbol_in_slot(slot) if slot else None
         if name is None:
             return jump.target, self._linked_in.get(jump.target)
-        symbol = self._elf.functions.get(name) if name not in self._elf.imports else None
+        symbol = self._elf.exported_function(name) if name not in self._elf.imports else None
         return (symbol.address if symbol and not symbol.ifunc and self._elf.is_code(symbol.address) else None), name
 
 

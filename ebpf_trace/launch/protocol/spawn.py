@@ -14,9 +14,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from ebpf_trace.launch.protocol.sockets import receive_with_descriptors
-
-NO_INPUT_OR_OUTPUT = tuple((os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1))
-"""File actions for posix_spawn. Standard input and output are the command's alone."""
+from ebpf_trace.linux.spawn import spawn_in_session
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _PRESENTATION = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LANG", "LC_ALL", "LC_CTYPE")
@@ -42,22 +40,17 @@ def spawn_as_requested(link: socket.socket, arguments: Sequence[str]) -> None:
 def spawn(arguments: Sequence[str], descriptors: Mapping[int, int], environment: Mapping[str, str]) -> None:
     """Start the tracer. `descriptors` maps each descriptor number in the tracer to one of the caller's."""
     # The sources are first copied above every target, so that no dup2 overwrites the source of a later one.
-    copies = {
-        number: fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, max(descriptors) + 1)
-        for number, source in descriptors.items()
-    }
+    with open(os.devnull, "r+b") as null:
+        sources = {0: null.fileno(), 1: null.fileno(), **descriptors}  # Standard input and output are the command's.
+        copies = {
+            number: fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(sources) + 1) for number, each in sources.items()
+        }
     try:
-        os.posix_spawn(
-            sys.executable,
+        spawn_in_session(
             [sys.executable, "-I", "-m", "ebpf_trace", *arguments],
             {"PATH": _PATH, **_only((*_PRESENTATION, "SUDO_UID", "SUDO_GID"), environment)},
-            file_actions=[
-                *NO_INPUT_OR_OUTPUT,
-                *((os.POSIX_SPAWN_DUP2, copy, number) for number, copy in copies.items()),
-            ],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=(signal.SIGHUP, signal.SIGINT, signal.SIGTERM),
+            copies,
+            (signal.SIGHUP, signal.SIGINT, signal.SIGTERM),
         )
     finally:
         for copy in copies.values():

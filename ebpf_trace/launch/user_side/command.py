@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from ebpf_trace.launch.sudo_user import User
+from ebpf_trace.linux.syscall import pidfd_open
 from ebpf_trace.text import printable
 
 
@@ -37,7 +38,7 @@ class Command:
             finally:
                 os._exit(126)
         gate.close()
-        self.pidfd = os.pidfd_open(self.pid)
+        self.pidfd = pidfd_open(self.pid)
 
     def is_runnable(self) -> bool:
         """False if the command cannot be run. The child has then printed why, and exits as a shell would."""

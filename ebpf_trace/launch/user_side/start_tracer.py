@@ -8,8 +8,10 @@ from contextlib import suppress
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.launch.protocol.sockets import new_socket, peer_of, readable
-from ebpf_trace.launch.protocol.spawn import NO_INPUT_OR_OUTPUT, send_request, spawn
+from ebpf_trace.launch.protocol.spawn import send_request, spawn
+from ebpf_trace.linux.syscall import pidfd_open
 
+_NO_INPUT_OR_OUTPUT = tuple((os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1))
 _UNDER_SUDO = "ebpf_trace.launch.root_side.under_sudo"
 _CURE = "Tracing needs root: ask for the right to use sudo. Without a terminal, sudo must need no password."
 
@@ -27,7 +29,7 @@ def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], comma
         listener.bind(f"\0{name}")
         listener.listen()
         sudo = _run_sudo([sys.executable, "-I", "-m", _UNDER_SUDO, name, *arguments])
-        pidfd = os.pidfd_open(sudo)
+        pidfd = pidfd_open(sudo)
         while (ready := readable([listener.fileno(), pidfd, command_pidfd])) == {listener.fileno()}:
             with listener.accept()[0] as link:
                 if peer_of(link).uid == 0:
@@ -43,7 +45,7 @@ def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], comma
 def _run_sudo(command: Sequence[str]) -> int:
     try:
         return os.posix_spawnp(
-            "sudo", ["sudo", "--", *command], os.environ, file_actions=NO_INPUT_OR_OUTPUT, setsigmask=()
+            "sudo", ["sudo", "--", *command], os.environ, file_actions=_NO_INPUT_OR_OUTPUT, setsigmask=()
         )
     except OSError as error:
         raise TraceError(f"cannot run sudo: {error.strerror}", "Tracing needs root: run ebpf-trace as root.") from error

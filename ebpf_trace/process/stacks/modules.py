@@ -76,7 +76,7 @@ class Module:
         """The catalog's functions in this file, with their sizes, by address."""
         found: dict[int, tuple[Api, int]] = {}
         with suppress(BadElf):
-            functions = {} if self.is_system else self.elf.c_functions
+            functions = {} if self.is_system else self.elf.functions_with(self._catalog.cxx_parts)
             for name, api in self._catalog.recognise(functions, self.elf.imports, self.file.path).items():
                 for symbol in self.elf.versions(name):
                     found.setdefault(symbol.address, (api, symbol.size))

@@ -9,8 +9,9 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ebpf_trace.catalog.gpu import waits_for_gpu
 from ebpf_trace.catalog.model import Api
-from ebpf_trace.catalog.roles import Role
+from ebpf_trace.catalog.roles import GPU, Role
 from ebpf_trace.catalog.value import SOURCES
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import calibration
@@ -85,6 +86,7 @@ class PointTable:
         self.wait_libs = sum(self._bits.get(name, 0) for name in settings.catalog.runtimes)
         self._rank_libs = settings.catalog.with_role(Role.RANKS)
         """The bits of the parallel libraries."""
+        self._around_gpu_waits = sum(self._bits.get(name, 0) for name in settings.catalog.with_role(Role.RANKS, *GPU))
         self.functions: list[NumberedFunction] = []
         """By number. The collector reads it: a number is used again only when no process's rows can name it."""
         self.points: dict[int, Point] = {}
@@ -132,6 +134,7 @@ class PointTable:
             timing=point_set.timing,
             errors=Errors[(api.errors or "none").upper()],
             benign=api.benign,
+            outer_libs=self._around_gpu_waits * waits_for_gpu(api.lib, api.name, api.category),
             lib=self._bits[api.lib],
             hides=self._hides[api.lib],
             sp_delta=placement.sp_delta,

@@ -60,7 +60,8 @@ class Slots:
             record.flags = ProcessFlag.ACTIVE | inspection.timing | kept | switches * ProcessFlag.SWITCHES_STACKS
         else:
             # There is one overflow slot for each timing.
-            self._maps.enrol(process.handle.pidfd, inspection.timing, process.job.number, slot.accounts)
+            overflow = inspection.timing % OVERFLOW_SLOTS
+            self._maps.enrol(process.handle.pidfd, overflow, process.job.number, slot.accounts)
 
     def retire(self, process: ProbedProcess) -> None:
         """Stops the probes from writing to the process's records."""

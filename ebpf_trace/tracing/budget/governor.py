@@ -246,7 +246,7 @@ class Governor:
         """What the probes know of a request's handle holds while they see every start of a request, or every end."""
         apis = [self._table.functions[function].api for function in job.sampled]
         starts = any(api.starts_request for api in apis)
-        off = starts and any(api.ends_requests for api in apis)
+        off = (starts and any(api.ends_requests for api in apis)) or any(api.starts_work for api in apis)
         # When starts are first sampled, earlier ends may have gone unseen.
         if off != job.requests_off or (starts and not job.starts_sampled):
             cut_ns = REQUESTS_OFF if off else time.monotonic_ns()

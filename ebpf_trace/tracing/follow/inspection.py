@@ -113,7 +113,9 @@ class Inspector:
             found = replace(found, identity=self._identify(handle, found))
         if found.identity and (user := found.user):
             if new_facts:
-                found = replace(found, timing=self._choose_timing(handle, found, notes.append))
+                embedded = self._settings.catalog.embedded
+                framework = ProcessFlag.HAS_FRAMEWORK * any(each.lib in embedded for each in found.identity.libraries)
+                found = replace(found, timing=self._choose_timing(handle, found, notes.append) | framework)
             found = self._with_plans(found, user, last, changes.bodies)
             if gained_library:
                 found = _with_mpi_rank(handle, found, is_new=last.identity is None)

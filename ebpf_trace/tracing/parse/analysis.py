@@ -13,6 +13,7 @@ from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86.ifunc import Resolvers
 from ebpf_trace.binaries.x86.tail_calls import BRIEF_FUNCTIONS, Callee
 from ebpf_trace.catalog.model import Api
+from ebpf_trace.catalog.patterns import Patterns, alternatives
 from ebpf_trace.catalog.roles import Role, library_by_prefix
 from ebpf_trace.kernel.constants import MAX_FUNCTIONS, ProcessFlag
 from ebpf_trace.profile.model import Library
@@ -20,12 +21,13 @@ from ebpf_trace.text import printable
 from ebpf_trace.tracing.notes import listed
 from ebpf_trace.tracing.parse.answers import FileFacts, Function, Placement, Plan, PointsInWords
 from ebpf_trace.tracing.settings import Settings
-from ebpf_trace.tracing.timing import concerns
+from ebpf_trace.tracing.timing import concerns, is_thread_query
 
 _LOADER_HOOK = "_dl_debug_state"
 _OWN_MARKER = "ebpf_trace_marker"
 _OWN_SECTION = ".ebpf_trace_marker"
 """Our header puts the marker function in this section, whose name survives stripping."""
+_MOST_SEARCHES = 256
 _ANY_BODY = Api("", "", runs_user_code=True)
 
 
@@ -45,7 +47,7 @@ class FileAnalysis:
         wanted = {
             index: function
             for index, function in enumerate(self._facts.functions)
-            if self._settings.shows(function.api, slow_links)
+            if (self._settings.shows(function.api, slow_links) and not self._is_noise(function.api, timing))
             or function.api.is_marker
             or (function.api.support and (function.api.essential or not slow_links))
         }
@@ -61,6 +63,12 @@ class FileAnalysis:
             return Plan(placements, discover(self._elf), self._elf.offset(address), address)
         except BadElf:
             return Plan(placements)
+
+    def _is_noise(self, api: Api, timing: int) -> bool:
+        is_asked_for = self._settings.include or any(
+            api.name in each.functions for each in self._settings.catalog.requests
+        )
+        return bool(timing & ProcessFlag.HAS_FRAMEWORK) and is_thread_query(api) and not is_asked_for
 
     def place_bodies(self, offsets: tuple[int, ...], timing: int) -> list[Placement | None]:
         """Where to probe the OpenMP region bodies that start at these offsets."""
@@ -102,7 +110,7 @@ class FileAnalysis:
 
     def _read_facts(self) -> FileFacts:
         elf, catalog = self._elf, self._settings.catalog
-        defined = elf.c_functions
+        defined = elf.functions_with(catalog.cxx_parts)
         if _OWN_SECTION in elf.section_addresses and _OWN_MARKER not in defined:
             defined = {**defined, _OWN_MARKER: Symbol(elf.section_addresses[_OWN_SECTION], 0)}
         found = catalog.recognise(defined, elf.imports, self._path, cache(self._written_names))
@@ -110,7 +118,7 @@ class FileAnalysis:
         functions, unresolved = self._by_address(found, defined)
         libs = dict.fromkeys(function.api.lib for function in functions)
 
-        is_runtime = not catalog.runtimes.isdisjoint(libs)
+        is_runtime = not (catalog.runtimes - catalog.embedded).isdisjoint(libs)
         reason = risk(elf, is_runtime)
         hazards = {}
         if leaves := leaves_waits(elf):
@@ -125,12 +133,13 @@ class FileAnalysis:
                 f"{listed(sorted(unresolved))} in {self._name} cannot be traced: "
                 "the code that it chooses at load time was not found."
             )
+        queries = ProcessFlag.HAS_FRAMEWORK * any(is_thread_query(function.api) for function in functions)
         hook = elf.c_functions.get(_LOADER_HOOK)
         return FileFacts(
             functions=functions,
             libraries=tuple(Library(lib, self._path, version(elf, self._path)) for lib in libs),
             bodies=tuple(region_bodies(elf)),
-            concerns=reduce(or_, (concerns(function.api) for function in functions), int(ProcessFlag.AT_EXITS)),
+            concerns=reduce(or_, (concerns(function.api) for function in functions), ProcessFlag.AT_EXITS | queries),
             risk=reason and f"{self._name} {reason}",
             hazards=hazards,
             switches_stacks=bool(reason and stack_switcher(elf, is_runtime)),
@@ -154,10 +163,18 @@ class FileAnalysis:
         called = list(filter(library_by_prefix, elf.imports))
         return any(catalog.specs[name].is_called_by(called) for name in names)
 
-    def _written_names(self) -> Mapping[str, str]:
-        from ebpf_trace.binaries.demangle import written_names  # The tracer's own process must not load libstdc++.
+    def _written_names(self, wanted: Patterns) -> Mapping[str, str]:
+        """Demangling all of a framework would take many seconds, so only symbols with a pattern's words are."""
+        # The tracer's own process must not load libstdc++.
+        from ebpf_trace.binaries.demangle import mangled_words, written_names
 
-        return written_names(self._elf.functions)
+        elf = self._elf
+        words = [mangled_words(each) for pattern in wanted.patterns for each in alternatives(pattern) or ["*"]]
+        if not all(words) or len(words) > _MOST_SEARCHES:
+            return written_names(elf.functions)
+        likely = elf.cxx_functions_with({max(each, key=len) for each in words})
+        symbols = [symbol for symbol in likely if any(all(map(symbol.__contains__, each)) for each in words)]
+        return written_names([*symbols, *(name for name in elf.c_functions if "_MOD_" in name or "." in name)])
 
     def _by_address(
         self, found: Mapping[str, Api], defined: Mapping[str, Symbol]
@@ -223,6 +240,8 @@ class FileAnalysis:
             return None, False
         if not api.returns:
             return points.fast, bool(timing & concerns(api))
+        if api.throws:
+            return points.fast, True
         if api.own and self._chooser.is_leaf(symbol.address, symbol.size):
             timing &= ProcessFlag.AT_EXITS  # Nothing can unwind through it.
         elif self._settings.return_probes != "always":

@@ -12,6 +12,7 @@ import msgspec
 from ebpf_trace.binaries.confined_child import give_up_rights
 from ebpf_trace.catalog.roles import library_by_prefix
 from ebpf_trace.linux import procfs
+from ebpf_trace.linux.syscall import close_range, pidfd_open
 from ebpf_trace.tracing.parse.analysis import FileAnalysis
 from ebpf_trace.tracing.parse.questions import DEMANGLE, PIECE_BYTES, REPEATABLE, UNREPEATABLE, Question
 from ebpf_trace.tracing.settings import Settings
@@ -25,7 +26,7 @@ def fork_parser(settings: Settings, uid: int, gid: int) -> tuple[socket.socket, 
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with theirs:
         if pid := os.fork():
-            return ours, os.pidfd_open(pid)
+            return ours, pidfd_open(pid)
         try:
             _leave_parent(theirs.fileno())
             demangle = load_all_code()
@@ -53,8 +54,8 @@ def _leave_parent(kept: int) -> None:
     gc.freeze()  # An inherited object's finalizer would close a number that we have used again.
     signal.set_wakeup_fd(-1)
     os.setsid()
-    os.closerange(0, kept)
-    os.closerange(kept + 1, 2**31 - 1)
+    close_range(0, kept)
+    close_range(kept + 1, 2**31 - 1)
     os.chdir("/")
 
 

@@ -14,6 +14,7 @@ import sys
 import threading
 from pathlib import Path
 
+from ebpf_trace.linux.syscall import memfd_create
 from ebpf_trace.tracing.settings import Settings
 
 _IDS = struct.Struct("=II")
@@ -30,7 +31,7 @@ class ForkServer:
 
     def _start(self) -> None:
         self._link, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        with theirs, open(os.memfd_create("settings"), "w+b") as settings:
+        with theirs, open(memfd_create("settings"), "w+b") as settings:
             pickle.dump(self._settings, settings)
             settings.seek(0)
             self._process = subprocess.Popen(

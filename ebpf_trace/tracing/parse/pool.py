@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ebpf_trace.catalog.roles import library_by_prefix
+from ebpf_trace.linux.syscall import P_PIDFD, pidfd_send_signal
 from ebpf_trace.tracing.parse.fork_server import ForkServer
 from ebpf_trace.tracing.parse.questions import PIECE_BYTES, REPEATABLE, Question
 from ebpf_trace.tracing.settings import Settings
@@ -61,12 +62,12 @@ class _Parser(NamedTuple):
     def kill(self) -> None:
         self.link.close()
         with suppress(ProcessLookupError, PermissionError):  # Without the right to kill it, it ends with its socket.
-            signal.pidfd_send_signal(self.pidfd, signal.SIGKILL)
+            pidfd_send_signal(self.pidfd, signal.SIGKILL)
 
     def reap(self) -> bool:
         """Whether it has gone. One that reads from a dead file server cannot die yet."""
         with suppress(ChildProcessError):  # It is the fork server's child.
-            if not os.waitid(os.P_PIDFD, self.pidfd, os.WEXITED | os.WNOHANG):
+            if not os.waitid(P_PIDFD, self.pidfd, os.WEXITED | os.WNOHANG):
                 return False
         os.close(self.pidfd)
         return True

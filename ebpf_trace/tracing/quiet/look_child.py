@@ -14,6 +14,7 @@ from contextlib import suppress
 
 import msgspec
 
+from ebpf_trace.linux.syscall import memfd_create
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.profile import codec
 from ebpf_trace.profile.model import Process
@@ -34,6 +35,7 @@ class _Answer(msgspec.Struct):
     found: msgspec.Raw
     mark: int
     idle: tuple[int, ...]
+    note: str | None = None
 
 
 class LookChild:
@@ -46,8 +48,8 @@ class LookChild:
             "limit_s": _LIMIT_S,
             "processes": [(each.pid, each.start_ticks, list(asleep.items())) for each, asleep in targets.items()],
         }
-        self._answers = open(os.memfd_create("looks"), "w+b")  # noqa: SIM115
-        with open(os.memfd_create("order"), "w+b") as orders:
+        self._answers = open(memfd_create("looks"), "w+b")  # noqa: SIM115
+        with open(memfd_create("order"), "w+b") as orders:
             orders.write(json.dumps(order).encode())
             orders.seek(0)
             self._child = subprocess.Popen(
@@ -75,5 +77,7 @@ class LookChild:
             for line in self._answers:
                 answer = msgspec.json.decode(line, type=_Answer)
                 found = codec.decode(Process, answer.found)
-                sights[found.pid] = Sight(answer.began_ns, answer.ended_ns, found, answer.mark, answer.idle)
+                sights[found.pid] = Sight(
+                    answer.began_ns, answer.ended_ns, found, answer.mark, answer.idle, answer.note
+                )
         return sights

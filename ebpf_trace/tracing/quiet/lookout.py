@@ -1,5 +1,6 @@
 """Follows each traced process's progress, and sends looks to those that have gone quiet."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -13,7 +14,11 @@ from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.sampling import CAN_LOOK
 from ebpf_trace.linux import procfs
 from ebpf_trace.process import activity
+from ebpf_trace.process.launchers import launchers_running
+from ebpf_trace.process.python.interpreter import is_interpreter
 from ebpf_trace.profile.model import InFlight, Process
+from ebpf_trace.profile.waits import HOPELESS, WaitsFor
+from ebpf_trace.text import decode
 from ebpf_trace.tracing import notes
 from ebpf_trace.tracing.quiet.look_child import LookChild
 from ebpf_trace.tracing.quiet.progress import Progress, Sight, with_looked
@@ -117,8 +122,9 @@ class Lookout:
         state = None
         if found:
             in_flight = tuple(with_looked(entry.in_flight, found.in_flight, max(now_ns - older_ns, 0)))
-            entry = replace(entry, in_flight=in_flight, site=found.site)
+            entry = replace(entry, in_flight=in_flight, site=found.site, waits_for=_waits_for(followed, found))
             entry = replace(entry, free_threads=found.free_threads, lost_ranks=found.lost_ranks)
+            entry = replace(entry, thread_stacks=found.thread_stacks)
             state = found.state if found.state in ("outside", "uninterruptible") else None
         return replace(entry, quiet_state="stopped" if followed.stopped else state)
 
@@ -181,10 +187,12 @@ class Lookout:
         if finished != followed.finished:
             followed.finished = finished
             # What a library calls while it waits, as MPI calls CUDA, is no progress.
-            hits = (self._maps.threads[index] for index in threads)
+            hits = [self._maps.threads[index] for index in threads]
             hits_ns = [min(thread.now_ns, now_ns) for thread in hits if thread.tid not in followed.waiting]
             polls_ns = [now_ns - (call.age_ns or 0) for call in waits if call.polling]
             progress.move(max([*hits_ns, *polls_ns], default=0 if blocked else now_ns))
+            if not progress.has_started and any(thread.communications for thread in hits):
+                progress.end_start_up()
 
         in_calls = {call.thread for call in blocked if not (call.polling or call.sampled)}
         if not in_calls.issuperset(self._sampler.computing.get(traced.slot.serial, ())):
@@ -226,13 +234,13 @@ class Lookout:
             followed.stopped = stat.state in "Tt"
         if progress.in_view or progress.found_waiting:
             followed.turns = {}
-            progress.ran_ns = now_ns if progress.in_view else progress.ran_ns
+            progress.run([pid] if progress.in_view else [], now_ns)
             return
         waiting = {*followed.waiting, *(progress.sight.idle_threads if progress.sight and progress.found_still else ())}
         before, followed.turns = followed.turns, activity.clocks(pid, ignored=waiting)
         # A thread that waits for a CPU on a crowded node has not run, but is about to.
-        if not followed.turns.items() <= before.items() or (stat and stat.state == "R" and pid not in waiting):
-            progress.ran_ns = now_ns
+        ran = [thread for thread, _ in followed.turns.items() - before.items()]
+        progress.run([*ran, *([pid] if stat and stat.state == "R" and pid not in waiting else [])], now_ns)
 
     def _called_by_ns(self, followed: _Followed, now_ns: int) -> int:
         """When the calls that a look found had begun at the latest."""
@@ -264,7 +272,7 @@ class Lookout:
             if traced.ended_ns is not None or now_ns - progress.moved_ns < _QUIET_NS:
                 continue
             sampled = bool(traced.gaps(now_ns))
-            due_ns = progress.look_due_ns(now_ns, sampled)
+            due_ns = progress.look_due_ns(now_ns, sampled, _runs_python(followed))
             if due_ns <= now_ns + _TOGETHER_NS and self._is_worth_a_look(followed, sampled):
                 soon[traced.user.uid].append((due_ns, followed))
         for due in soon.values():
@@ -278,12 +286,23 @@ class Lookout:
 
     def _is_worth_a_look(self, followed: _Followed, sampled: bool) -> bool:
         """Nobody waits for a process that is no rank. Once it has been found in no call, the probes will show one."""
-        libraries, sight = followed.traced.libraries, followed.progress.sight
-        if followed.waiting or not with_role(Role.RANKS).isdisjoint(libraries):
+        identity, libraries, sight = followed.traced.identity, followed.traced.libraries, followed.progress.sight
+        if followed.waiting or identity.rank is not None:
             return True
-        if self._runtimes.isdisjoint(libraries):
+        # A helper is looked at with its rank. torchrun takes its name only after it has started.
+        if (
+            identity.helper_of
+            or not (stat := procfs.stat(followed.traced.handle.pid))
+            or launchers_running(decode(stat.comm))
+        ):
             return False
-        return not sight or sampled or bool(followed.calls or sight.found.in_flight)
+        if not with_role(Role.RANKS).difference(with_role(Role.ASYNCHRONOUS)).isdisjoint(libraries):
+            return True
+        if self._runtimes.union(with_role(Role.RANKS)).isdisjoint(libraries):
+            return False
+        return (
+            not sight or sampled or bool(followed.calls or sight.found.in_flight or sight.found.waits_for in HOPELESS)
+        )
 
     def _take_sights(self) -> None:
         for uid, (child, targets) in list(self._children.items()):
@@ -292,12 +311,31 @@ class Lookout:
             del self._children[uid]
             sights = child.close()
             for followed in targets:
+                if followed.progress.sight and not followed.traced.handle.alive():
+                    continue  # It may have died under the look. The one before says where it was until then.
                 unread = Sight(child.began_ns, child.began_ns, followed.traced.identity, 0)
                 followed.progress.see(sight := sights.get(followed.traced.handle.pid, unread))
+                if sight.note:
+                    self._notes.add(sight.note, followed.traced.identity)
                 if sight.found.quiet_ns is None and not followed.progress.in_view and followed.traced.handle.alive():
                     self._notes.add(_UNREAD, followed.traced.identity)
 
 
+def _waits_for(followed: _Followed, found: Process) -> str | None:
+    """The probe on a region's body can hide the region from a look, but then the probes show it."""
+    sight, teams = followed.progress.sight, with_role(Role.THREADS)
+    in_region = any(call.runs_user_code and call.lib in teams for call in followed.calls)
+    is_held = in_region and found.state == "outside" and found.waits_for != WaitsFor.INPUT
+    return WaitsFor.TEAM if is_held and sight and sight.idle_threads else found.waits_for
+
+
+def _runs_python(followed: _Followed) -> bool:
+    with suppress(OSError):
+        return is_interpreter(os.readlink(f"/proc/{followed.traced.handle.pid}/exe").rpartition("/")[2])
+    return False
+
+
 def _may_be_hung(followed: _Followed, now_ns: int) -> bool:
     progress = followed.progress
-    return not (progress.sight or progress.in_view) and now_ns - progress.moved_ns >= STUCK_EARLY_NS
+    is_known = progress.sight or (progress.in_view and not _runs_python(followed))
+    return not is_known and now_ns - progress.moved_ns >= STUCK_EARLY_NS

@@ -6,12 +6,13 @@ making progress.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ebpf_trace.analysis.stuck import STUCK_NS
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.profile.model import InFlight, Process
+from ebpf_trace.profile.waits import WaitsFor
 
 _SECOND_NS = 1_000_000_000
 _LEAST_PATIENCE_NS = _SECOND_NS
@@ -32,6 +33,7 @@ class Sight(NamedTuple):
     """A digest of where its threads were, and of their variables."""
     idle_threads: tuple[int, ...] = ()
     """Those that are hung or serve a library."""
+    note: str | None = None
 
 
 @dataclass(slots=True)
@@ -50,11 +52,30 @@ class Progress:
     """It moves too slowly for one look to show, but the last two found it changed."""
     patience_ns: int = _LEAST_PATIENCE_NS
     """How long it may be quiet without a look. It grows, so that a job with long steps is not looked at in each."""
+    has_started: bool = False
+    ran_by_thread_ns: dict[int, int] = field(default_factory=dict)
+    """The last `ran_ns` of each thread, since `moved_ns` or the last look."""
+    ran_before_ns: int = 0
+    """`ran_ns` at that moment."""
+
+    def __post_init__(self) -> None:
+        self.ran_before_ns = self.ran_ns
 
     def move(self, at_ns: int) -> None:
         if at_ns > self.moved_ns:
             self.patience_ns = min(max(self.patience_ns, 3 * (at_ns - self.moved_ns) // 2), _MOST_PATIENCE_NS)
             self.moved_ns, self.sight = at_ns, None
+            self.ran_by_thread_ns, self.ran_before_ns = {}, self.ran_ns
+
+    def run(self, threads: Sequence[int], at_ns: int) -> None:
+        """These threads have had a CPU."""
+        if threads:
+            self.ran_ns = at_ns
+            self.ran_by_thread_ns |= dict.fromkeys(threads, at_ns)
+
+    def end_start_up(self) -> None:
+        """It has begun to communicate. How long its imports took says nothing of its steps."""
+        self.has_started, self.patience_ns = True, _LEAST_PATIENCE_NS
 
     def see(self, sight: Sight) -> None:
         if sight.began_ns < self.moved_ns:
@@ -65,8 +86,13 @@ class Progress:
         self.drifts = comparable and has_changed and not _waits_for_others(sight.found)
         if has_changed or not comparable:
             self.still_ns = sight.began_ns
+        if self.found_still and not sight.found.in_flight:
+            # Only a look tells which threads merely serve a library. That they woke until then was no progress.
+            own_ns = (at_ns for thread, at_ns in self.ran_by_thread_ns.items() if thread not in sight.idle_threads)
+            self.ran_ns = max([self.ran_before_ns, *own_ns])
         if has_changed and before and before.found.in_flight:  # Nobody has watched the threads that were in calls.
             self.ran_ns = max(self.ran_ns, sight.began_ns)
+        self.ran_by_thread_ns, self.ran_before_ns = {}, self.ran_ns
 
     @property
     def in_view(self) -> bool:
@@ -91,6 +117,8 @@ class Progress:
         if self.waits_since_ns is not None:
             since_ns = min(self.waits_since_ns, self.still_ns) if self.found_still else self.waits_since_ns
             return max(now_ns - max(self.moved_ns, since_ns), 0)
+        if self.sight and self.sight.found.quiet_ns == 0 and self.sight.found.waits_for == WaitsFor.TIMER:
+            return 0
         since_ns = max(self.moved_ns, self.ran_ns)
         if not (self.sight and self.found_still):
             return max(now_ns - since_ns, 0)
@@ -100,10 +128,14 @@ class Progress:
         shown_ns = self.sight.ended_ns - self.still_ns
         return max(now_ns - since_ns, now_ns - self.still_ns if shown_ns >= STUCK_NS else shown_ns, 0)
 
-    def look_due_ns(self, now_ns: int, sampled: bool) -> int:
-        """`sampled` is whether some of its probes are off at times, so that a wait could begin unseen."""
+    def look_due_ns(self, now_ns: int, sampled: bool, in_python: bool = False) -> int:
+        """`sampled` is whether some of its probes are off at times, so that a wait could begin unseen.
+
+        For a process that is `in_python`, only a look can say which line a call is made from.
+        """
         if not self.sight:
-            return self.moved_ns + (_MOST_PATIENCE_NS if self.in_view and not sampled else self.patience_ns)
+            is_known = self.in_view and not sampled and not in_python
+            return self.moved_ns + (_MOST_PATIENCE_NS if is_known else self.patience_ns)
         last_ns = self.sight.began_ns
         if self.found_still:
             shortest_ns = STUCK_NS if self.found_waiting else _SHORTEST_SPACING_NS
@@ -141,6 +173,8 @@ def with_looked(probed: Sequence[InFlight], looked: Sequence[InFlight], age_ns: 
 
 def _completed(probed: InFlight, looked: InFlight, age_ns: int) -> InFlight:
     """Adds what the probes missed, such as a request that was started before they came."""
+    if looked.site and looked.site.offset is None:  # A line of Python. The probes know only the interpreter's.
+        probed = replace(probed, site=looked.site)
     if looked.polling and not probed.polling:
         return replace(looked, age_ns=age_ns, depth=probed.depth)
     if looked.name != probed.name:

@@ -41,6 +41,11 @@ class AwaitedBy:
 
     def call(self, call: InFlight, frame: Frame, thread: ThreadRecord) -> InFlight:
         """`frame` is the one whose arguments were read. For a Fortran binding, that is the C function's."""
+        if self._functions[frame.function].api.awaits_work:
+            started = frame.flags & FrameFlag.PARTY and 0 < frame.kept[1] <= len(self._functions)
+            tag = frame.tag if frame.flags & FrameFlag.TAG else -1
+            work = self._request(Awaited(0, frame.party, tag, frame.kept[1] - 1), True) if started else None
+            return self._with_requests(replace(call, peer=None, tag=None), [work])
         if frame.flags & FrameFlag.PARTY:
             return self._with_party(call, frame)
         if not self._functions[frame.function].api.ends_requests:

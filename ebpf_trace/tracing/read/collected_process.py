@@ -4,7 +4,9 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
+from ebpf_trace.linux import procfs
 from ebpf_trace.process.address_space import AddressSpace
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Location
@@ -49,13 +51,20 @@ class CollectedProcess:
     communicators: Communicators = field(default_factory=Communicators)
     collectives: frozenset[tuple[str, str]] | None = None
     """See `begun`, which fills it in."""
+    ancestors: tuple[int, ...] = ()
+    """The nearest PIDs above it, if no launcher's variables say whose it is."""
+    helper_of: int | None = None
+    """The one of those that has turned out to be a rank."""
 
     @classmethod
     def of(cls, traced: TracedProcess) -> "CollectedProcess":
         identity = traced.identity
-        return cls(
+        process = cls(
             traced, identity.comm, identity.affinity, identity.threads or 0, time.monotonic_ns(), ProcessSites(traced)
         )
+        if identity.rank is None and identity.helper_of is None:
+            process.ancestors = tuple(pid for pid, _ in islice(procfs.lineage(traced.handle.pid), 1, 3))
+        return process
 
     @property
     def space(self) -> AddressSpace:

@@ -16,6 +16,7 @@ from ebpf_trace.linux import procfs
 from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing import notes
+from ebpf_trace.tracing.gpu.monitor import GpuMonitor
 from ebpf_trace.tracing.parse.parsers import Parsers
 from ebpf_trace.tracing.quiet.lookout import Lookout
 from ebpf_trace.tracing.read import regions, timeline
@@ -65,11 +66,12 @@ class Collector:
         self._entries = EntryBuilder(settings.catalog, maps, functions, parsers)
         self._in_flight = CallsInFlight(maps, functions, programs.find_caller)
         self._lookout = Lookout(settings, maps, functions, self._in_flight, sampler, run_notes)
+        self._gpus = GpuMonitor(settings.catalog, maps, run_notes)
         self._symbolizer = Symbolizer()
         self._archive = Archive(maps.limits.processes)
         self._processes: dict[int, CollectedProcess] = {}
         """By serial, until their records have been freed."""
-        self._rank_libs = settings.catalog.with_role(Role.RANKS)
+        self._rank_libs = settings.catalog.with_role(Role.RANKS, Role.GPU_COLLECTIVES)
         self._callers_due_ns = self._history_due_ns = 0
         self._quiet_s = _QUIET_S
         self._lock = threading.Lock()
@@ -81,6 +83,7 @@ class Collector:
     def update(self, traced: TracedProcess) -> None:
         """The control thread calls this. It never waits."""
         self._sampler.update(traced)
+        self._gpus.update(traced)
         self._updates.put(traced)
         self._news.set()
 
@@ -91,6 +94,7 @@ class Collector:
 
     def stop(self) -> None:
         self._stopping = True
+        self._gpus.stop()
         self.hurry()
 
     def run(self) -> None:
@@ -294,6 +298,7 @@ class Collector:
     def _entries_of(
         self, readings: Sequence[KernelRecords], brief: bool = False, last: bool = False
     ) -> Iterator[Process]:
+        self._find_helpers()
         sampled = self._sampler.read([records.process.traced.slot.serial for records in readings], brief, last)
         for records in readings:
             traced, entry = records.process.traced, None
@@ -305,13 +310,27 @@ class Collector:
                 yield replace(traced.identity, ended=traced.ended_ns is not None)
                 continue
             if part := sampled.get(traced.slot.serial):
-                entry = part.added_to(entry)
+                entry = part.added_to(entry, records.until_ns)
+            entry = self._gpus.added_to(entry, traced.slot.serial, records.until_ns)
             if recorder := records.process.recorder:
                 self._add_samples(recorder, traced)
                 entry = recorder.added_to(entry, part.meanings if part else {}, brief)
+            if entry.rank is None and records.process.helper_of:
+                entry = replace(entry, helper_of=records.process.helper_of)
             is_rank = entry.rank is not None and not traced.execed
-            if not entry.ended or entry.functions or entry.in_flight or entry.regions or is_rank:
+            explains = is_rank or (entry.helper_of is not None and entry.stacks)
+            if not entry.ended or entry.functions or entry.in_flight or entry.regions or explains:
                 yield entry
+
+    def _find_helpers(self) -> None:
+        """A rank that no launcher started is known only from its library, which may be long after it started others."""
+        unplaced = [each for each in self._processes.values() if each.ancestors and not each.helper_of]
+        by_pid = {each.traced.handle.pid: each for each in self._processes.values()} if unplaced else {}
+        for process in unplaced:
+            above = (pid for pid in process.ancestors if pid in by_pid)
+            process.helper_of = next(
+                (pid for pid in above if self._entries.identity(by_pid[pid]).rank is not None), None
+            )
 
     def _free(self, ended: list[KernelRecords]) -> None:
         self._archive.add(self._entries_of(ended))
@@ -330,6 +349,7 @@ class Collector:
             serials = [records.process.traced.slot.serial for records in ended]
             self._sampler.forget(serials)
             self._lookout.forget(serials)
+            self._gpus.forget(serials)
             self._freed(serials)
 
     def _free_threads(self, now_ns: int) -> None:

@@ -20,6 +20,7 @@ from ebpf_trace.profile.stacks import STATES
 from ebpf_trace.tracing.parse.parsers import Parsers
 from ebpf_trace.tracing.read.begun import with_begun
 from ebpf_trace.tracing.read.collected_process import CollectedProcess
+from ebpf_trace.tracing.read.gpu_communicators import gpu_communicators
 from ebpf_trace.tracing.read.kernel_records import KernelRecords
 from ebpf_trace.tracing.read.parties import times_by_party
 from ebpf_trace.tracing.read.regions import RegionBuilder
@@ -34,6 +35,7 @@ class EntryBuilder:
         self._functions = functions
         self._parsers = parsers
         self._marker_libs = catalog.with_role(Role.MARKERS)
+        self._gpu_collectives = catalog.with_role(Role.GPU_COLLECTIVES)
         self._rows = RowBuilder(catalog, maps, functions)
         self._regions = RegionBuilder(maps, functions)
         self._kernel_names = KernelNames(maps.fds[MapId.KERNEL_NAMES])
@@ -69,6 +71,8 @@ class EntryBuilder:
         times, peer_waits = times_by_party(details[DetailKind.PARTY], process.communicators, functions, by_name)
         if self._maps.abi(traced.slot.number).saw_init and not (record.missed or paused_ns):
             times = with_begun(times, records, functions, by_name)
+        if not self._gpu_collectives.isdisjoint(traced.libraries):
+            times += gpu_communicators(records, self._maps, functions, by_name, not (record.missed or paused_ns))
         apart = [Process(None, "", peers=() if brief else tuple(peers), kernels=kernels)]
         return replace(
             self.identity(process),

@@ -5,12 +5,13 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.constants import MAX_DEPTH, FrameFlag, PointFlag
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import Frame, ThreadRecord
-from ebpf_trace.process.handle import Gone, Unreadable
+from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.profile.model import InFlight
 from ebpf_trace.tracing.read.awaited import AwaitedBy
 from ebpf_trace.tracing.read.parties import Communicators
@@ -23,6 +24,8 @@ _POLL_LAPSE_NS = 100_000_000
 _SAMPLED_POLL_LAPSE_NS = 1_500_000_000
 """A run of sampled polls lapses only after several windows, as the thread may not be running during one."""
 _RETURNS_THROUGH_STACK = platform.machine() == "x86_64"
+_left_ns: WeakKeyDictionary[ProcessHandle, dict[int, int]] = WeakKeyDictionary()
+"""When `was_left` first held for each process's latest such call, by the call's start. It outlasts the process."""
 
 CallInFlight = tuple[InFlight, int]
 """With the return address that is to become its site, or 0."""
@@ -99,12 +102,14 @@ class CallsInFlight:
             if not frame.row:
                 continue
             age_ns = max(until_ns - frame.start_ns, 0)
-            if running and age_ns > _CHECK_AFTER_NS and not _is_live(traced, frame):
+            if running and was_left(traced, frame, until_ns):
                 break
             # With its probes off, a function's return goes unseen, and a thread that has ended cannot be checked.
             if not running and frame.function in sampled:
                 continue
             api = self._functions[frame.function].api
+            if not running and (left_ns := _left_ns.get(traced.handle, {}).get(frame.start_ns)):
+                age_ns = left_ns - frame.start_ns  # It never returned, but the thread has been elsewhere since.
             call = InFlight(api.lib, api.name, age_ns, api.category, thread.tid or None, len(found))
             call = replace(call, sampled=frame.function in sampled, runs_user_code=_is_work(api))
             # A binding has the arguments of the function that it calls.
@@ -142,6 +147,15 @@ def _caller(frame: Frame) -> int:
 
 def _is_trampoline(address: int) -> bool:
     return address != 0 and not address & 0xFFF
+
+
+def was_left(traced: TracedProcess, frame: Frame, now_ns: int) -> bool:
+    """Whether an exception or a longjmp has left a call that is old enough to be worth the check."""
+    start_ns = frame.start_ns
+    if now_ns - start_ns <= _CHECK_AFTER_NS or _is_live(traced, frame):
+        return False
+    _left_ns[traced.handle] = {start_ns: _left_ns.get(traced.handle, {}).get(start_ns, now_ns)}
+    return True
 
 
 def _is_live(traced: TracedProcess, frame: Frame) -> bool:

@@ -101,22 +101,30 @@ def _completed(partial: Communicator, listed: frozenset[int], address: int, obje
     return None
 
 
+def whole_run_numbers(row: FunctionRow, calls: int, total_ns: int) -> tuple[int, int]:
+    """Of a part of a row's calls. A sampled function's estimate is divided as its samples were."""
+    if not row.sampled:
+        return calls, total_ns
+    return (
+        round(calls * sums.best_calls(row) / max(row.calls, 1)),
+        round(total_ns * sums.best_ns(row) / max((row.total_ns or 0) + row.spin_ns, 1)),
+    )
+
+
 def times_by_party(
     entries: Entries,
     communicators: Communicators,
     functions: Sequence[NumberedFunction],
     rows: Mapping[tuple[str, str], FunctionRow],
 ) -> tuple[tuple[CommunicatorTime, ...], tuple[PeerWait, ...]]:
-    """`rows` are by library and name. A sampled function's estimate is divided as its samples were."""
+    """`rows` are by library and name."""
     times, waits = [], []
     for function, packed, (calls, total_ns, _, _) in entries:
         api, party = functions[function].api, communicators.party(packed)
         row = rows.get((api.lib, api.name))
         if not (row and calls):
             continue
-        if row.sampled:
-            calls = round(calls * sums.best_calls(row) / max(row.calls, 1))
-            total_ns = round(total_ns * sums.best_ns(row) / max((row.total_ns or 0) + row.spin_ns, 1))
+        calls, total_ns = whole_run_numbers(row, calls, total_ns)
         collective = (calls, total_ns) if party.code == With.ALL else (0, 0)
         communicator = party.communicator or Communicator()
         times.append(CommunicatorTime(communicator, calls, total_ns, *collective, sampled=row.sampled))

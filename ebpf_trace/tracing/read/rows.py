@@ -172,7 +172,7 @@ class RowBuilder:
         """
         specs = self._catalog.specs
         # An OpenMP body that ends in a tail call returns into the runtime.
-        if api.lib in self._threading_libs or api.own or specs[api.lib].system:
+        if api.lib in self._threading_libs or api.own or specs[api.lib].system or specs[api.lib].embedded:
             return False
         return any(lib == api.lib or api.lib in specs[lib].hides for lib in callers)
 

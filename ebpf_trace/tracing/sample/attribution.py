@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 
 from ebpf_trace.kernel.constants import State
 from ebpf_trace.profile import sums
-from ebpf_trace.profile.model import Neighbour, ThreadTime
-from ebpf_trace.profile.stacks import STATES, Frame, Stacks, StackTime, pack
+from ebpf_trace.profile.model import Location, Neighbour, PythonCaller, ThreadTime
+from ebpf_trace.profile.stacks import BACKGROUND, STATES, Frame, Stacks, StackTime, pack
 from ebpf_trace.tracing.sample.code import NOWHERE, Module
+from ebpf_trace.tracing.sample.python_times import Named, in_background, pool_of
 from ebpf_trace.tracing.sample.sampled_process import Cell, SampledProcess, SampledThread, Seen
 
 K = TypeVar("K", bound=Hashable)
@@ -24,6 +25,7 @@ _RUNNING: Cell = (State.RUNNING, NOWHERE)
 _UNPLACED: Counter[Cell] = Counter({(State.USER, NOWHERE): 1})
 _NO_CALLERS: Counter[Frames] = Counter({(): 1})
 _THREAD_ROWS = 10
+_MOST_CALLERS = 40
 _READY = (State.USER, State.KERNEL, State.PREEMPTED, State.THROTTLED)
 
 
@@ -120,18 +122,59 @@ def neighbours(process: SampledProcess) -> tuple[Neighbour, ...]:
 def stacks(process: SampledProcess) -> Stacks:
     """Call it once the process's addresses have been named."""
     totals: dict[Cell, float] = defaultdict(float)
+    rows: list[StackTime] = []
     for thread in _threads(process):
         for cell, time_ns in cells_of(process, thread).items():
-            if cell[0] != State.SLEEP or process.matters_asleep(thread):
+            looks: Mapping[Named, float] = {} if cell[1].is_users else thread.python_ns.get(pool_of(*cell), {})
+            if cell[0] == State.SLEEP and not process.matters_asleep(thread):
+                rows += (StackTime(frames, "sleep", round(time_ns * share)) for frames, share in in_background(looks))
+            elif thread.is_service and not cell[1].is_users:
+                unseen = (Frame(cell[1].name, cell[1].name),) if cell[1].name else ()
+                rows += [StackTime((BACKGROUND, *unseen), STATES[cell[0]], round(time_ns))] * (time_ns >= 1)
+            elif looks and time_ns >= 1:
+                rows += (StackTime(look.frames, STATES[cell[0]], round(ns)) for look, ns in _shares(time_ns, looks))
+            else:
                 totals[cell] += time_ns
     evidence = _Evidence(process)
-    rows = (
+    rows += (
         StackTime(frames, STATES[cell[0]], round(time_ns))
         for cell, total_ns in totals.items()
         if total_ns >= 1
         for frames, time_ns in evidence.divide(cell, total_ns)
     )
-    return pack(rows, process.was_in_focus)
+    return pack(rows, process.was_in_focus or any(thread.python_ns for thread in process.all_threads))
+
+
+def python_callers(process: SampledProcess) -> tuple[PythonCaller, ...]:
+    """The main lines of the user's Python that each traced function was seen to be called from."""
+    times_ns: dict[tuple[str, str, Location], float] = defaultdict(float)
+    counts: Counter[tuple[str, str, Location]] = Counter()
+    for thread in process.all_threads:
+        for cell, total_ns in cells_of(process, thread).items() if thread.call_looks else ():
+            for look, time_ns in _shares(total_ns, thread.python_ns.get(pool_of(*cell), {})):
+                for key in _calls_in(look):
+                    times_ns[key] += time_ns
+        for look, count in thread.call_looks.items():
+            counts.update(dict.fromkeys(_calls_in(look), count))
+    rows = (PythonCaller(*key, count, max(round(times_ns[key]), 0)) for key, count in counts.items())
+    return tuple(sorted(rows, key=lambda row: -row.time_ns)[:_MOST_CALLERS])
+
+
+def python_lines(process: SampledProcess) -> dict[int, tuple[int, Location | None]]:
+    """By thread, when its last Python look began and the user's line in it."""
+    seen = {thread.tid: thread.last_python for thread in process.all_threads if thread.tid and thread.last_python[0]}
+    return {tid: (began_ns, _python_site(frames)) for tid, (began_ns, frames) in seen.items()}
+
+
+def _calls_in(look: Named) -> list[tuple[str, str, Location]]:
+    site = _python_site(look.frames)
+    return [(*called, site) for called in look.calls if site]
+
+
+def _python_site(frames: Frames) -> Location | None:
+    """The innermost line of the user's Python."""
+    frame = next((frame for frame in reversed(frames) if frame.own and frame.python), None)
+    return frame and Location(function=frame.function, file=frame.file, line=frame.line or None)
 
 
 class _Evidence:
@@ -145,9 +188,14 @@ class _Evidence:
             self._lines[cell][frames] += time_ns
         for ((cell, waiting), frames), time_ns in process.looks_ns.items():
             self._looks[_WAITING if waiting else cell][frames] += time_ns
-            starts = [index for index, frame in enumerate(frames) if not frame.inlined]
-            if cell[1].is_own and starts and not waiting:
-                self._callers[cell[1], frames[starts[-1]].function][frames[: starts[-1]]] += time_ns
+            if not waiting:
+                _add_callers(self._callers, cell[1], frames, time_ns)
+        from_python: dict[tuple[Module, str], Counter[Frames]] = defaultdict(Counter)
+        for (_, module), looks in (each for thread in process.all_threads for each in thread.python_ns.items()):
+            for (frames, _), weight_ns in looks.items():
+                if frames and frames[-1].module == module.name and any(frame.python for frame in frames):
+                    _add_callers(from_python, module, frames, round(weight_ns))
+        self._callers |= from_python
 
     def divide(self, cell: Cell, total_ns: float) -> Iterator[tuple[Frames, float]]:
         module = cell[1]
@@ -161,6 +209,12 @@ class _Evidence:
         unseen: Frames = (Frame(module.name, module.name),) if module.name else ()
         for frames, time_ns in _shares(total_ns, next(filter(None, seen), {unseen: 1})):
             yield without_borrowed(frames), time_ns
+
+
+def _add_callers(callers: dict[tuple[Module, str], Counter[Frames]], module: Module, frames: Frames, ns: int) -> None:
+    starts = [index for index, frame in enumerate(frames) if not frame.inlined]
+    if module.is_users and starts:
+        callers[module, frames[starts[-1]].function][frames[: starts[-1]]] += ns
 
 
 def without_borrowed(frames: Frames) -> Frames:

@@ -38,13 +38,19 @@ class Looks:
         """Call it when the samples have been collected, with the processes that are alive."""
         jobs: dict[Hashable, dict[SampledProcess, float]] = defaultdict(dict)
         for process in processes:
-            jobs[process.job][process] = _recent_waiting(process)
+            share = _recent_waiting(process)
+            if process.traced.identity.helper_of is None:
+                jobs[process.job][process] = share
         for waiting in jobs.values():
             chosen = pace.in_focus(waiting, {process for process in waiting if process.in_focus})
             for process in waiting:
                 if process in chosen and not process.in_focus and now_ns - process.focused_ns > _REFOCUS_NS:
                     process.focused_ns = now_ns
                 process.in_focus = process in chosen
+        focused = {process.traced.handle.pid for waiting in jobs.values() for process in waiting if process.in_focus}
+        for process in processes:
+            if (rank := process.traced.identity.helper_of) is not None:
+                process.in_focus = rank in focused
         peers = Counter(process.in_focus for process in processes)
         self._intervals_ns = {}
         for process in processes:

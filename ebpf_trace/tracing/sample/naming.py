@@ -16,8 +16,10 @@ from ebpf_trace.profile.names import short_name
 from ebpf_trace.profile.stacks import Frame
 from ebpf_trace.tracing.notes import Notes
 from ebpf_trace.tracing.parse.parsers import User
+from ebpf_trace.tracing.sample import python_times
 from ebpf_trace.tracing.sample.code import Module, Place
-from ebpf_trace.tracing.sample.sampled_process import PendingLook, SampledProcess
+from ebpf_trace.tracing.sample.sampled_process import PendingLook, SampledProcess, SampledThread
+from ebpf_trace.tracing.sample.sights import Sight
 
 K = TypeVar("K", bound=Hashable)
 
@@ -35,14 +37,16 @@ class Namer:
         self._unwinder = Unwinder()
         self._frames: Lru[Place, tuple[Frame, ...]] = Lru(_KEPT_PLACES)
 
-    def add_look(self, process: SampledProcess, look: RawLook) -> None:
+    def add_look(self, process: SampledProcess, look: RawLook, sight: Sight | None = None) -> None:
         """Unwinds it at once if the rules are known."""
-        pending = PendingLook(look, process.image)
+        pending = PendingLook(look, process.image, sight)
         if stack := self._unwinder.from_known_rules(pending.start, process.traced.user.uid):
             self._note(process, process.add_stack(pending, stack))
         else:
             process.pending.append(pending)
-            process.pending_bytes += len(look.stack) + _LOOK_BYTES
+            process.pending_bytes += sum(
+                len(each.stack) + _LOOK_BYTES for each in (look, *(sight.moved if sight else ()))
+            )
 
     def unwind(self, processes: Sequence[SampledProcess]) -> None:
         for user, theirs in _by_user([process for process in processes if process.pending]):
@@ -81,8 +85,8 @@ class Namer:
                     wanted[module, file].append(place.offset)
         if wanted:
             # The program's own files come first, in case the time runs out.
-            order = sorted(wanted, key=lambda each: not each[0].is_own)
-            files = [(file.fd, file.path, wanted[module, file], module.is_own) for module, file in order]
+            order = sorted(wanted, key=lambda each: not each[0].is_users)
+            files = [(file.fd, file.path, wanted[module, file], module.is_users) for module, file in order]
             answers = iter(name_frames(files, *user, root_of(processes[0].traced.handle)))
             for module, file in order:
                 is_unchanged = file.is_unchanged()
@@ -102,7 +106,7 @@ def _by_user(processes: Sequence[SampledProcess]) -> Iterator[tuple[User, list[S
 def _frames(module: Module, answer: Sequence[tuple[str, str, int]]) -> Iterator[Frame]:
     for depth, (function, path, line) in enumerate(answer):
         name = _CLONE.sub("", short_name(function)) or module.name
-        own = module.is_own and not is_borrowed(name, path)
+        own = module.is_users and not is_borrowed(name, path)
         yield Frame(name, module.name, path.rpartition("/")[2], line, own, inlined=depth > 0)
 
 
@@ -111,15 +115,30 @@ def _apply(process: SampledProcess, named: dict[Place, tuple[Frame, ...]]) -> No
         process.lines_ns[(state, place.module), named[place]] += time_ns
     for (seen, places), time_ns in process.unnamed_looks_ns.items():
         frames = tuple(frame for place in places for frame in named[place])
-        if frames and seen.cell[1].is_own and not seen.waiting:  # The ticks have this line, and many more of them.
+        if frames and seen.cell[1].is_users and not seen.waiting:  # The ticks have this line, and many more of them.
             frames = (*frames[:-1], frames[-1]._replace(file="", line=0))
         process.looks_ns[seen, frames] += time_ns
+    for thread in process.all_threads:
+        _apply_python(thread, named)
     process.unnamed_ns.clear()
     process.unnamed_looks_ns.clear()
     process.files.clear()
     process.unloaded_ns = None
     _bound(process.lines_ns, _MOST_LINES)
     _bound(process.looks_ns, _MOST_LOOKS)
+
+
+def _apply_python(thread: SampledThread, named: dict[Place, tuple[Frame, ...]]) -> None:
+    for unnamed, weights in thread.unnamed_python:
+        look = python_times.named(unnamed, tuple(frame for place in unnamed.places for frame in named[place]))
+        thread.call_looks[look] += bool(look.calls)
+        for pool, weight_ns in weights.items():
+            thread.python_ns[pool][look] += weight_ns
+    thread.unnamed_python.clear()
+    for looks in thread.python_ns.values():
+        python_times.bound(looks)
+    kept = {look for looks in thread.python_ns.values() for look in looks}
+    thread.call_looks = Counter({look: count for look, count in thread.call_looks.items() if count and look in kept})
 
 
 def _bound(times_ns: Counter[tuple[K, tuple[Frame, ...]]], most: int) -> None:

@@ -16,6 +16,10 @@ _SHORTEST_TICK_NS = 10_000_000
 _LONGEST_TICK_NS = 1_000_000_000
 _HALVED_AT_NS = (5_000_000_000, 20_000_000_000)
 """The ages at which the rate of the ticks is halved."""
+PYTHON_TURN_NS = 150_000
+"""What it costs to wake the sampler and a worker for a Python look."""
+_PYTHON_SHARES = ((3_000_000_000, 0.15), (12_000_000_000, 0.06), (60_000_000_000, 0.025))
+_LAST_PYTHON_SHARE = 0.015
 _BUDGET_SHARE = 0.1
 _SECOND_NS = 1_000_000_000
 _COLLECT_NS_EACH = 25_000_000
@@ -42,6 +46,11 @@ def collect_ns(age_ns: int, processes: int) -> int:
 def look_ns(age_ns: int, peers: int) -> int:
     """The time between looks at a process. `peers` is how many processes share the allowance of two."""
     return min(max(age_ns // 15, 40_000_000), 2 * _SECOND_NS) * max(peers, 2) // 2
+
+
+def python_share(age_ns: int) -> float:
+    """The share of one CPU that all Python looks together may take, given the age of the youngest Python process."""
+    return next((share for until_ns, share in _PYTHON_SHARES if age_ns < until_ns), _LAST_PYTHON_SHARE)
 
 
 def in_focus(waiting: Mapping[K, float], before: Set[K]) -> set[K]:

@@ -1,6 +1,6 @@
 """What the sampler has gathered of one process. It is used only under the sampler's lock."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,11 +11,15 @@ from ebpf_trace.kernel.constants import State
 from ebpf_trace.kernel.sampling import RawLook
 from ebpf_trace.process.address_space import AddressSpace, Code
 from ebpf_trace.process.files import MappedFile
-from ebpf_trace.profile.model import Neighbour
+from ebpf_trace.process.python.interpreter import is_interpreter
+from ebpf_trace.profile.model import Neighbour, PythonCaller
 from ebpf_trace.profile.stacks import Frame, Stacks
 from ebpf_trace.tracing.follow.inspection import Inspection
 from ebpf_trace.tracing.jobs import budget_key
+from ebpf_trace.tracing.sample import python_times
 from ebpf_trace.tracing.sample.code import NOWHERE, Module, Modules, Place, interpret
+from ebpf_trace.tracing.sample.python_times import Named, Pool, Unnamed
+from ebpf_trace.tracing.sample.sights import Sight
 from ebpf_trace.tracing.traced_process import TracedProcess
 
 Cell = tuple[int, Module]
@@ -31,6 +35,8 @@ class SampledThread:
     watch: int | None = None
     """The index of its record in the kernel, while it has one."""
     makes_calls: bool = False
+    is_service: bool | None = None
+    """Whether a library runs it for itself. None until it has had the time to name itself."""
     checked_ns: Counter[Cell] = field(default_factory=Counter)
     """These add up to its window."""
     ticked_ns: Counter[Cell] = field(default_factory=Counter)
@@ -38,12 +44,26 @@ class SampledThread:
     samples: int = 0
     first_faults: int = 0
     faults: int = 0
+    unnamed_python: list[tuple[Unnamed, dict[Pool, float]]] = field(default_factory=list)
+    python_ns: defaultdict[Pool, defaultdict[Named, float]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(float))
+    )
+    """The weights of its Python looks."""
+    call_looks: Counter[Named] = field(default_factory=Counter)
+    """How many of them were in a traced call."""
+    last_python: tuple[int, tuple[Frame, ...]] = (0, ())
+    """When its latest Python look began, and the frames."""
 
     def add(self, other: "SampledThread") -> None:
         self.checked_ns.update(other.checked_ns)
         self.ticked_ns.update(other.ticked_ns)
         self.samples += other.samples
         self.faults += other.faults
+        self.unnamed_python += other.unnamed_python
+        self.call_looks.update(other.call_looks)
+        for pool, looks in other.python_ns.items():
+            for look, weight_ns in looks.items():
+                self.python_ns[pool][look] += weight_ns
 
 
 class Image:
@@ -58,12 +78,23 @@ class Image:
     def to_unwind(self) -> tuple[unwind.Code, ...]:
         return self.space.to_unwind()
 
+    @cached_property
+    def interpreters(self) -> list[MappedFile]:
+        return [file for file in self.inspection.facts if is_interpreter(file.name)]
+
+    @cached_property
+    def python_path(self) -> str | None:
+        """That of its executable, if that is Python."""
+        return next((file.path for file in self.interpreters if not file.name.startswith("lib")), None)
+
 
 class PendingLook(NamedTuple):
     """A look that the unwinder lacks a rule for."""
 
     look: RawLook
     image: Image
+    sight: Sight | None = None
+    """The Python look that it is the first part of."""
 
     @property
     def start(self) -> unwind.Start:
@@ -122,7 +153,8 @@ class SampledProcess:
         """Of the looks inside a wait, those in MPI or SHMEM."""
         self.library_looks = 0
         self.stacks: Stacks | None = None
-        """As of the last batch."""
+        self.python_callers: tuple[PythonCaller, ...] = ()
+        """These two are as of the last batch."""
 
     def follow(self, traced: TracedProcess, now_ns: int) -> None:
         if traced.identity is not self.traced.identity and traced.identity.rank is not None:
@@ -143,19 +175,20 @@ class SampledProcess:
         if not (code and code.file) or any(space.at(address) not in (None, code) for space in self._earlier):
             return Place(NOWHERE, 0)
         if not (module := image.modules.get(code.file)):
-            module = image.modules[code.file] = self._modules.of(code.file, image.inspection, self.traced.user.uid)
+            module = self._modules.of(code.file, image.inspection, self.traced.user.uid, image.python_path)
+            image.modules[code.file] = module
         self.files[module] = code.file
         return Place(module, code.offset_of(address))
 
     @property
     def lead(self) -> SampledThread | None:
         """The main thread, unless only other threads make traced calls."""
-        threads, pid = [*self.threads.values(), *self.ended_threads], self.traced.handle.pid
+        threads, pid = self.all_threads, self.traced.handle.pid
         return min(threads, key=lambda each: (not each.makes_calls, each.tid != pid, each.tid or 1 << 32), default=None)
 
     def matters_asleep(self, thread: SampledThread) -> bool:
         """A library's service threads sleep all the time, which says nothing about the program."""
-        return thread.makes_calls or thread.tid == self.traced.handle.pid
+        return (thread.makes_calls and not thread.is_service) or thread.tid == self.traced.handle.pid
 
     def add_sample(self, task: int, address: int, state: int, time_ns: int, count: int, is_blocked: bool) -> None:
         thread = self.threads.get(task, self.unwatched)
@@ -168,13 +201,18 @@ class SampledProcess:
             thread.samples += count
         if is_blocked and self.matters_asleep(thread):
             self.new_off_cpu_ns += time_ns
-        if place.module.is_own:
+        if place.module.is_users:
             self.unnamed_ns[state, place] += time_ns
 
     def add_stack(self, pending: PendingLook, stack: unwind.Stack) -> Module | None:
         """Returns a module that has just turned out to have no unwind tables."""
         places = [self.place_of(frame.inside, pending.image) for frame in reversed(stack.frames)]
+        if pending.sight:
+            self._add_sight(pending.sight, pending.image, stack, places)
+            return None
         waiting, kept = interpret(places)
+        if any(place.module.is_borrowed for place in kept[:-1]):
+            kept = (*(place for place in kept[:-1] if not place.module.is_borrowed), kept[-1])
         state, leaf, last = pending.look.state, places[-1].module, places[0].module
         if state != State.WAITING and leaf is not NOWHERE:
             leaf.looks_inside += waiting
@@ -187,6 +225,23 @@ class SampledProcess:
         self.library_looks += not (leaf.is_own or seen.waiting)
         last.looks_without_table += stack.no_table
         return last if stack.no_table and last.looks_without_table % 5 == 0 else None
+
+    def _add_sight(self, sight: Sight, image: Image, stack: unwind.Stack, places: list[Place]) -> None:
+        if thread := self._thread_of(sight):
+            others = [self.place_of(look.registers["rip"], image).module for look in sight.moved]
+            waiting, look = python_times.judge(sight, places, sight.steady_frames(stack.frames[::-1]), others)
+            thread.unnamed_python.append((look, python_times.weights(sight, waiting, places[-1].module)))
+
+    def note_sight(self, sight: Sight) -> None:
+        if (thread := self._thread_of(sight)) and sight.python and sight.python.is_whole:
+            thread.last_python = sight.began_ns, sight.python.frames
+
+    def _thread_of(self, sight: Sight) -> SampledThread | None:
+        return next((thread for thread in self.all_threads if thread.tid == sight.tid), None)
+
+    @property
+    def all_threads(self) -> list[SampledThread]:
+        return [*self.threads.values(), *self.ended_threads]
 
     def end_thread(self, task: int) -> None:
         """Past a limit, the threads that have ended are summed, those that made calls apart from the others."""
@@ -203,13 +258,20 @@ class SampledProcess:
     @property
     def samples(self) -> int:
         """Of its most sampled thread."""
-        return max((thread.samples for thread in (*self.threads.values(), *self.ended_threads)), default=0)
+        return max((thread.samples for thread in self.all_threads), default=0)
 
     def holds_unloaded(self) -> bool:
         """Whether its unnamed addresses keep a file open that it no longer maps."""
-        held = {*self.files.values(), *(file for _, image in self.pending for file in image.space.files())}
+        held = {*self.files.values(), *(file for each in self.pending for file in each.image.space.files())}
         return not held.issubset(self.image.space.files())
 
     def unnamed_places(self) -> Iterator[Place]:
         yield from (place for _, place in self.unnamed_ns)
         yield from (place for _, places in self.unnamed_looks_ns for place in places)
+        yield from (place for thread in self.all_threads for look, _ in thread.unnamed_python for place in look.places)
+
+    @property
+    def unnamed(self) -> int:
+        """How many entries wait for names."""
+        python_looks = sum(len(thread.unnamed_python) for thread in self.all_threads) if self.image.interpreters else 0
+        return len(self.unnamed_ns) + len(self.unnamed_looks_ns) + python_looks

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from ebpf_trace.catalog.model import Api
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.compiler import compile_sampler
 from ebpf_trace.kernel.constants import State
@@ -17,19 +18,24 @@ from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.sampling import CAN_LOOK, KernelSampler
 from ebpf_trace.process.address_space import vdso_at
 from ebpf_trace.process.handle import Gone, Unreadable
-from ebpf_trace.profile.model import Neighbour, Process, ThreadTime
+from ebpf_trace.profile.model import Location, Neighbour, Process, PythonCaller, ThreadTime
 from ebpf_trace.profile.stacks import Stacks
 from ebpf_trace.text import decode, printable
 from ebpf_trace.tracing import notes
+from ebpf_trace.tracing.read.in_flight import frames_of
 from ebpf_trace.tracing.sample import attribution, pace
 from ebpf_trace.tracing.sample.code import Modules
 from ebpf_trace.tracing.sample.computing import Computing
 from ebpf_trace.tracing.sample.looks import Looks
 from ebpf_trace.tracing.sample.naming import Namer
+from ebpf_trace.tracing.sample.python_sites import with_python_site
 from ebpf_trace.tracing.sample.sampled_process import Cell, SampledProcess
 from ebpf_trace.tracing.sample.watches import Watches
 from ebpf_trace.tracing.settings import Settings
-from ebpf_trace.tracing.traced_process import TracedProcess
+from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
+
+if TYPE_CHECKING:
+    from ebpf_trace.tracing.sample.python_looks import PythonLooks
 
 _MOST_PENDING_BYTES = 8 << 20
 """Of stacks that wait for a child to read their unwind rules."""
@@ -57,8 +63,14 @@ class Sampled(NamedTuple):
     stacks: Stacks | None
     cost_ns: float
     meanings: Mapping[Hashable, attribution.Meaning]
+    python_callers: tuple[PythonCaller, ...]
+    python_lines: Mapping[int, tuple[int, Location | None]]
+    """By thread, when its last Python look began and the user's line in it."""
 
-    def added_to(self, entry: Process) -> Process:
+    def added_to(self, entry: Process, now_ns: int) -> Process:
+        if self.python_lines:
+            calls = (with_python_site(each, now_ns, self.python_lines, self.python_callers) for each in entry.in_flight)
+            entry = replace(entry, in_flight=tuple(calls), python_callers=self.python_callers if self.stacks else ())
         overhead = round((entry.overhead or 0) + self.cost_ns / (entry.observed_ns + entry.paused_ns or 1), 6)
         return replace(
             entry, thread_times=self.thread_times, neighbours=self.neighbours, stacks=self.stacks, overhead=overhead
@@ -71,15 +83,24 @@ class Sampler:
     It loads nothing into the kernel until a process has lived long enough to be sampled.
     """
 
-    def __init__(self, settings: Settings, maps: Maps, wait_libs: int, run_notes: notes.Notes) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        maps: Maps,
+        functions: Sequence[NumberedFunction],
+        wait_libs: int,
+        run_notes: notes.Notes,
+    ) -> None:
         self._settings = settings
         self._maps = maps
+        self._functions = functions
         self._wait_libs = wait_libs
         self._notes = run_notes
         self._modules = Modules(settings.catalog)
         self._namer = Namer(run_notes)
         self._computing = Computing()
         self._kernel: KernelSampler | None = None
+        self._python: PythonLooks | None = None
         self._young: dict[int, TracedProcess] = {}
         self._processes: dict[int, SampledProcess] = {}
         """Both are by serial."""
@@ -123,6 +144,8 @@ class Sampler:
         """Call it after the last reading."""
         with self._lock:
             self._processes.clear()
+            if self._python:
+                self._python.close()
             if self._kernel:
                 self._kernel.close()
             self._kernel = None
@@ -150,6 +173,8 @@ class Sampler:
                         None if brief else process.stacks,
                         process.tick_cost_ns,
                         attribution.meanings(process),
+                        process.python_callers,
+                        attribution.python_lines(process),
                     )
             return found
 
@@ -170,6 +195,8 @@ class Sampler:
                 if process := self._processes.pop(serial, None):
                     self._watches.forget(process)
                     self._looks.forget(process)
+                    if self._python:
+                        self._python.forget(process)
 
     def name_all(self) -> None:
         """Call it before a file is rewritten."""
@@ -204,7 +231,7 @@ class Sampler:
                 self._keep_bounded(now_ns)
             times_ns = [self._next_beginning()]
             if self._processes:
-                times_ns += [self._collect_due_ns, self._looks.due_ns]
+                times_ns += [self._collect_due_ns, self._looks.due_ns, self._python.due_ns if self._python else None]
             elif self._kernel:
                 self._kernel.stop_ticks()
             due_ns = min(filter(None, times_ns), default=None)
@@ -288,16 +315,31 @@ class Sampler:
             self._kernel.tick_every(round(period_ns))
         if CAN_LOOK:
             self._looks.plan(alive, now_ns)
+            pythons = [process for process in alive if process.image.interpreters]
+            if pythons and not self._python:
+                from ebpf_trace.tracing.sample.python_looks import PythonLooks
+
+                self._python = PythonLooks(self._kernel, self._probed_call, self._notes, self._settings.shared_node)
+            if self._python:
+                self._python.plan(pythons, now_ns)
+
+    def _probed_call(self, index: int) -> tuple[Api, int] | None:
+        frames = [frame for frame in frames_of(self._maps.threads[index]) if frame.row]
+        return (self._functions[frames[-1].function].api, frames[-1].start_ns) if frames else None
 
     def _take_looks(self, now_ns: int) -> None:
         for look in self._looks.take(now_ns):
             if process := self._processes.get(look.serial):
                 with self._isolated(process):
                     self._namer.add_look(process, look)
+        for process, sight in self._python.take(now_ns) if self._python else ():
+            with self._isolated(process):
+                process.note_sight(sight)
+                self._namer.add_look(process, sight.first, sight)
 
     def _keep_bounded(self, now_ns: int) -> None:
         processes = list(self._processes.values())
-        if sum(len(each.unnamed_ns) + len(each.unnamed_looks_ns) for each in processes) > _MOST_UNNAMED:
+        if sum(each.unnamed for each in processes) > _MOST_UNNAMED:
             self._batch(processes)
         elif sum(each.pending_bytes for each in processes) > _MOST_PENDING_BYTES:
             self._batch(processes, names=False)
@@ -317,6 +359,7 @@ class Sampler:
             for process in processes:
                 with self._isolated(process):
                     process.stacks = attribution.stacks(process)
+                    process.python_callers = attribution.python_callers(process)
         else:
             self._namer.unwind(processes)
         now_ns = time.monotonic_ns()

@@ -36,6 +36,8 @@ class Watches:
                     if watch and watch.tid == thread.tid:
                         record.thread = watch.thread
                         thread.makes_calls |= bool(watch.thread)
+                        if thread.is_service is None:
+                            thread.is_service = process.traced.is_service_thread(thread.tid)
                         continue
                     self._release(thread.watch)
                 process.end_thread(task)

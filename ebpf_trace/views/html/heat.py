@@ -35,7 +35,7 @@ def ranks_against_time(job: Job) -> Markup | None:
             _drawing(whole),
             join([note("The last half minute:"), _drawing(recent)]) if recent else None,
             note(
-                f"The share of each {units.duration(whole.column_ms * 1e6)} that a rank spent in MPI and SHMEM. A late "
+                f"The share of each {units.duration(whole.column_ms * 1e6)} that a rank spent in communication. A late "
                 f"rank waits least, so it is a light stripe.{grouped} Hatched time was not seen, or is outside Init "
                 f"and Finalize. Times are {clock.zone(whole.start_ms)}."
             ),
@@ -77,7 +77,7 @@ def _drawing(found: HeatMap) -> Markup:
     for fraction, text in clock.ticks(found.start_ms, found.end_ms, 8):
         x = _LEFT + fraction * _ACROSS
         shapes += [rule(x, _TOP + height, x, _TOP + height + 5), label(x, _TOP + height + 18, text, "middle")]
-    return plot("Time in MPI and SHMEM, by rank and time", _TOP + height + 24, shapes)
+    return plot("Time in communication, by rank and time", _TOP + height + 24, shapes)
 
 
 def _cells(found: HeatMap, band: Band, top: float, height: float) -> Iterator[Markup]:

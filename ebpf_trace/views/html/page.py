@@ -8,7 +8,7 @@ from ebpf_trace.analysis import account, regions
 from ebpf_trace.profile.jobs import Job, jobs_of
 from ebpf_trace.profile.merge import coverage
 from ebpf_trace.profile.model import Efficiency, Profile
-from ebpf_trace.views import marks, requested, spent, units, waits
+from ebpf_trace.views import gpus, marks, requested, spent, units, waits
 from ebpf_trace.views.html import stacks, tables
 from ebpf_trace.views.html.heat import ranks_against_time
 from ebpf_trace.views.html.latency import latencies
@@ -35,6 +35,7 @@ def to_html(profile: Profile) -> str:
     rows = [used.row for used in usages]
     jobs = [job for job in jobs_of(profile) if any(is_active(p) or p.state for p in job.processes)]
     active = list(filter(is_active, processes))
+    helpers = [each for each in processes if each.helper_of is not None and not is_active(each)]
     stragglers = list(spent.stragglers(profile))[:_MOST_STRAGGLERS]
     title = profile.target or "profile"
     body = [
@@ -50,7 +51,7 @@ def to_html(profile: Profile) -> str:
         section("Time by communicator", tables.from_grid(waits.communicators(profile))),
         section("Time by peer waited for", tables.from_grid(waits.peers_waited_for(profile))),
         section("The late rank against a typical one", *map(stacks.comparison, stragglers)),
-        section("Flame graph", stacks.flames(active, stragglers)),
+        section("Flame graph", stacks.flames([*active, *helpers], stragglers)),
         section("Time in the program's own code", tables.from_grid(spent.own_code(account.stacks_of(active)))),
         section("Functions", tables.functions(usages, observed_ns(processes))),
         section("Least and greatest rank", tables.from_grid(spent.extremes(profile, functions))),
@@ -62,6 +63,7 @@ def to_html(profile: Profile) -> str:
         section("Groups", tables.from_grid(requested.groups(rows))),
         section("Logged values", tables.from_grid(requested.values(rows))),
         section("OpenMP", tables.openmp_regions(processes)),
+        section("GPUs", tables.from_grid(gpus.table(profile))),
         section("GPU kernels", tables.kernels(processes, rows)),
         section("Libraries", tables.libraries(processes)),
         section("Notes", *map(note, [*marks.timing(profile), *profile.notes])),

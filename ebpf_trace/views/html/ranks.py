@@ -76,6 +76,8 @@ def _title(category: Category) -> str:
 def _name(process: Process) -> str:
     if process.rank is not None:
         return f"rank {process.rank}"
+    if process.helper_of:
+        return f"helper {process.pid}"
     return f"{process.folded:,} ended" if process.pid is None else f"PID {process.pid}"
 
 

@@ -83,19 +83,24 @@ def _bars(description: str, pairs: Sequence[_Pair]) -> Markup:
     return plot(description, _STEP * len(pairs), shapes)
 
 
+def _helpers_of(ranks: Sequence[Process], processes: Sequence[Process]) -> list[Process]:
+    theirs = {(rank.host, rank.pid) for rank in ranks}
+    return [each for each in processes if each.helper_of is not None and (each.host, each.helper_of) in theirs]
+
+
 def flames(processes: Sequence[Process], stragglers: Sequence[Straggler]) -> Markup | None:
     """A graph each for the late rank and the typical one. With no straggler, one for the ranks with whole stacks."""
     graphs = [
-        (f"{_name(process)} ({role})", [process])
+        (f"{_name(process)} ({role})", [process, *_helpers_of([process], processes)])
         for late, typical in stragglers
         for process, role in ((late, "late"), (typical, "typical"))
         if process and process.stacks
     ]
     if not graphs:
-        sampled = [process for process in processes if process.stacks]
+        sampled = [process for process in processes if process.stacks and process.helper_of is None]
         chosen = list(filter(account.has_whole_stacks, sampled)) or sampled
         part = f", of {units.plural(len(sampled), 'process', 'processes')}" if len(chosen) < len(sampled) else ""
-        graphs = [(words.who(chosen) + part, chosen)] if chosen else []
+        graphs = [(words.who(chosen) + part, [*chosen, *_helpers_of(chosen, processes)])] if chosen else []
     drawn = [join([tag("h3", title[0].upper() + title[1:]), graph]) for title, of in graphs if (graph := flame(of))]
     if not drawn:
         return None
@@ -106,7 +111,7 @@ def flames(processes: Sequence[Process], stragglers: Sequence[Straggler]) -> Mar
             *drawn,
             note(
                 "Width is time in all threads, estimated from samples. A function is above its caller. Only the late "
-                "rank and a typical one on each node are sampled with their callers."
+                "rank and a typical one on each node are sampled with their callers, unless they run Python."
             ),
         ]
     )

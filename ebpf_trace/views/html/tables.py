@@ -5,6 +5,7 @@ from operator import attrgetter
 
 from ebpf_trace.analysis import openmp, stuck, words
 from ebpf_trace.analysis.account import Callers
+from ebpf_trace.analysis.callers import call_sites as sites_of
 from ebpf_trace.analysis.regions import at_least, attribution
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import FunctionRow, Process, Region
@@ -86,14 +87,14 @@ def call_sites(processes: Sequence[Process], totals: Sequence[FunctionRow]) -> M
     names, callers = short_names(row.name for row in totals), Callers(processes)
     rows = [
         (
-            _marked(names.get(row.name, row.name), signs.get((row.lib, row.name), "")),
+            _marked(names.get(row.name, row.name), "" if row.site.sampled else signs.get((row.lib, row.name), "")),
             str(row.site),
             _with_notes(short_name(row.site.function or ""), spent.called_from(callers, row)),
-            units.count(row.calls),
-            units.duration(row.total_ns),
+            units.count(None if row.site.sampled else row.calls),
+            marks.estimate(units.duration(row.total_ns), row.site.sampled),
             units.size(row.bytes),
         )
-        for row in sorted(sums.call_sites(processes), key=_BY_TIME, reverse=True)
+        for row in sorted(sites_of(processes), key=_BY_TIME, reverse=True)
     ]
     return table(("Function", "Called at", "In", "Calls", "Time", "Bytes"), rows, 3)
 
@@ -134,7 +135,7 @@ def openmp_regions(processes: Sequence[Process]) -> Markup | None:
     ]
     usages = [use for process in processes if (use := openmp.usage(process))]
     serial = sum(use.window_ns - use.parallel_ns for use in usages) / max(sum(use.window_ns for use in usages), 1)
-    summary = note(f"{units.percent(serial, 0)} of the time outside MPI and SHMEM is serial.") if usages else None
+    summary = note(f"{units.percent(serial, 0)} of the time outside communication is serial.") if usages else None
     return join([summary, table(("Region", "Calls", "Time", "Threads", "Imbalance"), rows)])
 
 

@@ -1,11 +1,14 @@
 """What each pane lists, filtered and sorted as the user asked."""
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 
 from ebpf_trace.analysis import account, stuck
+from ebpf_trace.profile.jobs import jobs_of
+from ebpf_trace.profile.model import Process
 from ebpf_trace.profile.names import short_name, short_names
 from ebpf_trace.text import printable
 from ebpf_trace.views import marks, spent, tables, units, waits
@@ -31,7 +34,7 @@ _COLUMNS = (
     ("waiting, now", "Over the span of the findings; the rest cover the whole run"),
     ("share", "Of the time, calls in flight included; threads add up"),
     ("latency", "The histogram, on one logarithmic axis for all rows"),
-    ("waiting", "Time in MPI and SHMEM; a late rank waits least"),
+    ("waiting", "Time in communication; a late rank waits least"),
     ("for others, transfer", "The two parts of waiting, estimated"),
     ("last overall", "The rank's share of the whole run's last arrivals"),
     (units.UNKNOWN, "Unknown"),
@@ -152,17 +155,21 @@ def _ranks(frame: Frame) -> Table:
         Column("last overall", drop=7),
         Column("mostly in", left=True, least=13, cut=16, drop=9),
         Column("mostly for", left=True, drop=10),
+        Column("helpers", left=True, drop=13),
         Column("now", left=True, least=22, cut=22, drop=1),
     )
     late = next((straggler.late for straggler in spent.stragglers(frame.profile)), None)
     start = next((index for index, rank in enumerate(frame.ranks) if rank.process is late), 0)
-    table = Table(columns, tuple(map(_rank_row, frame.ranks)), start)
+    jobs = jobs_of(frame.profile)
+    helpers = {id(each): spent.sampled_helpers(job, each) for job in jobs for each in job.processes}
+    table = Table(columns, tuple(_rank_row(rank, helpers[id(rank.process)]) for rank in frame.ranks), start)
+    table = table if any(helpers.values()) else table.without("helpers")
     table = waits.without_unknown(table, "for others", "transfer", "last overall", "mostly for")
     varying = {"job": {rank.job for rank in frame.ranks}, "host": {rank.process.host for rank in frame.ranks}}
     return table.without(*(title for title, values in varying.items() if len(values) < 2))
 
 
-def _rank_row(rank: Rank) -> Row:
+def _rank_row(rank: Rank, helpers: Sequence[Process]) -> Row:
     process = rank.process
     now = process.state or ("ended" if process.ended else "")
     if not process.ended and (running := stuck.waits_of(process)):
@@ -183,6 +190,7 @@ def _rank_row(rank: Rank) -> Row:
         last,
         name(rank.mostly or units.UNKNOWN),
         waits.main_peer(process),
+        Cell(spent.helpers_in_brief([each for each in helpers if not each.ended]), "dim"),
         name(now),
     )
     return Row(key_of(rank), cells)

@@ -1,7 +1,7 @@
 """The body of the screen, one pane at a time."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import zip_longest
 from statistics import median
 
@@ -10,7 +10,7 @@ from ebpf_trace.profile.histogram import LATENCY, SIZE
 from ebpf_trace.profile.model import FunctionRow
 from ebpf_trace.profile.names import short_name
 from ebpf_trace.text import printable
-from ebpf_trace.views import marks, tables, units
+from ebpf_trace.views import gpus, marks, tables, units
 from ebpf_trace.views.grid import Line, Row, Table, apart, fit, joined, lay_out, width_of
 from ebpf_trace.views.live import charts
 from ebpf_trace.views.live.frame import Frame
@@ -38,6 +38,22 @@ _GUTTER = 3
 
 
 def body(frame: Frame, state: State, width: int, height: int) -> list[Line]:
+    above: list[Line] = []
+    if state.pane is Pane.KERNELS and _gpus(frame).rows and height >= _PANEL_HEIGHT:
+        above = [*([(" ", ""), *line] for line in _gpus_panel(frame, width - 1, max(2 * height // 3, 3))), []]
+    return above + _listed(frame, state, width, height - len(above))
+
+
+@lru_cache(maxsize=1)
+def _gpus(frame: Frame) -> Table:
+    return gpus.table(frame.profile, recent=True)
+
+
+def _gpus_panel(frame: Frame, width: int, height: int) -> list[Line]:
+    return _titled("GPUs, lately", _gpus(frame), width, height)
+
+
+def _listed(frame: Frame, state: State, width: int, height: int) -> list[Line]:
     table = listing(frame, state, width)
     if not table.rows:
         nothing = f"Nothing matches '{state.filter}'. Esc clears the filter." if state.filter else _EMPTY[state.owner]
@@ -111,6 +127,8 @@ def _overview(frame: Frame, state: State, table: Table, width: int, height: int)
     panels: list[Panel] = []
     if len(frame.ranks) > 1 and any(rank.overall is not None for rank in frame.ranks):
         panels.append(partial(_ranks_panel, frame, state))
+    if _gpus(frame).rows:
+        panels.append(partial(_gpus_panel, frame))
     if (row := _chosen(frame, state, table)).latency:
         panels.append(partial(_latency_panel, row))
     # A tall screen reserves room for one row of panels, even if the table could fill it.
@@ -141,10 +159,14 @@ def _beside(blocks: list[list[Line]], width: int) -> list[Line]:
 
 
 def _table_panel(pane: Pane, table: Table, width: int, height: int) -> list[Line]:
+    return _titled(pane.value, table, width, height) + [[(_EMPTY[pane], "dim")]] * (not table.rows)
+
+
+def _titled(title: str, table: Table, width: int, height: int) -> list[Line]:
     rows = table.rows[: height - 2]
     aside = f"{len(rows)} of {len(table.rows):,}" if len(rows) < len(table.rows) else ""
-    lines = lay_out(table.columns, rows, width) if rows else [[(_EMPTY[pane], "dim")]]
-    return [charts.rule([(pane.value, "bold")], width, aside), *lines]
+    lines = lay_out(table.columns, rows, width) if rows else []
+    return [charts.rule([(title, "bold")], width, aside), *lines]
 
 
 def _latency_panel(row: FunctionRow, width: int, height: int) -> list[Line]:

@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 
 from ebpf_trace.text import printable
-from ebpf_trace.views import marks, tables, units
+from ebpf_trace.views import gpus, marks, tables, units
 from ebpf_trace.views.grid import Line, apart, fit, joined, width_of
 from ebpf_trace.views.live import panes
 from ebpf_trace.views.live.frame import Frame
@@ -90,7 +90,7 @@ def _facts(frame: Frame, width: int) -> list[Line]:
     if marks.why_over_budget(profile):
         facts[-1].append((" (why: press 2)", "dim"))
     facts.append([("lost ", "dim"), (units.count(lost if profile.lost else None), "bold red" * bool(lost))])
-    optional: list[Line] = []
+    optional: list[Line] = list(filter(None, [gpus.fact(profile.processes)]))
     if len(profile.efficiency) == 1:
         figures = marks.pop_figures(profile.efficiency[0])
         for title, text in zip(("efficiency", "load balance", "communication"), figures, strict=True):

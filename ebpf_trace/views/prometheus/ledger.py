@@ -12,7 +12,7 @@ from itertools import chain, islice, zip_longest
 
 from ebpf_trace.profile.labels import LAUNCH
 from ebpf_trace.profile.model import Process, Profile
-from ebpf_trace.views.prometheus import measurements, metrics, quiet, split
+from ebpf_trace.views.prometheus import gpus, measurements, metrics, quiet, split
 from ebpf_trace.views.prometheus.limits import Limits, Quota
 from ebpf_trace.views.prometheus.measurements import OTHER, Kind, Measurement, label_value
 from ebpf_trace.views.prometheus.metrics import Labels, Values
@@ -97,6 +97,7 @@ class Ledger:
                 self._count(job, account, jobs[labels], gauges[account.labels])
         series = list(self._series(jobs, gauges))
         series += islice(self._quiet_ranks(jobs), max(self._room_after(series), 0))
+        series += self._gpus(jobs, self._room_after(series))
         return [*series, *self._splits(series, gauges), *self._node(profile)]
 
     def _follow_new_ranks(self, processes: Sequence[Process]) -> None:
@@ -233,6 +234,22 @@ class Ledger:
             if (account := job.account) and not account.shared:
                 by_user[account.uid] += ((labels + more, values) for more, values in quiet.rank_gauges(jobs[labels]))
         return filter(None, chain.from_iterable(zip_longest(*by_user.values())))
+
+    def _gpus(self, jobs: dict[Labels, list[Process]], room: int) -> Iterator[tuple[Labels, Values]]:
+        """No series are held for these either."""
+        by_user: defaultdict[int | None, list[tuple[Labels, gpus.Group]]] = defaultdict(list)
+        for labels, job in self._jobs.items():
+            if (account := job.account) and not account.shared:
+                by_user[account.uid] += ((labels, group) for group in gpus.groups(jobs[labels]))
+        left_out = 0
+        for labels, group in filter(None, chain.from_iterable(zip_longest(*by_user.values()))):
+            if (size := sum(len(values) for _, values in group)) < room:
+                room -= size
+                yield from ((labels + more, values) for more, values in group)
+            else:
+                left_out += 1
+        if any(by_user.values()):
+            yield (("what", "gpu"),), {(metrics.FOLDED, 0): left_out}
 
     def _splits(
         self, others: Sequence[tuple[Labels, Values]], gauges: dict[Labels, _Gauges]

@@ -1,6 +1,7 @@
 /* Describes a communicator at its first use, so that user space knows it after it is freed or its process has ended. */
 #pragma once
 
+#include "readers/description.h"
 #include "readers/mpi/handles.h"
 
 #define MEMBERS_AT_ONCE 32
@@ -119,34 +120,12 @@ INLINE u32 description_id(struct thread *thread)
 	return hash >> 32 | 2;
 }
 
-/* False if the process has too many. Parts that are all zero are left out, and the first is added last. */
-INLINE bool store_description(struct thread *thread)
-{
-	thread->key = (struct detail_key){thread->slot, 0, DETAIL_COMMUNICATOR, COMM->id};
-	if (map_lookup(MAP(DETAILS), &FRESH(thread)->key))
-		return true;
-	struct abi *abi = abi_of(thread);
-
-	if (!abi || abi->comms_described >= COMMS_OF_A_PROCESS)
-		return false;
-	ADD(abi->comms_described, 1);
-#pragma nounroll
-	for (s64 part = sizeof(struct description) / sizeof(struct detail) - 1; part >= 0; part--) {
-		struct detail *words = (struct detail *)DESCRIPTION + part;
-
-		FRESH(thread)->key.function = part;
-		if (words->calls | words->total_ns | words->bytes | words->unsized)
-			add_detail(thread, words);
-	}
-	if (WORK->members < DESCRIPTION->size && (abi = abi_of(thread)))
-		ADD(abi->comms_unlisted, 1);
-	return true;
-}
-
 INLINE void finish_description(struct thread *thread)
 {
 	COMM->id = description_id(thread);
-	set_comm_id(thread, store_description(thread) ? COMM->id : UNKNOWN_COMM);
+	bool is_stored = store_description(thread, DESCRIPTION, COMM->id, WORK->members < DESCRIPTION->size);
+
+	set_comm_id(thread, is_stored ? COMM->id : UNKNOWN_COMM);
 	WORK->known = (struct known_comm){COMM->id, DESCRIPTION->context};
 	struct handle_key *key = comm_key(thread, COMM->handle);
 

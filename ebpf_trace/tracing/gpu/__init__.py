@@ -1,0 +1,1 @@
+"""Each traced process's GPUs, as NVIDIA's driver describes them through NVML."""
