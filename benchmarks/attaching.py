@@ -7,7 +7,7 @@ from benchmarks import footprint, tracers
 from benchmarks.bench import Bench, expect
 from benchmarks.callers import caller
 from benchmarks.figures import Figure, median
-from ebpf_trace.kernel.cache import RUN_FOLDER
+from ebpf_trace.cache import FOLDERS
 from ebpf_trace.linux import procfs
 
 _FUNCTIONS = {"mpi": "MPI_Comm_rank", "cuda": "cuCtxSynchronize"}
@@ -45,12 +45,12 @@ def _peers(bench: Bench) -> Iterator[Figure]:
 
 
 def run(bench: Bench) -> Iterator[Figure]:
-    RUN_FOLDER.mkdir(mode=0o700, exist_ok=True)
-    nothing_compiled = tracers.after_mounting(f"mount -t tmpfs -o mode=700 none {RUN_FOLDER}")
+    FOLDERS[0].mkdir(mode=0o700, exist_ok=True)
+    nothing_compiled = tracers.after_mounting(f"mount -t tmpfs -o mode=700 none {FOLDERS[0]}")
     repeats = range(bench.size(3, 1))
     for lib in _FUNCTIONS:
         first = [_once(bench, lib, 1, nothing_compiled)[0] for _ in repeats]
-        yield median(f"lib{lib}, first run since boot: ready", first, "s", 1.5)
+        yield median(f"lib{lib}, with an empty cache: ready", first, "s", 1.5)
         _once(bench, lib, 1)  # The runs that follow find their programs compiled.
         for processes, ready_s, gone_s, resident_mb in ((1, 1.5, 0.5, 70), (128, 3, 1, None)):
             ready, gone, resident = zip(*(_once(bench, lib, processes) for _ in repeats), strict=True)

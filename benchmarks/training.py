@@ -13,7 +13,7 @@ import psutil
 from benchmarks import tracers
 from benchmarks.bench import PROGRAMS, Bench, Worker, expect, worker
 from benchmarks.figures import Figure, median
-from ebpf_trace.kernel.cache import RUN_FOLDER
+from ebpf_trace.cache import FOLDERS
 from tests.drivers.torchrun import TORCH_ENV, torchrun
 
 _PROBE = "libtorch_cpu:c10d::ProcessGroupGloo::allreduce"
@@ -51,7 +51,7 @@ def _attaching(bench: Bench) -> Iterator[Figure]:
     with _job(4) as job:
         _ready_s(bench, job)  # The runs that follow find their programs compiled.
         nothing_parsed = tracers.after_mounting(
-            f"mkdir -p -m 700 {RUN_FOLDER}/files && mount -t tmpfs -o mode=700 none {RUN_FOLDER}/files"
+            f"mkdir -p -m 700 {FOLDERS[0]}/files && mount -t tmpfs -o mode=700 none {FOLDERS[0]}/files"
         )
         first = [_ready_s(bench, job, prefix=nothing_parsed) for _ in repeats]
         yield median("Four workers, whose files were never parsed: ready", first, "s", 2)

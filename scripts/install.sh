@@ -30,6 +30,8 @@ as_owner() {
 
 if [[ $action == uninstall ]]; then
     as_owner rm -rf "$command" "$home"
+    # Root's cache. An installation in a user's own folder is removed without sudo, so that leaves it.
+    as_owner rm -rf /var/cache/ebpf-trace /run/ebpf-trace/cache 2>/dev/null || true
     exit
 fi
 

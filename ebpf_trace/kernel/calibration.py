@@ -1,15 +1,19 @@
 """What a probe costs on this machine, measured on two tiny functions in a private file of our own."""
 
 import ctypes
+import json
 import mmap
 import os
 import platform
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
+from ebpf_trace.cache import Shelf, stamp
+from ebpf_trace.kernel.compiled import key_of
 from ebpf_trace.kernel.constants import PointFlag
 from ebpf_trace.kernel.links import Linker, Probe
 from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.linux import procfs
 from ebpf_trace.linux.syscall import memfd_create, pidfd_open
 
 POINTS = 2
@@ -21,6 +25,9 @@ _CODE = {
     # nop; ret                          mov x1, x0; ret
     "aarch64": (bytes.fromhex("1f2003d5c0035fd6"), bytes.fromhex("e10300aac0035fd6")),
 }
+_SHELF = Shelf("costs", 128 << 10)
+_FRESH_S = 3600
+"""A measurement on a busy machine comes out high, and a virtual machine can move to another host."""
 _SPACING = 64
 _CALLS, _ROUNDS = 100, 5
 _RECORDING_FACTOR = 1.25
@@ -41,6 +48,19 @@ class Costs:
     def of_call(self, stepped_instructions: int, links: int) -> int:
         crowding = 1 + _OTHER_LINK_FACTOR * max(links - 1, 0)
         return round(self.emulated_ns * crowding + stepped_instructions * self.step_ns)
+
+
+def recent_costs(maps: Maps, linker: Linker) -> Costs:
+    """What an earlier run has measured since boot, unless that is old. Otherwise it calibrates."""
+    boot = procfs.read("/proc/sys/kernel/random/boot_id")
+    key, now_s = boot + key_of([linker.kind, ascii(stamp(__file__))]), time.time()
+    if entry := _SHELF.find(key):
+        measured_s, fields = json.loads(entry)
+        if 0 <= now_s - measured_s < _FRESH_S:
+            return Costs(*fields)
+    if (costs := calibrate(maps, linker)) != Costs():
+        _SHELF.store(key, json.dumps([now_s, astuple(costs)]).encode())
+    return costs
 
 
 def calibrate(maps: Maps, linker: Linker) -> Costs:

@@ -6,14 +6,14 @@ import sys
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache as memoize
+from functools import cache
 from pathlib import Path
 
 from ebpf_trace import PROBES
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel import bcc_child, cache, sampler_records  # noqa: F401 (it declares records to check)
+from ebpf_trace.kernel import bcc_child, sampler_records  # noqa: F401 (it declares records to check)
 from ebpf_trace.kernel.c_types import layout_checks
-from ebpf_trace.kernel.cache import Compiled
+from ebpf_trace.kernel.compiled import Compiled, find, keep, key_of
 
 _PYTHONS = ("/usr/bin/python3", sys.executable)
 _INSTALL = "Install it: apt install python3-bpfcc, or dnf install python3-bcc. PyPI's bcc is something else."
@@ -76,9 +76,9 @@ def compile_source(source: str, programs: Sequence[str], flags: Sequence[str] = 
     raise TraceError("BCC is not installed for the system's Python", _INSTALL)
 
 
-@memoize
+@cache
 def _offset_flags() -> list[str]:
-    from ebpf_trace.kernel import btf  # Only the first run since boot compiles, so the others skip this import.
+    from ebpf_trace.kernel import btf  # Only the first run on a kernel compiles, so the others skip this import.
 
     try:
         offsets = btf.field_offsets(Path(btf.VMLINUX).read_bytes(), _KERNEL_FIELDS)
@@ -107,18 +107,18 @@ def compile_readers(readers: Iterable[str], timeline: bool, cached: bool = True)
 
 def _compile(files: Sequence[str], programs: Sequence[str], timeline: bool, cached: bool) -> dict[str, bytes]:
     flags = [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}", *(["-DTIMELINE"] if timeline else [])]
-    key = cache.key_of([*programs, *flags])
-    compiled = cache.find(key) if cached else None
+    key = key_of([*programs, *flags])
+    compiled = find(key) if cached else None
     if compiled is None:
         compiled = compile_source(_source(files), programs, flags)
-        cache.keep(key, compiled)
+        keep(key, compiled)
     return {name: bytes.fromhex(code) for name, code in compiled.programs.items()}
 
 
 def compile_sampler(cached: bool = True) -> Compiled:
     programs, flags = ["tick", "look_at", "look_here", "find_threads"], [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}"]
-    key = cache.key_of([*programs, *flags])
-    if cached and (compiled := cache.find(key)):
+    key = key_of([*programs, *flags])
+    if cached and (compiled := find(key)):
         return compiled
     from ebpf_trace.kernel import btf
 
@@ -133,7 +133,7 @@ def compile_sampler(cached: bool = True) -> Compiled:
     flags += [f"-D{'_'.join(field).upper()}=({offset})" for field, offset in zip(fields, offsets, strict=True)]
     compiled = compile_source(_source(["sampler.c"]), programs, flags)
     compiled = compiled._replace(iterator=iterator, missing=tuple(map(".".join, missing)))
-    cache.keep(key, compiled)
+    keep(key, compiled)
     return compiled
 
 

@@ -14,7 +14,7 @@ from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.analysis.ranks import notes_on_ranks
 from ebpf_trace.catalog.model import MARKER_READERS
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel.calibration import calibrate
+from ebpf_trace.kernel.calibration import recent_costs
 from ebpf_trace.kernel.compiler import compile_probes
 from ebpf_trace.kernel.features import LinkKind, link_kinds, require_kernel, require_privileges
 from ebpf_trace.kernel.links import Linker, out_of_descriptors
@@ -106,7 +106,7 @@ class Tracer:
             self._linker = linker = Linker(programs, kind)
             maps.control.slower_than_ns = settings.slower_than_ns
             maps.control.running = True
-            table = PointTable(settings, maps, programs, calibrate(maps, linker))
+            table = PointTable(settings, maps, programs, recent_costs(maps, linker))
             self._sampler = sampler = Sampler(settings, maps, table.functions, table.wait_libs, self.notes)
             parsers = self._inspector.parsers
             self._collector = collector = Collector(

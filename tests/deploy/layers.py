@@ -24,7 +24,7 @@ def layered(installed=None):
 
 
 def unshared(*steps):
-    """Runs shell commands until one fails, with no network, no pip settings and a private /run."""
-    script = "\n".join(["mount -t tmpfs -o mode=755 none /run", *steps])
+    """Runs shell commands until one fails, with no network, no pip settings and a private /run and /var/cache."""
+    script = "\n".join([*(f"mount -t tmpfs -o mode=755 none {each}" for each in ("/run", "/var/cache")), *steps])
     line = ["unshare", "--net", "--mount", "sh", "-ec", script]
     return subprocess.run(line, env={"PATH": f"/usr/sbin:/sbin:{os.defpath}"}, capture_output=True, text=True)

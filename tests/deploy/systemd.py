@@ -25,7 +25,7 @@ cover /dev
 cp -a /run/dev/. /dev
 ln -s pts/ptmx /dev/ptmx
 {layers}
-cover /tmp /var/tmp /var/lib /var/log /home
+cover /tmp /var/tmp /var/cache /var/lib /var/log /home
 mkdir /home/user
 mount --move /run/home /home/user
 mount --bind -o ro /proc/sys /proc/sys

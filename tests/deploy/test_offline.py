@@ -32,7 +32,9 @@ def test_an_upgrade_and_a_removal_keep_the_sites_settings_and_nothing_else(bundl
         "echo 'keep = 1' >/etc/ebpf-trace/serve.toml",
         f"{bundle}/install.sh >&2",
         "ebpf-trace --version >&2",
+        "mkdir -p /var/cache/ebpf-trace/programs",
         f"{bundle}/install.sh uninstall",
+        "ls /var/cache",
         "find /usr/bin /usr/lib /usr/lib/systemd/system /usr/libexec /usr/share -maxdepth 1 -name 'ebpf-trace*'",
         "cat /etc/ebpf-trace/serve.toml",
     )

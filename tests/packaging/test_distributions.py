@@ -96,7 +96,7 @@ echo "raise SystemExit('PYTHONPATH was obeyed')" >click.py
 PYTHONPATH=$PWD ebpf-trace --version >&2
 sudo ebpf-trace --lib cuda -p "$2" >summary
 make -sC "$1" uninstall
-find /usr/local/bin /usr/local/lib -maxdepth 1 -name 'ebpf*'
+find /usr/local/bin /usr/local/lib /var/cache -maxdepth 1 -name 'ebpf*'
 """
 
 
@@ -111,6 +111,7 @@ def test_after_make_install_sudo_finds_it_and_uninstall_takes_it_away(libcuda):
         private = [
             f"mkdir {top} && mount -t tmpfs none {top} && mkdir -m 755 {top}/upper {top}/work",
             f"mount -t overlay -o lowerdir=/usr/local,upperdir={top}/upper,workdir={top}/work none /usr/local",
+            "mount -t tmpfs -o mode=755 none /var/cache",
         ]
         with running(sys.executable, "-c", CUDA_CALLER, libcuda) as job:
             job.stdout.readline()

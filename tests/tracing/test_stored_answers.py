@@ -1,5 +1,6 @@
 """What a parser said of a file is used again by later runs, and never for other bytes, settings or code."""
 
+import mmap
 import os
 import shutil
 import subprocess
@@ -9,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from ebpf_trace import cache
+from ebpf_trace.binaries.elf.file import CHUNK_BYTES
 from ebpf_trace.cli.options import settings_from
-from ebpf_trace.kernel import cache
 from ebpf_trace.linux.filesystems import records_every_change
 from ebpf_trace.linux.maps import FileId
 from ebpf_trace.process.files import MappedFile
@@ -18,7 +20,6 @@ from ebpf_trace.tracing.parse import stored_answers
 from ebpf_trace.tracing.parse.analysis import FileAnalysis
 from ebpf_trace.tracing.parse.parsers import Parsers, User
 from ebpf_trace.tracing.parse.pool import ParserPool
-from ebpf_trace.tracing.parse.stored_answers import StoredAnswers
 from tests.paths import system_library
 
 pytestmark = pytest.mark.standard
@@ -40,9 +41,8 @@ def is_storable(path):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "RUN_FOLDER", tmp_path / "run")
-    monkeypatch.setattr(stored_answers, "FOLDER", tmp_path / "run/files")
-    return tmp_path / "run/files"
+    monkeypatch.setattr(cache, "FOLDERS", [tmp_path / "cache"])
+    return tmp_path / "cache"
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def run(folder, monkeypatch):
 
 
 def entries(folder):
-    return list(folder.glob("*/*"))
+    return list(folder.glob("*/*/*"))
 
 
 def test_a_second_run_parses_nothing(run, library):
@@ -108,16 +108,34 @@ def test_an_edit_of_our_code_drops_the_answers(run, library, tmp_path, monkeypat
         assert [run(library)[2] for _ in range(2)] == [2, 0]
 
 
-def test_a_file_that_has_just_changed_is_not_stored(run, library, folder, monkeypatch):
-    monkeypatch.setattr(stored_answers, "SETTLED_NS", 3600 * 10**9)
-    assert run(library)[2] == 2 and not entries(folder)
-
-
-def test_a_file_in_memory_is_not_stored(run, folder, monkeypatch):
+@pytest.fixture
+def in_memory(monkeypatch):
+    """A copy of libgomp on tmpfs, whose ctime says nothing."""
     monkeypatch.setattr(stored_answers, "SETTLED_NS", -(10**9))
     with tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
-        assert run(shutil.copy(system_library("libgomp.so.1"), memory))[2] == 2
-    assert not entries(folder)
+        yield Path(shutil.copy(system_library("libgomp.so.1"), memory))
+
+
+def test_a_file_that_has_just_been_copied_again_is_known_by_its_content(run, library, monkeypatch):
+    monkeypatch.setattr(stored_answers, "SETTLED_NS", 3600 * 10**9)
+    facts, plan, _ = run(library)
+    Path(shutil.copy(library, library.with_name("new"))).replace(library)
+    assert run(library) == (facts, plan, 0)
+
+
+def test_a_write_that_leaves_no_time_stamp_is_noticed(run, in_memory):
+    with in_memory.open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory[:] = memory[:]  # Only the first write to a page can change a time stamp.
+        facts, plan, _ = run(in_memory)
+        assert run(in_memory) == (facts, plan, 0)
+        index, placement = max(filter(all, plan.placements.items()), key=lambda each: each[1].entry)
+        assert placement.entry > CHUNK_BYTES  # The first chunk is part of the key.
+        memory[placement.entry] = 0xCC
+        assert run(in_memory)[1].placements[index] != placement
+
+
+def test_what_is_known_by_content_is_only_for_the_user_who_mapped_it(run, in_memory):
+    assert [run(in_memory, User(uid, uid))[2] for uid in (4711, 4712, 4711)] == [2, 2, 0]
 
 
 def test_an_answer_after_a_read_error_is_not_stored(run, library, folder, monkeypatch):
@@ -167,20 +185,8 @@ def test_what_a_parser_said_with_one_users_rights_is_not_told_to_another(run, li
 
 
 def test_a_run_works_where_nothing_can_be_stored(run, library, folder):
-    folder.parent.mkdir()
     folder.write_text("not a folder")
     assert run(library)[1].placements
-
-
-def test_the_oldest_entries_make_room(folder, monkeypatch):
-    monkeypatch.setattr(stored_answers, "_SHARDS", 1)
-    stored = StoredAnswers(settings())
-    for number in range(100):
-        stored.store((number,), os.urandom(10_000))
-        for entry in entries(folder):  # The file system's clock is too coarse to tell them apart.
-            os.utime(entry, (entry.stat().st_mtime - 1,) * 2)
-    assert sum(entry.stat().st_size for entry in entries(folder)) <= stored_answers.SHARD_BYTES
-    assert [number for number in range(100) if stored.find((number,))] == list(range(79, 100))
 
 
 def test_the_tracer_starts_without_the_disassembler_or_openssl():

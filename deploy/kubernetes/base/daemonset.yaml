@@ -56,8 +56,9 @@ spec:
       volumes:
         - name: config
           configMap: {name: ebpf-trace}
+        # The root is read-only, so this holds the cache too, which under `serve` takes at most 21 MiB.
         - name: run
-          emptyDir: {medium: Memory, sizeLimit: 16Mi}
+          emptyDir: {medium: Memory, sizeLimit: 24Mi}
         # The folders' names tell a pod's name and namespace from its UID. No log is read.
         - name: pod-logs
           hostPath: {path: /var/log/pods, type: Directory}

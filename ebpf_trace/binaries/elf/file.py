@@ -28,6 +28,7 @@ MAX_STRING_BYTES = 256 << 20  # in one table
 MAX_KEPT_BYTES = 192 << 20  # for one kind of symbol; names can overlap, so the table's size is no limit on this
 MAX_NAME_BYTES = 4_096  # a symbol with a longer name is left out
 MAX_READ_BYTES = 32 << 20
+CHUNK_BYTES = 64 << 10
 
 _BYTES_PER_KEPT_SYMBOL = 256  # in addition to its name
 _STRING_WINDOW_BYTES = 16 << 20
@@ -153,6 +154,8 @@ class ElfFile:
     def __init__(self, fd: int) -> None:
         self._fd = fd
         self.read_failed = False
+        self.chunks_read: set[int] = set()
+        """The parts of the file, of CHUNK_BYTES each, on which all that has been learnt of it depends."""
         self._known_spans: dict[_Table, dict[int, range]] = {}
         self._searched: dict[frozenset[str], _Definitions] = {}
         status = os.fstat(fd)
@@ -629,6 +632,7 @@ class ElfFile:
             raise BadElf(f"one of its tables is larger than {MAX_READ_BYTES >> 20} MiB")
         if size < 0 or offset + size > self._size:
             raise BadElf("the file is damaged or cut short")
+        self.chunks_read.update(range(offset // CHUNK_BYTES, (offset + size - 1) // CHUNK_BYTES + 1))
         try:
             data = os.pread(self._fd, size, offset)
         except OSError as error:

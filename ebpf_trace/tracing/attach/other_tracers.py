@@ -8,7 +8,7 @@ import os
 import struct
 from contextlib import suppress
 
-from ebpf_trace.kernel.cache import RUN_FOLDER
+from ebpf_trace.cache import RUN_FOLDER
 
 SECOND_TRACER = (
     "Another ebpf-trace is tracing this job too. Each keeps its own budget, so together they cannot keep to either."

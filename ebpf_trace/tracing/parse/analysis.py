@@ -86,9 +86,9 @@ class FileAnalysis:
         return PointsInWords(points)
 
     @property
-    def is_repeatable(self) -> bool:
-        """Whether the same bytes would get the same answers again. They may not after an I/O error."""
-        return "_elf" in vars(self) and not self._elf.read_failed
+    def sources(self) -> list[int] | None:
+        """The file's chunks that the answers so far were made from. None if a second reading might give others."""
+        return sorted(self._elf.chunks_read) if "_elf" in vars(self) and not self._elf.read_failed else None
 
     @cached_property
     def _elf(self) -> ElfFile:

@@ -14,7 +14,7 @@ from ebpf_trace.catalog.roles import library_by_prefix
 from ebpf_trace.linux import procfs
 from ebpf_trace.linux.syscall import close_range, pidfd_open
 from ebpf_trace.tracing.parse.analysis import FileAnalysis
-from ebpf_trace.tracing.parse.questions import DEMANGLE, PIECE_BYTES, REPEATABLE, UNREPEATABLE, Question
+from ebpf_trace.tracing.parse.questions import DEMANGLE, PIECE_BYTES, Answer, Question
 from ebpf_trace.tracing.settings import Settings
 
 _MEMORY_BYTES = 2 << 30
@@ -75,15 +75,14 @@ class _Parser:
             question = pickle.loads(message)
             answer: object
             if question.method == DEMANGLE:
-                answer, repeatable = self._demangle(*question.arguments), False
+                answer, sources = self._demangle(*question.arguments), None
             else:
-                answer, repeatable = self._about_file(question, *fds)
-            data = msgspec.msgpack.encode(answer)
+                answer, sources = self._about_file(question, *fds)
+            data = msgspec.msgpack.encode(Answer(msgspec.msgpack.encode(answer), sources))
             for start in range(0, len(data) + 1, PIECE_BYTES - 1):
-                piece = data[start : start + PIECE_BYTES - 1]
-                link.send(piece + (REPEATABLE if repeatable else UNREPEATABLE))
+                link.send(data[start : start + PIECE_BYTES - 1] + b".")
 
-    def _about_file(self, question: Question, fd: int) -> tuple[object, bool]:
+    def _about_file(self, question: Question, fd: int) -> tuple[object, list[int] | None]:
         """An analysis keeps its descriptor's number between questions, but the file is not left open under it."""
         key = question.content, question.path
         if key in self._kept:
@@ -95,9 +94,9 @@ class _Parser:
         answer = getattr(analysis, question.method)(*question.arguments)
         if question.method == "facts" and not (answer.functions or answer.bodies):
             os.close(number)
-            return answer, analysis.is_repeatable
+            return answer, analysis.sources
         os.dup2(self._nothing, number)
         self._kept[key] = number, analysis
         if len(self._kept) > _KEPT_ANALYSES:
             os.close(self._kept.pop(next(iter(self._kept)))[0])
-        return answer, analysis.is_repeatable
+        return answer, analysis.sources

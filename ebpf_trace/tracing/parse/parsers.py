@@ -87,7 +87,7 @@ class Parsers:
         """The name as the programmer wrote it or, failing that, the symbol."""
         confinement = Confinement(*(user if user.uid else (NOBODY, NOBODY)))
         try:
-            return printable(self._ask(confinement, Question(DEMANGLE, (symbol,), user.uid), [], _NAME_LIMIT_S, str))
+            return printable(self._ask(confinement, Question(DEMANGLE, (symbol,), user.uid), None, _NAME_LIMIT_S, str))
         except Unanswered:
             return symbol
 
@@ -125,14 +125,15 @@ class Parsers:
             return cast(T, cached[0])
         # A user's own file is read with that user's rights. Any other needs no rights at all, as it is open already.
         rights = user if user.uid and user.uid == file.uid else (NOBODY, NOBODY)
-        confinement = Confinement(*rights, file.uid, file.content.device, has_lasting_identity(file))
-        return self._ask(confinement, question, [file.fd], _FILE_LIMIT_S, kind, check)
+        mapped_by = None if has_lasting_identity(file) else user.uid
+        confinement = Confinement(*rights, file.uid, file.content.device, mapped_by)
+        return self._ask(confinement, question, file, _FILE_LIMIT_S, kind, check)
 
     def _ask(
         self,
         confinement: Confinement,
         question: Question,
-        fds: list[int],
+        file: MappedFile | None,
         limit_s: float,
         kind: type[T],
         check: Callable[[T], None] | None = None,
@@ -140,16 +141,16 @@ class Parsers:
         with self._one_at_a_time(question):
             if cached := self._answers.get(question):
                 return cast(T, cached[0])
-            key = (*confinement, *question)
-            encoded, worth_storing = self._stored.find(key) if confinement.stored else None, False
+            encoded, sources = self._stored.find(file, confinement, question) if file else None, None
             with _explained(limit_s):
                 if encoded is None:
-                    encoded, worth_storing = self._pool.ask(confinement, question, fds, limit_s)
+                    parsed = self._pool.ask(confinement, question, [file.fd] if file else [], limit_s)
+                    encoded, sources = parsed.encoded, parsed.sources
                 answer = msgspec.msgpack.decode(encoded, type=kind)
             if check:
                 check(answer)
-            if worth_storing and confinement.stored:
-                self._stored.store(key, encoded)
+            if file and sources:
+                self._stored.store(file, confinement, question, encoded, sources)
             self._answers.put(question, (answer,), len(encoded) + _BYTES_PER_ENTRY)
             return answer
 

@@ -10,10 +10,12 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import msgspec
+
 from ebpf_trace.catalog.roles import library_by_prefix
 from ebpf_trace.linux.syscall import P_PIDFD, pidfd_send_signal
 from ebpf_trace.tracing.parse.fork_server import ForkServer
-from ebpf_trace.tracing.parse.questions import PIECE_BYTES, REPEATABLE, Question
+from ebpf_trace.tracing.parse.questions import PIECE_BYTES, Answer, Question
 from ebpf_trace.tracing.settings import Settings
 
 _IDLE_S = 0.3
@@ -32,13 +34,9 @@ class Confinement(NamedTuple):
     gid: int
     file_owner: int | None = None
     device: int | None = None
-    stored: bool = False
-    """Its answers are stored. A FUSE file can claim any owner, and its device number may go to another mount."""
-
-
-class Answer(NamedTuple):
-    encoded: bytes
-    repeatable: bool
+    mapped_by: int | None = None
+    """For a file with no lasting identity, the user who maps it. A FUSE file or an image can claim any owner, and
+    its device number may go to another mount. So what is stored of such a file is only for that user's jobs."""
 
 
 class _Parser(NamedTuple):
@@ -56,7 +54,7 @@ class _Parser(NamedTuple):
                 raise ChildProcessError("the process that read it failed")
             answer += piece[:-1]
             if len(piece) < PIECE_BYTES:
-                return Answer(bytes(answer), piece.endswith(REPEATABLE))
+                return msgspec.msgpack.decode(answer, type=Answer)
         raise ChildProcessError("it has too many functions")
 
     def kill(self) -> None:
@@ -92,7 +90,7 @@ class ParserPool:
         self._sweeping = False
 
     def ask(self, confinement: Confinement, question: Question, fds: list[int], limit_s: float) -> Answer:
-        """Raises TimeoutError or another OSError."""
+        """Raises TimeoutError, another OSError or MsgspecError."""
         parser = self._take(confinement) or _Parser(*self._fork(confinement.uid, confinement.gid))
         try:
             answer = parser.ask(question, fds, limit_s)

@@ -6,11 +6,11 @@ byte, because an empty message would read as the end of the stream.
 """
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
 
 PIECE_BYTES = 1 << 16
-REPEATABLE, UNREPEATABLE = b".", b"?"
-"""A piece's last byte. It says whether a later run may use the answer."""
 DEMANGLE = "demangle"
 
 
@@ -20,3 +20,9 @@ class Question(NamedTuple):
     arguments: tuple[Any, ...]
     content: Hashable = None
     path: str = ""
+
+
+class Answer(msgspec.Struct, frozen=True, array_like=True):
+    encoded: bytes
+    sources: list[Annotated[int, msgspec.Meta(ge=0, le=1 << 32)]] | None
+    """The chunks of the file that it was made from. None if a later run may not use it."""

@@ -1,32 +1,37 @@
-"""The parsers' answers, stored in root's cache until the next boot, so that a later run need not parse the same files.
+"""The parsers' answers, stored in root's cache, so that a later run need not parse the same files.
 
-Only the tracer's own process writes here. An entry may be deleted or damaged at any time, and is then a miss.
+An answer is valid for the bytes that it was made from. Where the file system records every change, the file's ctime
+vouches for them. Elsewhere the answer is stored with a digest of the parts that the parser read, which are seldom
+more than the symbol tables.
+
+Only the tracer's own process writes here.
 """
 
 import os
 import time
-import zlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 from importlib.util import find_spec, source_hash
-from pathlib import Path
+
+import msgspec
 
 from ebpf_trace import PROBES
+from ebpf_trace.binaries.elf.file import CHUNK_BYTES
+from ebpf_trace.cache import Shelf, files_below, stamp
 from ebpf_trace.catalog.load import built_in
-from ebpf_trace.kernel.cache import RUN_FOLDER, write_atomically
 from ebpf_trace.linux.filesystems import records_every_change
 from ebpf_trace.process.files import MappedFile
+from ebpf_trace.tracing.parse.pool import Confinement
+from ebpf_trace.tracing.parse.questions import Question
 from ebpf_trace.tracing.settings import Settings
 
-FOLDER = RUN_FOLDER / "files"
 SETTLED_NS = 60_000_000_000
 """Two writes in one tick of the clock share a ctime. So do two through a mapping, until the page is written back."""
-_SHARDS = 64
-"""Each is a folder with a limit of its own, so that making room looks at only a few entries."""
-SHARD_BYTES = 256 << 10
-_PAGE_BYTES = 4096
+_BY_IDENTITY = Shelf("files", 16 << 20, shards=64)
+_BY_DIGEST = Shelf("contents", 16 << 20, shards=64)
 _MOST_ANSWER_BYTES = 2 << 20
+_MOST_CHUNKS = (512 << 20) // CHUNK_BYTES
 
 
 def has_lasting_identity(file: MappedFile) -> bool:
@@ -44,56 +49,57 @@ class StoredAnswers:
     def __init__(self, settings: Settings) -> None:
         catalog = settings.catalog
         libraries = (*catalog.libraries, *catalog.markers)
-        self._enabled = not catalog.requests and set(libraries) <= set(built_in())
+        self.enabled = not catalog.requests and set(libraries) <= set(built_in())
+        # Under `serve`, one user's answer is used for all who map the file, so it may not come from that user's files.
+        self._by_digest = self.enabled and not settings.shared_node
         options = [getattr(settings, each.name) for each in fields(settings) if each.name != "catalog"]
         names = [[each.name for each in kind] for kind in (catalog.libraries, catalog.markers)]
-        self._scope = source_hash(ascii((_version(), names, options)).encode())
+        self.scope = source_hash(ascii((_version(), names, options)).encode())
+        """A hash of our code and the settings."""
 
-    def find(self, key: tuple[object, ...]) -> bytes | None:
-        """The `repr` of a key must be the same in every run."""
-        if self._enabled:
-            path, heading = self._entry(key)
-            with suppress(OSError, zlib.error), path.open("rb", buffering=0) as file:
-                is_ours = os.fstat(file.fileno()).st_uid == os.geteuid()  # A container's tmpfs is open to all.
-                if is_ours and (entry := zlib.decompress(file.read())).startswith(heading):  # zlib has a checksum.
-                    return entry[len(heading) :]
+    def find(self, file: MappedFile, confinement: Confinement, question: Question) -> bytes | None:
+        if confinement.mapped_by is None:
+            return _BY_IDENTITY.find(self._key(*confinement, *question)) if self.enabled else None
+        with suppress(OSError):
+            if self._by_digest and (entry := _BY_DIGEST.find(self._digest_key(file, confinement, question))):
+                chunks, digest, answer = msgspec.msgpack.decode(entry, type=tuple[list[int], bytes, bytes])
+                return answer if _digest(file, chunks) == digest else None
         return None
 
-    def store(self, key: tuple[object, ...], answer: bytes) -> None:
-        if self._enabled and len(answer) <= _MOST_ANSWER_BYTES:
-            path, heading = self._entry(key)
-            entry = zlib.compress(heading + answer, 1)
-            if len(entry) <= SHARD_BYTES // 2:
-                write_atomically(path, entry)
-                _drop_oldest(path.parent)
+    def store(
+        self, file: MappedFile, confinement: Confinement, question: Question, answer: bytes, chunks: Sequence[int]
+    ) -> None:
+        """`chunks` are the parts of the file that the answer was made from."""
+        if not self.enabled or len(answer) > _MOST_ANSWER_BYTES:
+            return
+        if confinement.mapped_by is None:
+            _BY_IDENTITY.store(self._key(*confinement, *question), answer)
+        elif self._by_digest and len(chunks) <= _MOST_CHUNKS:
+            with suppress(OSError):
+                key, digest = self._digest_key(file, confinement, question), _digest(file, chunks)
+                if file.is_unchanged() and os.fstat(file.fd).st_ctime_ns == file.content.changed_ns:
+                    _BY_DIGEST.store(key, msgspec.msgpack.encode((chunks, digest, answer)))
 
-    def _entry(self, key: tuple[object, ...]) -> tuple[Path, bytes]:
-        """A user can choose a path so that two hashes collide. So an entry begins with its whole key."""
-        heading = self._scope + ascii(key).encode() + b"\n"
-        name = source_hash(heading)
-        return FOLDER / f"{name[0] % _SHARDS}/{name.hex()}", heading
+    def _key(self, *parts: object) -> bytes:
+        return self.scope + ascii(parts).encode()
+
+    def _digest_key(self, file: MappedFile, confinement: Confinement, question: Question) -> bytes:
+        """Neither the device nor the inode is in it: an image has others each time that it is mounted."""
+        anywhere = *confinement._replace(device=None), *question._replace(content=None)
+        return self._key(*anywhere, file.content.size, _digest(file, [0]))
 
 
-def _drop_oldest(shard: Path) -> None:
-    with suppress(OSError):  # Another tracer is doing the same.
-        entries = [(each.stat(), each.path) for each in os.scandir(shard)]
-        free = SHARD_BYTES
-        for found, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-            free -= -(-found.st_size // _PAGE_BYTES) * _PAGE_BYTES
-            if free < 0:
-                os.unlink(path)
+def _digest(file: MappedFile, chunks: Sequence[int]) -> bytes:
+    import hashlib  # It loads OpenSSL, which takes 3 MB.
+
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(os.pread(file.fd, CHUNK_BYTES, chunk * CHUNK_BYTES))
+    return digest.digest()
 
 
 def _version() -> list[tuple[str, int, int, int]]:
     """It changes with any upgrade or edit of our code, our catalog or the disassembler."""
     disassembler = find_spec("capstone")
-    paths = [*_files_below(str(PROBES.parent)), *filter(None, [disassembler.origin if disassembler else None])]
-    return sorted((path, (found := os.stat(path)).st_size, found.st_mtime_ns, found.st_ctime_ns) for path in paths)
-
-
-def _files_below(folder: str) -> Iterator[str]:
-    for entry in os.scandir(folder):
-        if entry.name.endswith((".py", ".toml")):
-            yield entry.path
-        elif entry.name != "__pycache__" and entry.is_dir():
-            yield from _files_below(entry.path)
+    paths = [*files_below(str(PROBES.parent), (".py", ".toml")), disassembler.origin if disassembler else None]
+    return sorted(map(stamp, filter(None, paths)))
