@@ -67,7 +67,10 @@ def inspect(images: Sequence[ProcessImage], modules: Modules, wait_s: float) -> 
             evidence_of = [evidence for _, evidence, _ in threads[image]]
             seen[image] = _with_children(alone, image, evidence_of, children[image], seen)
     return {
-        image: seen[image]._replace(watched_ns=observed.watched_ns, unread_python=python.notes.get(image))
+        image: seen[image]._replace(
+            watched_ns=observed.watched_ns,
+            unread_python=python.note_on(image, (evidence for _, evidence, _ in threads[image])),
+        )
         for image in images
     }
 

@@ -23,7 +23,7 @@ class PythonThreads:
 
     def __init__(self, images: Iterable[ProcessImage], resources: ExitStack) -> None:
         self.interpreters: dict[ProcessImage, interpreter.Interpreter] = {}
-        self.notes: dict[ProcessImage, str] = {}
+        self._notes: dict[ProcessImage, str] = {}
         """Why an interpreter could not be read."""
         self._loops: dict[tuple[int, int, str], list[object]] = {}
         for image in images:
@@ -41,14 +41,23 @@ class PythonThreads:
         found: dict[Thread, PythonThread] = {}
         for image, its_interpreter in self.interpreters.items():
             try:
-                if image not in self.notes:
+                if image not in self._notes:
                     threads = self._reader.read(image.handle, its_interpreter)
                     found |= {Thread(image, id): each for id, each in threads.items()}
             except Unreadable as error:
-                self.notes[image] = error.cause
+                self._notes[image] = error.cause
             except Gone:
                 continue
         return found
+
+    def note_on(self, image: ProcessImage, threads: Iterable[Evidence]) -> str | None:
+        """Why its interpreter could not be read. A program that links libpython may never have started that."""
+        if not (note := self._notes.get(image)):
+            return None
+        found = self.interpreters[image]
+        frames = (frame for each in threads for look in each.looks for frame in look.stack.frames)
+        is_idle = found.module.startswith("lib") and not any(frame.inside in found.code for frame in frames)
+        return None if is_idle else note
 
     def interpret(self, image: ProcessImage, evidence: Evidence, in_family: bool, is_silent: bool) -> None:
         """Sets what a thread's Python frames say of its wait, once the watch is over.

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -85,3 +87,25 @@ def test_an_interpreter_that_cannot_be_read_gets_native_frames_and_a_note(build,
     [process] = profile_of(run).processes
     assert f"The Python stacks of PID {process.pid} cannot be read, so its frames are native" in run.notes
     assert any("solver::" in frame.function for row in process.stacks for frame in row.frames)
+
+
+@pytest.fixture
+def embedder(build):
+    library = max(Path("/usr/lib").glob("*/libpython3.*.so.1.0"))
+    return build("embeds_python.c", "-fopenmp", str(library))
+
+
+@pytest.mark.slow
+def test_an_embedded_interpreter_is_read_once_it_runs(embedder):
+    script = "import time\ndef spin(end):\n    while time.time() < end: sum(range(9999))\nspin(time.time() + 3)"
+    [process] = profile_of(trace(embedder, script, options=())).processes
+    assert "spin" in {frame.function for row in process.stacks for frame in row.frames if frame.python}
+
+
+@pytest.mark.slow
+def test_a_program_that_only_links_libpython_gets_no_note_on_python(embedder):
+    assert "Python" not in trace(embedder, options=(), stdin=subprocess.DEVNULL).stderr
+    with subprocess.Popen([embedder], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        text = printed("stuck", "-p", program.pid)
+    assert "embeds_python.c" in text and "Python" not in text

@@ -120,6 +120,7 @@ class SampledProcess:
         self.began_ns = self.focused_ns = self.looked_ns = self.look_due_ns = now_ns
         self.in_focus = self.was_in_focus = False
         self.tick_cost_ns = 0.0
+        self._was_in_python = False
 
         self.threads: dict[int, SampledThread] = {}
         """The live ones, by the address of the kernel's task."""
@@ -177,8 +178,14 @@ class SampledProcess:
         if not (module := image.modules.get(code.file)):
             module = self._modules.of(code.file, image.inspection, self.traced.user.uid, image.python_path)
             image.modules[code.file] = module
+            self._was_in_python |= code.file in image.interpreters
         self.files[module] = code.file
         return Place(module, code.offset_of(address))
+
+    @property
+    def runs_python(self) -> bool:
+        """A program that only links libpython, as LAMMPS does, counts once it has been seen in there."""
+        return bool(self.image.python_path or (self._was_in_python and self.image.interpreters))
 
     @property
     def lead(self) -> SampledThread | None:

@@ -315,7 +315,7 @@ class Sampler:
             self._kernel.tick_every(round(period_ns))
         if CAN_LOOK:
             self._looks.plan(alive, now_ns)
-            pythons = [process for process in alive if process.image.interpreters]
+            pythons = [process for process in alive if process.runs_python]
             if pythons and not self._python:
                 from ebpf_trace.tracing.sample.python_looks import PythonLooks
 
