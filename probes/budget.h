@@ -55,6 +55,14 @@ INLINE void count_in_window(struct thread *thread, struct frame *frame)
 	ADD(row->window_calls, 1);
 }
 
+/* Polls, clocks and queries get only what the other calls leave of the budget, so the debt has a part for each. */
+INLINE bool has_overspent(struct thread *thread, struct point *point)
+{
+	if (!(point->flags & POINT_CHEAP))
+		return thread->prior_paid_until_ns - thread->now_ns > CONTROL->burst_ns;
+	return thread->gate == GATE_OPEN && (thread->paid_until_ns - thread->prior_paid_until_ns > CONTROL->cheap_burst_ns);
+}
+
 /* Adds a hit to the thread's debt, and alerts user space if the debt is too large. */
 INLINE void charge(struct thread *thread, struct point *point)
 {
@@ -65,7 +73,12 @@ INLINE void charge(struct thread *thread, struct point *point)
 		return;
 	if (thread->paid_until_ns < now)
 		thread->paid_until_ns = now;
-	thread->paid_until_ns += point->cost_ns * CONTROL->stretch / 16;
+	if (thread->prior_paid_until_ns < now)
+		thread->prior_paid_until_ns = now;
+	u64 owed_ns = point->cost_ns * CONTROL->stretch / 16;
+
+	thread->paid_until_ns += owed_ns;
+	thread->prior_paid_until_ns += owed_ns * (1 - (point->flags / POINT_CHEAP & 1));
 	if (thread->until_sample--)
 		return;
 
@@ -77,7 +90,7 @@ INLINE void charge(struct thread *thread, struct point *point)
 	u64 debt_ns = thread->paid_until_ns - now;
 	if (debt_ns < thread->alerted_debt_ns) {
 		thread->alerted_debt_ns = debt_ns;
-	} else if (debt_ns > CONTROL->burst_ns && debt_ns > thread->alerted_debt_ns + CONTROL->step_ns) {
+	} else if (debt_ns > thread->alerted_debt_ns + CONTROL->step_ns && has_overspent(thread, point)) {
 		thread->alerted_debt_ns = debt_ns;
 		u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, 0);
 

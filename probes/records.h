@@ -274,6 +274,7 @@ struct thread {
 	u64 ended_ns;
 	u64 cost_ns;       /* what the probes have cost it */
 	u64 paid_until_ns; /* when the budget will have covered that */
+	u64 prior_paid_until_ns; /* and when the part without POINT_CHEAP, which is paid first */
 	u64 alerted_debt_ns;
 	u64 window_cost;   /* the number of its last sampling window << 32 | what sampled functions cost it there */
 	u64 poll_start_ns; /* 0 outside a run of polls */
@@ -438,6 +439,7 @@ struct control {
 	u64 pid_namespace_inode;
 	u64 stretch;  /* sixteenths of a nanosecond of run time that pay for 1 ns of probes; 0 without a budget */
 	u64 burst_ns; /* how far ahead a thread may spend */
+	u64 cheap_burst_ns; /* how far on points with POINT_CHEAP, before user space has a look */
 	u64 step_ns;  /* how much further before the next alert */
 	u64 slower_than_ns;
 	u64 window; /* the number of the latest sampling window, which is for every job that has sampled functions */

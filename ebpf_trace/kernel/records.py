@@ -129,6 +129,7 @@ class ThreadRecord(Structure):
     ended_ns: U64
     cost_ns: U64
     paid_until_ns: U64
+    prior_paid_until_ns: U64
     alerted_debt_ns: U64
     window_cost: U64
     poll_start_ns: U64
@@ -284,6 +285,7 @@ class Control(Structure):
     pid_namespace_inode: U64
     stretch: U64
     burst_ns: U64
+    cheap_burst_ns: U64
     step_ns: U64
     slower_than_ns: U64
     window: U64

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from ebpf_trace.tracing.budget.policy import Budget
-from tests.harness import attached, until
+from ebpf_trace.tracing.budget.policy import BURST_NS, CHEAP_BURST_NS, Budget, Debt
+from tests.harness import attached, mpirun, trace, until
 from tests.tracing.scrapes import LISTEN, calls, scrape, total
 
 HOT = "omp_get_thread_num"
@@ -77,6 +77,38 @@ def test_the_cheapest_information_goes_first():
     assert budget.shed({1: 0.008, 2: 0.008}, worth={1: 2, 2: 0}) == {2}
     assert budget.shed({1: 0.5, 2: 0.001}, worth={1: 2, 2: 0}) == {1}
     assert budget.shed({1: 0.005, 2: 0.005}, worth={1: 2, 2: 0}) == set()
+
+
+SEND, CLOCK, POLL, RARE = range(4)
+SOME_NS = 2 * CHEAP_BURST_NS
+
+
+@pytest.mark.parametrize(
+    ("debt", "loads", "dropped"),
+    [
+        (Debt(SOME_NS, CHEAP_BURST_NS), {SEND: 0.03, CLOCK: 0.02, POLL: 0.5}, set()),
+        (Debt(SOME_NS, SOME_NS), {SEND: 0.03, CLOCK: 0.02, RARE: 0.001}, {CLOCK}),
+        (Debt(0, SOME_NS), {SEND: 0.001, CLOCK: 0.9}, set()),
+        (Debt(0, SOME_NS), {POLL: 0.4, CLOCK: 0.4}, {POLL}),
+        (Debt(0, SOME_NS), {POLL: 0.015}, set()),
+        (Debt(SOME_NS, BURST_NS), {SEND: 0.2, CLOCK: 0.7}, {CLOCK}),
+        (Debt(BURST_NS + 1, 0), {SEND: 0.2, CLOCK: 0.7}, {SEND, CLOCK}),
+    ],
+)
+def test_the_allowance_goes_to_the_calls_that_are_worth_most(debt, loads, dropped):
+    worth = {function: 2 * (function == SEND) for function in loads}
+    assert Budget(0.02).shed_for(debt, loads, worth, polls={POLL}) == dropped
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("cheap", ["MPI_Wtime", "MPI_Iprobe"])
+def test_clocks_and_polls_leave_the_allowance_to_the_messages(build, cheap):
+    steps = 3000
+    program = build("chatty.c", compiler="mpicc.openmpi")
+    rows = trace(*mpirun("openmpi", program, str(steps), cheap, ranks=1), options=()).rows(rank=0)
+    assert rows[cheap]["sampled"]
+    for name in ("MPI_Irecv", "MPI_Send", "MPI_Wait"):
+        assert (rows[name]["calls"], rows[name]["exact"]) == (steps, True)
 
 
 def test_what_stays_fits_the_budget():

@@ -12,7 +12,16 @@ from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
 from ebpf_trace.tracing.attach.point_table import PointTable
 from ebpf_trace.tracing.budget.job_budget import History, JobBudget, JobBudgets
-from ebpf_trace.tracing.budget.policy import BURST_NS, STEP_NS, WINDOW_NS, Budget, Gaps, most_slowdown
+from ebpf_trace.tracing.budget.policy import (
+    BURST_NS,
+    CHEAP_BURST_NS,
+    STEP_NS,
+    WINDOW_NS,
+    Budget,
+    Debt,
+    Gaps,
+    most_slowdown,
+)
 
 _FEWEST_SAMPLES = 16
 _CALM_WINDOWS = 4
@@ -83,6 +92,7 @@ class Governor:
         """When the next window opens."""
         control = maps.control
         control.burst_ns, control.step_ns = round(BURST_NS / budget.steady), round(STEP_NS / budget.steady)
+        control.cheap_burst_ns = round(CHEAP_BURST_NS / budget.steady)
         control.stretch, control.window_ns = round(16 / budget.steady), WINDOW_NS
 
     def over_budget(self, thread_index: int) -> None:
@@ -95,8 +105,14 @@ class Governor:
         if job is None:
             return
         watch = self._watches.setdefault(job, _Watch())
-        samples = [sample for sample in thread.recent[:] if sample >> 16 > watch.changed_us]
-        dropped = self._choose(job, samples) if len(samples) >= _FEWEST_SAMPLES else {}
+        samples = sorted(sample for sample in thread.recent[:] if sample >> 16 > watch.changed_us)
+        del samples[: len(samples) // 8]  # A few from before a long quiet spell would hide the present pace.
+        prior_ns, cheap_ns = (
+            thread.prior_paid_until_ns - thread.now_ns,
+            thread.paid_until_ns - thread.prior_paid_until_ns,
+        )
+        debt = Debt(prior_ns * self._budget.steady, cheap_ns * self._budget.steady)
+        dropped = self._choose(job, debt, samples) if len(samples) >= _FEWEST_SAMPLES else {}
         if not dropped:
             return
         for function in dropped:
@@ -118,15 +134,15 @@ class Governor:
         watch.changed_us = time.monotonic_ns() // 1000
         self.due_ns = self.due_ns or time.monotonic_ns() + self._budget.pause_ns(0)
 
-    def _choose(self, job: JobBudget, samples: list[int]) -> dict[int, float]:
+    def _choose(self, job: JobBudget, debt: Debt, samples: list[int]) -> dict[int, float]:
         """The functions to sample, each with the most calls a nanosecond that the thread may now make of it.
 
-        Each of `samples` is a time in microseconds << 16 | a probe point's index.
+        Each of `samples` is a time in microseconds << 16 | a probe point's index. They are in order.
         """
-        span_ns = max((max(samples) >> 16) - (min(samples) >> 16), 1) * 1000
+        span_ns = max((samples[-1] >> 16) - (samples[0] >> 16), 1) * 1000
         loads: Counter[int] = Counter()
         hits: Counter[int] = Counter()
-        worth = {}
+        worth, polls = {}, set()
         for index, count in Counter(sample & 0xFFFF for sample in samples).items():
             point = self._table.points.get(index)
             if point and point.function not in job.sampled:
@@ -135,7 +151,10 @@ class Governor:
                 # Readers keep state from the support functions' calls, so those are never sampled.
                 if not point.api.support:
                     worth[point.function] = point.api.worth
-        dropped = self._budget.shed({function: cost / span_ns for function, cost in loads.items()}, worth)
+                if point.api.category == "poll":
+                    polls.add(point.function)
+        shares = {function: cost / span_ns for function, cost in loads.items()}
+        dropped = self._budget.shed_for(debt, shares, worth, polls)
         slowdown = most_slowdown(loads.total() / span_ns)
         return {function: hits[function] / span_ns * slowdown for function in dropped}
 

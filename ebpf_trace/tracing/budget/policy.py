@@ -1,12 +1,14 @@
 """The slowdown budget's decisions, as pure functions. A load is the fraction of a thread's time that probes take."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from operator import add, sub
 from typing import NamedTuple
 
 BURST_NS = 60_000_000
 """Probe time that a thread may use beyond its budget, so that small runs stay exact."""
+CHEAP_BURST_NS = 8_000_000
+"""The part of it that polls may use. Clocks and queries get no more either, if other calls need the rest."""
 STEP_NS = 1_000_000
 """How much a thread's overspending must grow before the kernel reports it again."""
 WINDOW_NS = 2_000_000
@@ -14,7 +16,15 @@ COST_MARGIN = 1.4
 """In a real program, a probe may cost this many times what calibration measured."""
 _MOST_SLOWDOWN = 500
 """What the probes do to a loop that calls an empty function."""
+_HOT_SHARE = 0.04
 _SHORTEST_PAUSE_NS = 250_000_000
+
+
+class Debt(NamedTuple):
+    """The probe time that a thread has used beyond its budget. Calls of worth 0 are paid for last."""
+
+    prior_ns: float
+    cheap_ns: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +55,24 @@ class Budget:
             dropped.add(function)
             rest -= loads[function]
         return dropped
+
+    def shed_for(self, debt: Debt, loads: Mapping[int, float], worth: Mapping[int, int], polls: Set[int]) -> set[int]:
+        """Like `shed`, but a function keeps its probes while it may still draw on the thread's allowance."""
+        if debt.prior_ns > BURST_NS:
+            return self.shed(loads, worth)
+        if debt.cheap_ns <= CHEAP_BURST_NS:
+            return set()
+        cheap = {function: 0 for function in worth if not worth[function]}
+        if sum(debt) > BURST_NS:
+            return self.shed(loads, cheap)
+        # A call that is made once in a while can land in the sample by chance, where it stands for many.
+        total = sum(loads.values())
+        hot = {function: 0 for function in cheap if loads[function] > total * _HOT_SHARE}
+        if debt.prior_ns > CHEAP_BURST_NS / 2:
+            return self.shed(loads, hot)
+        # How often a loop polls tells nothing, and a sample gives its time. A query's count is worth having.
+        hot_polls = hot.keys() & polls
+        return hot_polls if sum(map(loads.__getitem__, hot_polls)) > self.max_overhead else set()
 
     def is_calm(self, load: float) -> bool:
         """Whether a sampled function is cheap enough to be probed all the time again."""
