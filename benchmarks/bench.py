@@ -53,9 +53,18 @@ def using(library: Path) -> dict[str, str]:
 class Bench:
     scratch: Path
     quick: bool
+    longer: float = 1
+    """How many times the usual number of rounds to run."""
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
+
+    def rounds(self, full: int, quick: int) -> int:
+        return max(round(self.size(full, quick) * self.longer), 1)
+
+    def seconds(self, full: float) -> float:
+        """For a race. With `--quick` it has only its fewest rounds."""
+        return self.size(full * self.longer, 0)
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))

@@ -1,14 +1,13 @@
 """Processes that call one library in a loop, and a race between them."""
 
-import math
 import os
-import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from benchmarks.bench import MPICC, Bench, Worker, installed, using, worker
+from benchmarks.rounds import UNTRACED, race
 
 CALLS = 200
 """In a round: so few that, even on a busy machine, some rounds are never interrupted."""
@@ -23,9 +22,9 @@ def _program(bench: Bench, lib: str) -> Path:
 
 
 @contextmanager
-def caller(bench: Bench, lib: str, processes: int = 1) -> Iterator[tuple[Worker, Path]]:
-    """A caller, and the copy of the library that only it and its sleeping children map."""
-    library = bench.private(lib)
+def caller(bench: Bench, lib: str, processes: int = 1, is_private: bool = True) -> Iterator[tuple[Worker, Path]]:
+    """A caller, and its library. Only the caller and its sleeping children map a private one."""
+    library = bench.private(lib) if is_private else installed(lib)
     with worker(_program(bench, lib), processes, env=_ALONE | using(library)) as started:
         yield started, library
 
@@ -34,14 +33,10 @@ def rounds(bench: Bench) -> int:
     return bench.size(1000, 200)
 
 
-def added_ns(bench: Bench, call: str, untraced: Worker, traced: Mapping[str, Worker]) -> dict[str, float]:
-    """What tracing adds to one turn of the loop: each caller's best round, less the untraced caller's."""
-    best = dict.fromkeys([untraced, *traced.values()], math.inf)
-    order, chance = list(best), random.Random(1)
-    for each in order:
+def added_ns(call: str, untraced: Worker, traced: Mapping[str, Worker], count: int) -> dict[str, float]:
+    """What tracing adds to one turn of the loop: each caller's best of `count` rounds, less the untraced caller's."""
+    callers = {UNTRACED: untraced, **traced}
+    for each in callers.values():
         os.sched_setaffinity(each.pid, {max(os.sched_getaffinity(0))})
-    for _ in range(rounds(bench)):
-        chance.shuffle(order)
-        for each in order:
-            best[each] = min(best[each], each.ask(call, CALLS))
-    return {name: best[each] - best[untraced] for name, each in traced.items()}
+    turns_ns = race({name: partial(each.ask, call, CALLS) for name, each in callers.items()}, count)
+    return {name: min(turns_ns[name]) - min(turns_ns[UNTRACED]) for name in traced}

@@ -33,13 +33,10 @@ def run(bench: Bench) -> Iterator[Figure]:
     program = bench.build("one_after_another.c", "-fopenmp", f"-DCALLS={_CALLS}")
     env, output = using(bench.private("omp")), bench.folder() / "profile.json"
     half = bench.size(2500, 300)
-    with worker(program, env=env) as job:
-        yield Figure("One process, untraced", job.ask(half) / half * 1e3, "ms")
-
-    seconds, levels = 0.0, []
+    levels = []
     with worker(EBPF_TRACE, "-o", output, "--", program, env=env, stderr=subprocess.DEVNULL) as job:
         for _ in range(2):
-            seconds += job.ask(half)
+            job.ask(half)
             time.sleep(_SETTLE_S)
             ours = _naming(str(output))
             levels.append({name: gauge(ours) for name, (gauge, _, _) in _GAUGES.items()})
@@ -47,7 +44,6 @@ def run(bench: Bench) -> Iterator[Figure]:
     expect("the tracer's maps were found", levels[0]["BPF maps"] > 0, True)
     profile = json.loads(output.read_text())
 
-    yield Figure("One process, traced from its first call", seconds / (2 * half) * 1e3, "ms")
     for name, (_, unit, level) in _GAUGES.items():
         growth = levels[1][name] - levels[0][name]
         yield Figure(f"{name} after {half:,} processes", levels[0][name], unit)

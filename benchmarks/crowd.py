@@ -19,7 +19,7 @@ def run(bench: Bench) -> Iterator[Figure]:
             started, _ = stack.enter_context(caller(bench, "mpi", count))
             workers[str(count)] = started
             ours[count] = stack.enter_context(tracers.ebpf_trace(bench, started.pid, "--lib", "mpi", "--exact"))
-        costs = added_ns(bench, _FUNCTION, untraced, workers)
+        costs = added_ns(_FUNCTION, untraced, workers, rounds(bench))
         for count, tracer in ours.items():
             tracer.stop()
             expect("processes traced", len(tracer.profile()["processes"]), count)

@@ -25,7 +25,7 @@ def run(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"{launch}: untraced, from Python", _best_ns(untraced), "ns")
 
         with tracers.ebpf_trace(bench, traced.pid, "--lib", "cuda", "--exact") as tracer:
-            cost_ns = added_ns(bench, "launch", untraced, {"ours": traced})["ours"]
+            cost_ns = added_ns("launch", untraced, {"ours": traced}, rounds(bench))["ours"]
             tracer.stop()
             expect(
                 "the count of launches",

@@ -1,45 +1,87 @@
 """A measured figure beside its target, and the Markdown table that they are printed as."""
 
-import statistics
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-_WIDTHS = (66, 28, 16, 6)
+from benchmarks import intervals
+from benchmarks.intervals import Estimate, Ratios, Timing
+from benchmarks.rounds import CONTROL, UNTRACED
+
+MET, MISSED, UNDECIDED = "met", "MISSED", "UNDECIDED"
+CONTROL_CONFIDENCE = 0.99
+"""A run has a dozen controls. At 95%, one of them would fail by chance in half of all runs."""
+_WIDTHS = (66, 30, 16, 9)
 
 
 @dataclass(frozen=True, slots=True)
 class Figure:
     what: str
-    value: float
+    value: float | Estimate
+    """A plain number is a count, or a reading that hardly varies."""
     unit: str = ""
     at_most: float | None = None
     at_least: float | None = None
-    span: tuple[float, float] | None = None
-    """The lowest and highest of the runs that the value stands for."""
+    straddles: float | None = None
+    """For a control: what its interval must hold."""
 
     @property
-    def missed(self) -> bool:
-        too_high = self.at_most is not None and self.value > self.at_most
-        return too_high or (self.at_least is not None and self.value < self.at_least)
+    def verdict(self) -> str:
+        """A target is met or missed only if the whole interval is on one side of it."""
+        if (self.at_most, self.at_least, self.straddles) == (None, None, None):
+            return ""
+        interval = self.value.interval if isinstance(self.value, Estimate) else (self.value, self.value)
+        if not interval:
+            return UNDECIDED
+        low, high = interval
+        if self.straddles is not None:
+            return MET if low <= self.straddles <= high else MISSED
+        least = -math.inf if self.at_least is None else self.at_least
+        most = math.inf if self.at_most is None else self.at_most
+        return MISSED if low > most or high < least else MET if least <= low and high <= most else UNDECIDED
 
     def row(self) -> str:
         unit = self.unit if self.unit in ("", "x", "%") else f" {self.unit}"
-        measured = self._digits(self.value) + unit
-        if self.span:
-            measured += f" ({self._digits(self.span[0])} to {self._digits(self.span[1])})"
-        bounds = {"at most": self.at_most, "at least": self.at_least}
+        value, interval = self.value if isinstance(self.value, Estimate) else (self.value, None)
+        measured = self._digits(value) + unit
+        if interval:
+            measured += f" ({self._digits(interval[0])} to {self._digits(interval[1])})"
+        bounds = {"at most": self.at_most, "at least": self.at_least, "straddles": self.straddles}
         target = ", ".join(f"{words} {bound:,g}{unit}" for words, bound in bounds.items() if bound is not None)
-        return _row(self.what, measured, target, "MISSED" if self.missed else "met" if target else "")
+        return _row(self.what, measured, target, self.verdict)
 
     def _digits(self, value: float) -> str:
         if isinstance(value, int) or abs(value) >= 100:
             return f"{value:,.0f}"
-        return f"{value:.{1 if abs(value) >= 10 else 3 if self.unit == 'x' and value < 2 else 2}f}"
+        return f"{value:.{1 if abs(value) >= 10 else 3 if self.unit in ('x', 's') and value < 2 else 2}f}"
 
 
-def median(what: str, values: Sequence[float], unit: str, at_most: float | None = None) -> Figure:
-    span = (min(values), max(values)) if len(values) > 1 else None
-    return Figure(what, statistics.median(values), unit, at_most=at_most, span=span)
+def mean(what: str, values: Sequence[float], unit: str, at_most: float | None = None) -> Figure:
+    return Figure(what, intervals.mean(values), unit, at_most=at_most)
+
+
+def slowdowns(what: str, timings: Mapping[str, Sequence[Timing]], targets: Mapping[str, float]) -> Iterator[Figure]:
+    """The control, and each contestant over all untraced runs. Those with a target are also given without the gauge."""
+    plain = (UNTRACED, CONTROL)
+    ratios = Ratios(timings, (*plain, *targets))
+    raw = Ratios({name: [Timing(run.seconds) for run in runs] for name, runs in timings.items()}, (*plain, *targets))
+    seconds = [run.seconds for name in plain for run in timings[name]]
+    yield mean(f"{what}: untraced, {len(seconds)} runs", seconds, "s")
+    yield Figure(f"{what}: control", ratios.of(CONTROL, [UNTRACED], CONTROL_CONFIDENCE), "x", straddles=1)
+    for name in [name for name in timings if name not in plain]:
+        yield Figure(f"{what}: {name}", ratios.of(name, plain), "x", at_most=targets.get(name))
+        if name in targets and any(run.speed != 1 for run in timings[name]):
+            yield Figure("the same, without the gauge", raw.of(name, plain), "x")
+
+
+def delays(what: str, seconds: Mapping[str, Sequence[float]], targets: Mapping[str, float]) -> Iterator[Figure]:
+    """The control, and what each contestant adds to all untraced runs."""
+    plain = [*seconds[UNTRACED], *seconds[CONTROL]]
+    control = intervals.difference(seconds[CONTROL], seconds[UNTRACED], CONTROL_CONFIDENCE)
+    yield mean(f"{what}: untraced, {len(plain)} runs", plain, "s")
+    yield Figure(f"{what}: control", control, "s", straddles=0)
+    for name in [name for name in seconds if name not in (UNTRACED, CONTROL)]:
+        yield Figure(f"{what}: {name} adds", intervals.difference(seconds[name], plain), "s", at_most=targets.get(name))
 
 
 def _row(*cells: str) -> str:

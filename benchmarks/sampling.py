@@ -2,15 +2,16 @@
 
 import json
 import os
-import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from benchmarks import footprint, tracers
 from benchmarks.bench import MPICC, Bench, expect, using, worker
-from benchmarks.figures import Figure, median
+from benchmarks.figures import Figure, mean
+from benchmarks.rounds import race
 from ebpf_trace.linux import procfs
 from tests.harness import mpirun, running
 from tests.paths import PROGRAMS
@@ -18,16 +19,17 @@ from tests.paths import PROGRAMS
 _KEYS = ("thread_times", "neighbours", "stacks")
 
 
-def _in_turns(bench: Bench, pid: int, rounds: int, measure: Callable[[], float]) -> Iterator[tuple[float, float]]:
+def _in_turns(bench: Bench, pid: int, rounds: int, measure: Callable[[], float]) -> list[tuple[float, float]]:
     """For each round, the measure with the sampler and with `--no-stacks`. Each has a new tracer."""
-    for turn in range(rounds):
-        found = {}
-        for sampled in (True, False) if turn % 2 else (False, True):
-            with tracers.ebpf_trace(bench, pid, *["--no-stacks"] * (not sampled)) as tracer:
-                found[sampled] = measure()
-                tracer.stop()
-            expect("sampled", any(each["stacks"] for each in tracer.profile()["processes"]), sampled)
-        yield found[True], found[False]
+
+    def traced(*options: str) -> float:
+        with tracers.ebpf_trace(bench, pid, *options) as tracer:
+            found = measure()
+            tracer.stop()
+        expect("sampled", any(each["stacks"] for each in tracer.profile()["processes"]), not options)
+        return found
+
+    return list(zip(*race({"sampled": traced, "plain": partial(traced, "--no-stacks")}, rounds).values(), strict=True))
 
 
 def _job(bench: Bench) -> Iterator[Figure]:
@@ -38,9 +40,9 @@ def _job(bench: Bench) -> Iterator[Figure]:
         def lost() -> float:
             return job.ask(seconds)
 
-        rounds = list(_in_turns(bench, job.pid, bench.size(3, 1), lost))
+        rounds = _in_turns(bench, job.pid, bench.rounds(4, 2), lost)
     slowdowns = [100 * ((1 + sampled) / (1 + plain) - 1) for sampled, plain in rounds]
-    yield median(f"A job on every core: slowdown over its first {seconds} s", slowdowns, "%", at_most=0.3)
+    yield mean(f"A job on every core: slowdown over its first {seconds} s", slowdowns, "%", at_most=0.3)
 
 
 def _bystander(bench: Bench) -> Iterator[Figure]:
@@ -49,10 +51,10 @@ def _bystander(bench: Bench) -> Iterator[Figure]:
         worker(*line, env=using(bench.private("mpi"))) as job,
         worker("taskset", "-c", max(os.sched_getaffinity(0)), bench.build("switcher.c")) as bystander,
     ):
-        rounds = list(_in_turns(bench, job.pid, bench.size(20, 2), lambda: bystander.ask(3)))
+        rounds = _in_turns(bench, job.pid, bench.rounds(20, 2), lambda: bystander.ask(3))
     ratios = [sampled / plain for sampled, plain in rounds]
-    yield Figure("A bystander that only switches: a turn", statistics.median(plain for _, plain in rounds), "ns")
-    yield median("A bystander that only switches: slowdown", ratios, "x", at_most=1.02)
+    yield mean("A bystander that only switches: a turn", [plain for _, plain in rounds], "ns")
+    yield mean("A bystander that only switches: slowdown", ratios, "x", at_most=1.02)
 
 
 def _growth_kb(profile: Any) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import footprint, tracers
 from benchmarks.bench import MPICC, Bench, expect, using, worker
-from benchmarks.figures import Figure, median
+from benchmarks.figures import Figure, mean
 from ebpf_trace.linux import procfs
 from tests.harness import mpirun
 from tests.prometheus_server import get
@@ -38,7 +38,7 @@ def _measure(bench: Bench, program: Path, ranks: int, share: float, *options: st
         _scrape_s(address)  # The first one also looks up call sites, and imports what it needs.
         began, cpu_s = time.monotonic(), footprint.cpu_s(ours)
         scrapes_s = []
-        for _ in range(bench.size(2, 1)):
+        for _ in range(bench.rounds(4, 2)):
             time.sleep(_SCRAPE_EVERY_S)
             scrapes_s.append(_scrape_s(address))
         cpu_percent = 100 * (footprint.cpu_s(ours) - cpu_s) / (time.monotonic() - began)
@@ -52,7 +52,7 @@ def _measure(bench: Bench, program: Path, ranks: int, share: float, *options: st
     yield Figure(f"{label}: the tracer's share of one core", cpu_percent, "%", at_most=share * 3)
     yield Figure(f"{label}: peak resident", peak_mb, "MB", at_most=70 + share * (150 - 70))
     yield Figure(f"{label}: BPF maps, in the kernel", maps_mb, "MB")
-    yield median(f"{label}: a scrape", scrapes_s, "s", at_most=share * 1)
+    yield mean(f"{label}: a scrape", scrapes_s, "s", at_most=share * 1)
 
 
 def run(bench: Bench) -> Iterator[Figure]:

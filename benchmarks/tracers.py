@@ -14,15 +14,16 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.bench import Bench, Unmeasurable, require
-from ebpf_trace import PROBES
+from ebpf_trace import PROBES, cache
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.probe_points import Chooser
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.bpf import AttachType, ProgramType
 from ebpf_trace.kernel.bytecode import empty_program
 from ebpf_trace.kernel.features import LinkKind, link_kinds
-from tests.harness import EBPF_TRACE, running, until
+from tests.harness import EBPF_TRACE, PATIENCE_S, running
 
+_CACHE = cache.FOLDERS[0]
 # The peers look for tracefs in one place or the other, by their version.
 _TRACEFS = (
     "mount -t tmpfs none /sys/kernel/debug && mkdir /sys/kernel/debug/tracing && "
@@ -33,6 +34,18 @@ _TRACEFS = (
 def after_mounting(mounts: str) -> list[str]:
     """Goes before a command, which then keeps its PID and has these mounts to itself."""
     return ["unshare", "--mount", "--propagation=private", "sh", "-c", f'{mounts} && exec "$@"', "sh"]
+
+
+def _emptying(*folders: Path) -> list[str]:
+    return after_mounting(
+        " && ".join(f"mkdir -p -m 700 {it} && mount -t tmpfs -o mode=700 none {it}" for it in folders)
+    )
+
+
+AFTER_BOOT = _emptying(Path("/run/ebpf-trace"), _CACHE / "costs")
+"""The probes' calibration holds for one boot, and the rest of the cache outlasts it."""
+NOTHING_PARSED = _emptying(_CACHE / "files", _CACHE / "contents")
+NEVER_RUN = _emptying(Path("/run/ebpf-trace"), _CACHE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +82,12 @@ def _started(folder: Path, command: Iterable[object], ready: str, env: dict[str,
     said = folder / "said"
     began = time.perf_counter()
     with said.open("w") as output, running(*command, env=env, stdout=output, stderr=output) as process:
-        until(lambda: ready.encode() in said.read_bytes() or process.poll() is not None)
+        while not (is_ready := ready.encode() in said.read_bytes()) and process.poll() is None:
+            if time.perf_counter() - began > PATIENCE_S:
+                break
+            time.sleep(0.002)
         tracer = Tracer(process, folder, time.perf_counter() - began)
-        if process.poll() is not None:
+        if not is_ready:
             raise Unmeasurable(f"a tracer did not start: {tracer.said()[-500:]}")
         yield tracer
 

@@ -1,19 +1,18 @@
 """Attaching to a PyTorch job, and what that costs its training steps."""
 
-import math
 import os
 import subprocess
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from statistics import fmean, stdev
 
 import psutil
 
 from benchmarks import tracers
 from benchmarks.bench import PROGRAMS, Bench, Worker, expect, worker
-from benchmarks.figures import Figure, median
-from ebpf_trace.cache import FOLDERS
+from benchmarks.figures import Figure, mean, slowdowns
+from benchmarks.intervals import Timing
+from benchmarks.rounds import CONTROL, OURS, UNTRACED, gauged, race
 from tests.drivers.torchrun import TORCH_ENV, torchrun
 
 _PROBE = "libtorch_cpu:c10d::ProcessGroupGloo::allreduce"
@@ -47,17 +46,14 @@ def _ready_s(bench: Bench, job: Worker, *options: str, prefix: Sequence[str] = (
 
 
 def _attaching(bench: Bench) -> Iterator[Figure]:
-    repeats = range(bench.size(3, 1))
+    repeats = range(bench.rounds(4, 2))
     with _job(4) as job:
         _ready_s(bench, job)  # The runs that follow find their programs compiled.
-        nothing_parsed = tracers.after_mounting(
-            f"mkdir -p -m 700 {FOLDERS[0]}/files && mount -t tmpfs -o mode=700 none {FOLDERS[0]}/files"
-        )
-        first = [_ready_s(bench, job, prefix=nothing_parsed) for _ in repeats]
-        yield median("Four workers, whose files were never parsed: ready", first, "s", 2)
-        yield median("Four workers, again: ready", [_ready_s(bench, job) for _ in repeats], "s", 2)
+        first = [_ready_s(bench, job, prefix=tracers.NOTHING_PARSED) for _ in repeats]
+        yield mean("Four workers, whose files were never parsed: ready", first, "s", 2)
+        yield mean("Four workers, again: ready", [_ready_s(bench, job) for _ in repeats], "s", 2)
         probed = [_ready_s(bench, job, "--probe", _PROBE) for _ in repeats]
-        yield median("Four workers, with a `--probe` on libtorch: ready", probed, "s", 3)
+        yield mean("Four workers, with a `--probe` on libtorch: ready", probed, "s", 3)
 
 
 def _tracers_share(bench: Bench, job: Worker) -> float:
@@ -76,25 +72,29 @@ def _tracers_share(bench: Bench, job: Worker) -> float:
 
 
 def _slowdown(bench: Bench) -> Iterator[Figure]:
-    """Each traced slice is compared with the untraced ones on both sides of it, so a drift in speed cancels.
+    """Slices of one job, each given by its median step.
 
     The tracer has a core of its own, as it has beside a job that is bound by its GPUs.
     """
     steps = bench.size(50, 20)
     spare, *cpus = sorted(os.sched_getaffinity(0))
-    with _job(2, _on(cpus or [spare])) as job:
-        plain_s, slowdowns = [job.ask(steps)], []
-        for _ in range(bench.size(30, 3)):
-            with tracers.ebpf_trace(bench, job.pid, prefix=_on([spare])) as tracer:
-                traced_s = job.ask(steps)
-                tracer.stop()
+    with _job(2, _on(cpus := cpus[:2] or [spare])) as job:
+        with gauged(bench, cpus) as gauge:
+
+            def untraced() -> Timing:
+                began = time.monotonic()
+                return gauge.timing(job.ask(steps), (began, time.monotonic()))
+
+            def traced() -> Timing:
+                with tracers.ebpf_trace(bench, job.pid, prefix=_on([spare])) as tracer:
+                    timing = untraced()
+                    tracer.stop()
                 expect("steps counted", tracers.total(tracer.profile(), "calls")["finalize_backward"], 2 * steps)
-            plain_s.append(job.ask(steps))
-            slowdowns.append(100 * (traced_s / fmean(plain_s[-2:]) - 1))
+                return timing
+
+            timings = race({UNTRACED: untraced, CONTROL: untraced, OURS: traced}, bench.rounds(25, 3))
+        yield from slowdowns("A step of two workers", timings, {OURS: 1.01})
         yield Figure("The tracer's own CPU time, once it has settled", _tracers_share(bench, job), "% of a core")
-    yield median("A step of two workers, untraced", [1000 * each for each in plain_s], "ms")
-    mean, doubt = fmean(slowdowns), 2 * stdev(slowdowns) / math.sqrt(len(slowdowns))
-    yield Figure("A step's slowdown, with its 95% interval", mean, "%", at_most=1, span=(mean - doubt, mean + doubt))
 
 
 def run(bench: Bench) -> Iterator[Figure]:
