@@ -42,10 +42,10 @@ def _emptying(*folders: Path) -> list[str]:
     )
 
 
-AFTER_BOOT = _emptying(Path("/run/ebpf-trace"), _CACHE / "costs")
+AFTER_BOOT = _emptying(cache.RUN_FOLDER, _CACHE / "costs")
 """The probes' calibration holds for one boot, and the rest of the cache outlasts it."""
 NOTHING_PARSED = _emptying(_CACHE / "files", _CACHE / "contents")
-NEVER_RUN = _emptying(Path("/run/ebpf-trace"), _CACHE)
+NEVER_RUN = _emptying(cache.RUN_FOLDER, _CACHE)
 
 
 @dataclass(frozen=True, slots=True)
