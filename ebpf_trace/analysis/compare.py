@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from ebpf_trace.analysis.breakdown import COMPUTE, START, Category, breakdown, is_communication
@@ -10,7 +10,7 @@ from ebpf_trace.analysis.efficiency import START_AND_END, waiting
 from ebpf_trace.analysis.whole_run import Explanation, WholeRun, explain, whole_run, why_a_window
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.merge import coverage
-from ebpf_trace.profile.model import FunctionRow, Process, Profile
+from ebpf_trace.profile.model import FunctionRow, Process, Profile, Region
 
 NOISE_SHARE = 0.02
 """A change that costs less than this share of the earlier run's time is never a regression."""
@@ -43,6 +43,8 @@ class Run:
     whole: WholeRun | None = None
     why_a_window: str | None = None
     """Why `whole` is None, as in "ends while the job is running"."""
+    regions: Mapping[tuple[str, ...], Region] = field(default_factory=dict)
+    """By path, summed over the processes."""
 
     def is_bound(self, key: tuple[str, str]) -> bool:
         return key in self.functions and sums.time_is_bound(self.functions[key])
@@ -84,6 +86,15 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
+class RegionChange:
+    time: Change
+    """Its name is the region's path."""
+    calls: tuple[float, float]
+    """The passes of a process, before and after."""
+    exact: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Comparison:
     before: Run
     after: Run
@@ -94,6 +105,8 @@ class Comparison:
     """Sorted with the largest change first."""
     explanation: Explanation | None = None
     """For two whole runs, which are compared by their time and are not scaled."""
+    regions: tuple[RegionChange, ...] = ()
+    """Sorted likewise. They are only shown, and are never among the `regressions`."""
 
     def regressions(self, limit: float) -> list[Change]:
         """The changes that grew by more than the fraction `limit`.
@@ -143,7 +156,20 @@ def compare(before: Run, after: Run) -> Comparison:
         if all(run.functions[key].total_ns is not None for run in (before, after) if key in run.functions)
     ]
     functions.sort(key=lambda change: (-abs(change.added_ns), change.name))
-    return Comparison(before, after, work, tuple(parts), tuple(functions), explanation)
+    return Comparison(before, after, work, tuple(parts), tuple(functions), explanation, _regions(before, after, scale))
+
+
+def _regions(before: Run, after: Run, scale: float) -> tuple[RegionChange, ...]:
+    """There are none unless both runs have regions: the other may have been traced with --no-regions."""
+    if not (before.regions and after.regions):
+        return ()
+    changes = []
+    for path in {**before.regions, **after.regions}:
+        old, new = (run.regions.get(path, Region("", 0, 0)) for run in (before, after))
+        time = Change("/".join(path), old.total_ns / before.processes, new.total_ns / after.processes, scale)
+        calls = (old.calls / before.processes, new.calls / after.processes)
+        changes.append(RegionChange(time, calls, old.exact and new.exact))
+    return tuple(sorted(changes, key=lambda change: (-abs(change.time.added_ns), change.time.name)))
 
 
 def _part(category: Category) -> str:
@@ -181,6 +207,7 @@ def run_of(profile: Profile) -> Run:
         any(map(_waits_are_bound, processes)),
         None if why else whole_run(profile, processes),
         why,
+        {(*region.parents, region.name): region for region in sums.regions(processes)},
     )
 
 

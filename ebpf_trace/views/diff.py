@@ -13,6 +13,7 @@ from ebpf_trace.views import marks, units
 
 _ROWS = 20
 _PARTS = 6
+_PATH_CHARS = 60
 _SAME = 0.02
 """Two whole runs whose times differ by less than this are called equally fast."""
 _NOTABLE = 0.25
@@ -29,6 +30,7 @@ def to_text(comparison: Comparison) -> str:
         _hosts(comparison),
         list(_libraries(comparison)),
         list(_findings(comparison)),
+        _regions(comparison),
     ]
     return "\n\n".join("\n".join(map(printable, section)) for section in sections if section) + "\n"
 
@@ -184,10 +186,17 @@ def _parts(comparison: Comparison) -> list[str]:
     return _table(["Time", "Before", "After", "Change"], rows)
 
 
+def _rate(comparison: Comparison, run: Run, calls: float) -> str:
+    return units.rate(calls * 1e9 / run.window_ns if run.window_ns and _scaled(comparison) else calls)
+
+
+def _rate_title(comparison: Comparison) -> str:
+    return "Calls/s" if _scaled(comparison) else "Calls"
+
+
 def _functions(comparison: Comparison) -> list[str]:
     def rate(run: Run, row: FunctionRow | None) -> str:
-        calls = best_calls(row) / run.processes if row else 0
-        text = units.rate(calls * 1e9 / run.window_ns if run.window_ns and _scaled(comparison) else calls)
+        text = _rate(comparison, run, best_calls(row) / run.processes if row else 0)
         return marks.AT_LEAST + text if row and calls_are_bound(row) else text
 
     def median(row: FunctionRow | None) -> str:
@@ -208,11 +217,33 @@ def _functions(comparison: Comparison) -> list[str]:
         ]
         for change in shown
     ]
-    lines = _table(
-        ["Function", "Before", "After", "Change", "Calls/s" if _scaled(comparison) else "Calls", "p50"], rows
-    )
+    lines = _table(["Function", "Before", "After", "Change", _rate_title(comparison), "p50"], rows)
     lines += _more(len(comparison.functions) - _ROWS, "function")
     return lines + [f"{sign} {text}" for sign, text in marks.SHORT_MEANINGS.items() if sign in map(mark, shown)]
+
+
+def _regions(comparison: Comparison) -> list[str]:
+    """Each row starts with a fixed word, so that no script takes a region named "compute" for the line of that name."""
+    before, after = comparison.before, comparison.after
+    if bool(before.regions) != bool(after.regions):
+        return [f"Only the {'earlier' if before.regions else 'later'} run has regions."]
+    shown = comparison.regions[:_ROWS]
+    rows = [
+        [
+            f"region {_cut(printable(change.time.name))} {marks.INEXACT * (not change.exact)}",
+            *_times(comparison, change.time),
+            growth(change.time) if change.exact else units.UNKNOWN,
+            f"{_rate(comparison, before, change.calls[0])} -> {_rate(comparison, after, change.calls[1])}",
+        ]
+        for change in shown
+    ]
+    lines = _table(["Region", "Before", "After", "Change", _rate_title(comparison)], rows)
+    lines += _more(len(comparison.regions) - _ROWS, "region")
+    return lines + [f"{marks.INEXACT} not exact in one of the runs"] * any(not change.exact for change in shown)
+
+
+def _cut(path: str) -> str:
+    return path if len(path) <= _PATH_CHARS else "..." + path[3 - _PATH_CHARS :]
 
 
 def _hosts(comparison: Comparison) -> list[str]:

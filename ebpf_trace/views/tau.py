@@ -82,7 +82,8 @@ def _text(process: Process, facts: Mapping[str, object]) -> str:
     own_facts = {"Executable": process.comm, "pid": process.pid, "Rank": process.rank, "In flight": in_flight}
     header = f"# Name Calls Subrs Excl Incl ProfileCalls # {_metadata({**facts, **own_facts})}"
     count = f"{1 + len(flat) + len(paths)} templated_functions_MULTI_TIME"
-    return "\n".join([count, header, root, *flat, *paths, "0 aggregates", "0 userevents", ""])
+    # Without user events their section is left out, as pprof takes an empty one for an error.
+    return "\n".join([count, header, root, *flat, *paths, "0 aggregates", ""])
 
 
 def _metadata(facts: Mapping[str, object]) -> str:
