@@ -1,5 +1,8 @@
 """Keeping text from a traced process or a user harmless."""
 
+import os
+from contextlib import suppress
+
 
 def printable(text: str) -> str:
     """Spell out control characters and undecodable bytes, so that a terminal or a label shows them as text."""
@@ -11,3 +14,9 @@ def printable(text: str) -> str:
 def decode(raw: bytes) -> str:
     """A name as a process or a file holds it, as printable text."""
     return printable(raw.decode(errors="backslashreplace"))
+
+
+def say(line: str) -> None:
+    """Prints one line of our own on standard error, which may be closed."""
+    with suppress(OSError):
+        os.write(2, f"ebpf-trace: {printable(line)}\n".encode())

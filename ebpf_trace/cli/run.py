@@ -20,7 +20,7 @@ from ebpf_trace.kernel.features import require_privileges
 from ebpf_trace.launch.output import Output, fill_standard_descriptors, open_stream
 from ebpf_trace.profile.file import to_json
 from ebpf_trace.targets.selection import Selection
-from ebpf_trace.text import printable
+from ebpf_trace.text import say
 from ebpf_trace.tracing.attach.other_tracers import SECOND_TRACER
 from ebpf_trace.tracing.notes import listed
 from ebpf_trace.tracing.settings import Settings
@@ -114,9 +114,7 @@ class _Run(ExitStack):
         self._news: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._announced = self._warned = False
         self.done = threading.Event()
-        self._output = request.output and own_name(request.output)
-        if self._output:
-            Output(self._output, job)
+        self._output = Output(own_name(request.output), job) if request.output else None
         self._server: Server | None = None
         if request.listen:
             from ebpf_trace.views import prometheus
@@ -188,7 +186,7 @@ class _Run(ExitStack):
 
         if self._output:
             with failure_kept():
-                Output(self._output, self._job or profile.job).write(to_json(profile))
+                self._output.for_job(self._job or profile.job).write(to_json(profile))
         if self._timeline:
             with failure_kept():
                 self._timeline.close(profile.lost["timeline_full"])
@@ -208,11 +206,6 @@ class _Run(ExitStack):
 def raise_priority() -> None:
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, _PRIORITY)
-
-
-def say(line: str) -> None:
-    with suppress(OSError):
-        os.write(2, f"ebpf-trace: {printable(line)}\n".encode())
 
 
 def _left_out(tracer: Tracer, settings: Settings) -> str:

@@ -10,7 +10,7 @@ import click
 
 from ebpf_trace.cli import options
 from ebpf_trace.cli.ending import signals_that_end
-from ebpf_trace.cli.run import raise_priority, say
+from ebpf_trace.cli.run import raise_priority
 from ebpf_trace.cluster import PORT
 from ebpf_trace.cluster.exporter import Exporter
 from ebpf_trace.cluster.shelf import Shelf
@@ -18,6 +18,7 @@ from ebpf_trace.cluster.watch import Node
 from ebpf_trace.errors import UsageError
 from ebpf_trace.kernel.features import reads_other_users, require_privileges
 from ebpf_trace.targets.selection import Cgroup, job_id
+from ebpf_trace.text import say
 from ebpf_trace.views import prometheus
 
 _MAX_CONFIG_BYTES = 1 << 20
@@ -84,7 +85,7 @@ def _uid(user: str) -> int:
 @click.option("--tls-key", metavar="FILE", help="Its key, if that is in a file of its own.")
 @click.option("--cgroup", "cgroups", metavar="PATH", multiple=True, help="Only processes in or below these cgroups.")
 @click.option("--user", "users", metavar="NAME", multiple=True, help="Only these users' processes.")
-@click.option("--job", metavar="ID", help="Only this Slurm job, which need not have started.")
+@click.option("--job", metavar="ID", help="Only this batch job, which need not have started.")
 @click.option("--profile-dir", metavar="FOLDER", help="Keep a profile of each job, for its owner to read.")
 @click.option(
     "--keep", metavar="TIME", type=options.SECONDS, default="5m", show_default=True, help="A finished job's series."

@@ -35,12 +35,11 @@ def command(pids: Sequence[str], job: str | None, cgroup: str | None, wait: floa
         raise UsageError(f"--wait cannot be {wait:g}.", f"Give from 0.1 to {_MAX_WAIT_S} seconds.")
     _make_room()
     selection = options.selection_from(pids, job, cgroup)
-    if output:
-        Output(output, job)  # Fails now if it cannot be written. Without --job, %j is known only afterwards.
+    destination = Output(output, job) if output else None  # Without --job, %j is known only afterwards.
     profile = survey(selection, wait)
     try:
-        if output:
-            Output(output, job or profile.job).write(to_json(profile))
+        if destination:
+            destination.for_job(job or profile.job).write(to_json(profile))
     finally:
         click.echo("\n".join(map(printable, _answer(profile, wait))))
 

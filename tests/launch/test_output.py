@@ -1,14 +1,20 @@
 import os
 import stat
+import subprocess
+import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.launch.output import Output, expand, per_node
+from ebpf_trace.launch.output import Output, expand, open_stream, per_node
 from ebpf_trace.launch.sudo_user import User
+from ebpf_trace.profile.file import to_json
+from tests.made_up_jobs import profile
 
 HOST = os.uname().nodename
 NOBODY = 65534
@@ -73,6 +79,53 @@ def test_a_reader_of_the_old_file_sees_all_of_it(tmp_path):
         assert reader.read() == "old"
     assert (path.read_text(), stat.S_IMODE(path.stat().st_mode)) == ("new", 0o640)
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("old", [None, "of an earlier run"])
+def test_runs_that_end_at_once_lose_nothing_and_say_so(tmp_path, capfd, old):
+    path = tmp_path / "a.json"
+    if old:
+        path.write_text(old)
+    outputs = {f"run {number}": Output(str(path), None) for number in range(8)}
+    with ThreadPoolExecutor(len(outputs)) as threads:
+        list(threads.map(Output.write, outputs.values(), outputs))
+    assert sorted(file.read_text() for file in tmp_path.iterdir()) == list(outputs)
+    said = capfd.readouterr().err
+    assert said.count("\n") == 7 and all(f"wrote {file}." in said for file in tmp_path.glob("a.*.json"))
+
+
+def test_a_name_that_is_known_only_at_the_end(tmp_path, capfd):
+    (tmp_path / "1").write_text("old")
+    os.utime(tmp_path / "1", (0, 0))
+    output = Output(f"{tmp_path}/%j", None)
+    (tmp_path / "2").write_text("another's")
+    os.utime(tmp_path / "2", (2**32, 2**32))
+    for job in "12":
+        output.for_job(job).write("ours")
+    assert [file.read_text() for file in sorted(tmp_path.iterdir())] == ["ours", "another's", "ours"]
+    assert capfd.readouterr().err.count("\n") == 1
+
+
+def test_only_another_hosts_or_jobs_profile_is_replaced_with_a_word(tmp_path, capfd):
+    def said(**fields):
+        Output(f"{tmp_path}/a.json", None).write(to_json(replace(profile(), **fields)))
+        return capfd.readouterr().err
+
+    assert said(host="a", job="1") == said(host="a", job="1", run_id="again") == ""
+    assert "(a, 1), and is replaced" in said(host="a", job="2")
+    assert "(a, 2), and is replaced" in said(host="b", job="2")
+    assert os.listdir(tmp_path) == ["a.json"]
+
+
+def test_two_timelines_at_once_do_not_share_a_file(tmp_path):
+    source = "import sys, ebpf_trace.launch.output as o; o.open_stream(sys.argv[1], None).write(b'other')"
+    other = [sys.executable, "-c", source, tmp_path / "t.json"]
+    with open_stream(f"{tmp_path}/t.json", None) as stream:
+        stream.write(b"the first one")
+        assert "is writing" in subprocess.run(other, capture_output=True, text=True).stderr
+    assert sorted(file.read_text() for file in tmp_path.iterdir()) == ["other", "the first one"]
+    assert subprocess.run(other, capture_output=True).stderr == b""
+    assert (tmp_path / "t.json").read_text() == "other"
 
 
 def test_a_symbolic_link_stays_one(tmp_path):
