@@ -45,7 +45,7 @@ services:
       - /etc/passwd:/etc/passwd:ro
     # As in deploy/kubernetes/base/daemonset.yaml, which says why.
     cap_drop: [ALL]
-    cap_add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SETUID, SETGID, KILL, CHOWN, SYS_NICE]
+    cap_add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SETUID, SETGID, KILL, CHOWN, SYS_NICE, IPC_LOCK]
     security_opt:
       - no-new-privileges
       - apparmor=unconfined

@@ -4,8 +4,10 @@ The names of fields and constants are those of linux/perf_event.h and linux/hw_b
 """
 
 import ctypes
+import errno
 import fcntl
 import mmap
+import resource
 import struct
 from collections.abc import Iterator
 
@@ -88,12 +90,30 @@ def online_cpus() -> list[int]:
     return [cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)]
 
 
+class LockedMemoryError(OSError):
+    """The user's allowance for rings, which all its processes share, is used up, and so is our RLIMIT_MEMLOCK."""
+
+
+def _map_locked(event: int, size_bytes: int) -> mmap.mmap:
+    try:
+        return mmap.mmap(event, size_bytes)
+    except PermissionError:
+        soft, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+        if soft == resource.RLIM_INFINITY:  # Then a security module has refused it.
+            raise
+        if soft == hard:
+            reason = f"the limit on locked memory, {hard >> 10:,} KiB, is too low"
+            raise LockedMemoryError(errno.EPERM, reason) from None
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
+    return _map_locked(event, size_bytes)
+
+
 class Ring:
     """An event's ring buffer. It holds a duplicate of the descriptor, so the event lives until the ring is closed."""
 
     def __init__(self, event: int, size_bytes: int) -> None:
         self._size_bytes = size_bytes
-        self._memory = mmap.mmap(event, mmap.PAGESIZE + size_bytes)
+        self._memory = _map_locked(event, mmap.PAGESIZE + size_bytes)
         # The head and the tail must each be read or written in one access, which `struct` does not promise.
         self._words = memoryview(self._memory).cast("Q")
 

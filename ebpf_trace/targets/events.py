@@ -208,7 +208,10 @@ def _decode(kind: int, misc: int, record: bytes) -> Event | None:
 
 def _refusal(error: OSError) -> TraceError:
     cure = None
-    if isinstance(error, PermissionError):
+    if isinstance(error, perf.LockedMemoryError):
+        needed_kib = len(perf.online_cpus()) * (mmap.PAGESIZE + _RING_BYTES) >> 10
+        cure = f"Raise RLIMIT_MEMLOCK with `ulimit -l {2 * needed_kib}`, or give a container CAP_IPC_LOCK."
+    elif isinstance(error, PermissionError):
         cure = "Run with sudo. A container needs CAP_PERFMON, and a seccomp profile that allows perf_event_open."
     elif error.errno == errno.EMFILE:
         cure = f"Raise `ulimit -n`: this takes one descriptor for each of {len(perf.online_cpus())} CPUs."

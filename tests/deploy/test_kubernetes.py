@@ -21,5 +21,5 @@ def test_it_builds_is_valid_and_has_the_units_capabilities(name, more):
     assert container["image"] == f"ebpf-trace:{version('ebpf-trace')}"
     assert pod["volumes"][0]["configMap"]["name"] == resources["ConfigMap"]["metadata"]["name"]
     security = container["securityContext"]
-    assert set(security["capabilities"]["add"]) == capabilities() | {"SYS_NICE"} | more
+    assert set(security["capabilities"]["add"]) == capabilities() | {"SYS_NICE", "IPC_LOCK"} | more
     assert ("allowPrivilegeEscalation" in security) == (not more)

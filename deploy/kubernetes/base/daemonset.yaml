@@ -43,8 +43,9 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              # Those of deploy/systemd/ebpf-trace.service, which says why, and SYS_NICE in place of its Nice=.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SETUID, SETGID, KILL, CHOWN, SYS_NICE]
+              # Those of deploy/systemd/ebpf-trace.service, which says why. SYS_NICE and IPC_LOCK stand for its
+              # Nice= and LimitMEMLOCK=, which a pod cannot set.
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SETUID, SETGID, KILL, CHOWN, SYS_NICE, IPC_LOCK]
             # The runtimes' default profiles hide other containers' processes, or refuse perf_event_open.
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}
