@@ -64,6 +64,7 @@ class Prometheus:
         rule_files: Iterable[Path] = (),
         interval: str = "1s",
         flags: Iterable[str] = (),
+        **more_settings: object,
     ) -> None:
         self._folder = folder / "prometheus"
         self._folder.mkdir()
@@ -75,6 +76,7 @@ class Prometheus:
             "global": {"scrape_interval": interval, "evaluation_interval": interval},
             "rule_files": list(map(str, rule_files)),
             "scrape_configs": [{"job_name": "ebpf-trace", "static_configs": groups}],
+            **more_settings,
         }
         (self._folder / "prometheus.yml").write_text(json.dumps(settings))
 

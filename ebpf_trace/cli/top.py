@@ -35,7 +35,7 @@ _COLUMNS = (
     show_envvar=True,
     help="The Prometheus server that scrapes the nodes.",
 )
-@click.option("--job", metavar="ID", help="A Slurm job, or a launch outside Slurm. Without it, both are listed.")
+@click.option("--job", metavar="ID", help="A batch job, or a launch outside one. Without it, both are listed.")
 @click.option("--user", metavar="NAME", help="Only this user's processes.")
 @click.option("--no-tui", is_flag=True, help="Print a summary once. Implied when there is no terminal.")
 @click.option("--all-rows", is_flag=True, help="Fold no row of the summary.")
@@ -67,6 +67,8 @@ def _list_jobs(server: Prometheus, user: str | None) -> None:
     lines += ["", f"Answering: {units.plural(len(nodes.answering(server)), 'node')}."]
     if silent := nodes.silent(server):
         lines.append(printable(f"No answer from {nodes.in_words(silent)}: jobs there are not seen."))
+    if warning := server.take_warning():
+        lines.append(f"{warning} Jobs may be missing, and the numbers too low.")
     click.echo("\n".join(lines))
 
 

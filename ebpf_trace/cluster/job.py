@@ -43,6 +43,7 @@ class JobReader:
         It returns the previous one until every node has been scraped again, so that a rate between two profiles covers
         all nodes.
         """
+        self._server.take_warning()  # That of a snapshot that failed.
         at = self._server.now()
         if self._user is None:
             self._user = self._main_user(at)
@@ -54,6 +55,8 @@ class JobReader:
         renewed = all(time > self._scraped.get(instance, 0) for instance, time in scraped.items())
         if not self._last or renewed or silent != self._silent:
             self._last = self._read(JobSeries(self._server, selected, at), fmean(scraped.values()), silent)
+            if warning := self._server.take_warning():
+                self._last = _partial(self._last, warning)
             self._scraped, self._silent = scraped, silent
         return self._last
 
@@ -71,6 +74,8 @@ class JobReader:
 
     def _unknown(self) -> TraceError:
         whose = f" of {self._user}" if self._user else ""
+        if warning := self._server.take_warning():
+            return TraceError(f"{warning} Job {self._job}{whose} is not in that part.")
         return TraceError(
             f"No node reports job {self._job}{whose}: it has ended, or has called no traced library yet.",
             "Leave out --job to list the jobs that are running.",
@@ -118,6 +123,16 @@ class JobReader:
         if self._namesakes:
             yield printable(f"Processes of {', '.join(self._namesakes)} also carry this job's ID. --user shows those.")
         yield _COARSE
+
+
+def _partial(profile: Profile, warning: str) -> Profile:
+    """Marks every row, as the warning does not say which series are missing."""
+    processes = tuple(
+        replace(process, functions=tuple(replace(row, exact=False) for row in process.functions))
+        for process in profile.processes
+    )
+    finding = Finding("partial", f"{warning} Totals may be too low, and the other findings may lack some ranks.")
+    return replace(profile, processes=processes, findings=(finding, *profile.findings))
 
 
 def _silence(instances: Collection[str]) -> str:

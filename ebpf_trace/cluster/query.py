@@ -16,6 +16,7 @@ from ebpf_trace.text import printable
 
 _TIMEOUT_S = 20
 _MAX_ANSWER_BYTES = 256 << 20
+_WARNING_CHARS = 200
 _LARGEST = 1e21
 """A sample above this is ignored, because no real job has such a count, size or time."""
 _PAGE = re.compile(r"(/(graph|query|alerts|targets|api/v1(/query)?))?/*$")
@@ -38,6 +39,10 @@ class _Data(msgspec.Struct):
 
 class _Answer(msgspec.Struct):
     data: _Data
+    warnings: list[str] | None = None
+    """Set when part of the data could not be read, as when a store behind Thanos does not answer."""
+    is_partial: bool = msgspec.field(name="isPartial", default=False)
+    """VictoriaMetrics's way to say that."""
 
 
 class _Refusal(msgspec.Struct):
@@ -62,6 +67,16 @@ class Prometheus:
         self.url = f"{parts.scheme}://{host}{_PAGE.sub('', parts.path)}"
         """The server's address without any password, so it is safe to print."""
         self._credentials = base64.b64encode(urllib.parse.unquote_to_bytes(credentials)).decode()
+        self._warnings: dict[str, None] = {}
+
+    def take_warning(self) -> str | None:
+        """A sentence if any answer since the last call may have left out some data."""
+        if not self._warnings:
+            return None
+        (first, *others), self._warnings = self._warnings, {}
+        shown = first[:_WARNING_CHARS].rstrip(". ") + "..." * (len(first) > _WARNING_CHARS)
+        more = f" and {len(others):,} more" * bool(others)
+        return printable(f'Prometheus gave only part of the data, with the warning "{shown}"{more}.')
 
     def now(self) -> float:
         """The time by the server's clock, which may differ from ours."""
@@ -73,10 +88,13 @@ class Prometheus:
         """Runs an instant query. It drops values that cannot be a count, a size or a time, such as NaN."""
         body = self._get({"query": expression} | ({} if at is None else {"time": f"{at:.3f}"}))
         try:
-            found = msgspec.json.decode(body, type=_Answer).data.result
-            samples = [Sample(series.metric, float(series.value[1])) for series in found]
+            answer = msgspec.json.decode(body, type=_Answer)
+            samples = [Sample(series.metric, float(series.value[1])) for series in answer.data.result]
         except (msgspec.DecodeError, ValueError):
             raise self._failure("does not answer as Prometheus does") from None
+        # Some releases of Prometheus also list their advice on a query's style here.
+        losses = [each for each in answer.warnings or () if not each.startswith("PromQL info")]
+        self._warnings |= dict.fromkeys(losses or ["isPartial"] * answer.is_partial)
         return [sample for sample in samples if 0 <= sample.value < _LARGEST]
 
     def by(self, label: str, expression: str, at: float | None = None) -> dict[str, float]:

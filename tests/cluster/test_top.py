@@ -284,6 +284,34 @@ def test_a_password_is_sent_and_never_shown(tmp_path):
     assert "secret" not in refused.stderr
 
 
+def test_an_answer_with_a_warning_is_marked(tmp_path):
+    """Like Thanos, Prometheus answers with what it has, and a warning, when a store that it reads from fails."""
+    with (
+        exporter(rank("81", 0, 1, 0.5)) as node,
+        answering("a store that cannot be read") as store,
+        Prometheus(
+            tmp_path,
+            [node.url.split("/")[2]],
+            remote_read=[{"url": f"http://{store}/read", "read_recent": True}],
+        ) as prometheus,
+    ):
+        prometheus.wait_for("ebpf_trace_processes")
+        listed, shown = top(prometheus.url), " ".join(top(prometheus.url, "--job", "81").split())
+        missing = failure("--prometheus", prometheus.url, "--job", "82")[1]
+    assert all("only part of the data" in text and "remote_read" in text for text in (listed, shown, missing))
+    assert "calls may have been missed" in shown and "has ended" not in missing
+
+
+@pytest.mark.parametrize(
+    ("keys", "marked"),
+    [({"isPartial": True}, True), ({"warnings": [ESCAPES]}, True), ({"warnings": ["PromQL info: style"]}, False)],
+)
+def test_other_servers_words_for_a_partial_answer(keys, marked):
+    with answering(json.dumps({"data": {"result": [{"metric": {}, "value": [1, "1"]}]}, **keys})) as address:
+        listed = top(address)
+    assert ("only part of the data" in listed) == marked and "\x1b" not in listed
+
+
 def failure(*options):
     result = run(EBPF_TRACE, "top", *options)
     assert result.stdout == "" and len(result.stderr.splitlines()) <= 2, result
