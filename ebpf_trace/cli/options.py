@@ -79,7 +79,7 @@ def targets(function: F) -> F:
         click.option(
             "-p", "--pid", "pids", metavar="PID[,PID...]", multiple=True, help="These processes and all below."
         ),
-        click.option("--job", metavar="ID", help="A Slurm job's processes on this node."),
+        click.option("--job", metavar="ID", help="A batch job's processes on this node."),
         click.option("--cgroup", metavar="PATH", help="A cgroup's processes."),
     )(function)
 

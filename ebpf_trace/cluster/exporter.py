@@ -14,7 +14,7 @@ from ebpf_trace.cluster.shelf import Shelf
 from ebpf_trace.cluster.watch import Node
 from ebpf_trace.errors import TraceError
 from ebpf_trace.linux.syscall import trim_heap
-from ebpf_trace.process.owner import slurm_jobs
+from ebpf_trace.process.owner import batch_jobs
 from ebpf_trace.profile.labels import LAUNCH
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.tracing import notes
@@ -100,8 +100,8 @@ class Exporter:
         old = [job for job, seen in quiet.items() if seen.quiet_since and now - seen.quiet_since > self._keep_s]
         ended = [job for job, seen in quiet.items() if seen.quiet_since is None]
         self._save(ended, self.tracer.measured)
-        # A Slurm job that is between two steps has not finished.
-        alive = slurm_jobs() if any("slurm_job" in dict(job.labels) for job in old) else set()
+        # A batch job that is between two steps has not finished.
+        alive = batch_jobs() if any("slurm_job" in dict(job.labels) for job in old) else set()
         finished = {job for job in old if dict(job.labels).get("slurm_job") not in alive}
         for job in (*ended, *old):
             self._jobs[job].quiet_since = now

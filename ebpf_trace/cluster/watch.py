@@ -70,7 +70,7 @@ class Node(Selection):
             return False
         if self._cgroups and not any(cgroup.holds(target) for cgroup in self._cgroups):
             return False
-        return not self._job or self._job == owner_of(target).job
+        return not self._job or self._job in owner_of(target).ids
 
     def _unknown(self, file: FileId, path: str) -> bool:
         return self._dull_until.get((file.kin, path), 0) < time.monotonic()

@@ -26,6 +26,8 @@ class Launcher(NamedTuple):
     size_variables: tuple[str, ...]
     local_size_variables: tuple[str, ...] = ()
     """How many ranks it started on this node."""
+    node_count_variable: str = ""
+    """If this is 1, all the ranks are on this node."""
     required_variables: tuple[str, ...] = ()
     """The rank variable counts only if one of these is a number too."""
     id_variables: tuple[tuple[str, ...], ...] = ()
@@ -50,9 +52,9 @@ class Launcher(NamedTuple):
         return _number(environ, *self.size_variables)
 
     def local_size(self, environ: Mapping[str, str]) -> int | None:
-        if self is not SLURM:
-            return _number(environ, *self.local_size_variables)
-        return self.size(environ) if environ.get("SLURM_STEP_NUM_NODES") == "1" else _slurm_tasks_here(environ)
+        if environ.get(self.node_count_variable) == "1":
+            return self.size(environ)
+        return _slurm_tasks_here(environ) if self is SLURM else _number(environ, *self.local_size_variables)
 
     def launch_id(self, environ: Mapping[str, str]) -> str | None:
         parts = (next((environ[name] for name in names if name in environ), "") for names in self.id_variables)
@@ -75,6 +77,14 @@ TORCHRUN = Launcher(
     address_variables=("MASTER_ADDR", "MASTER_PORT"),
     python_modules=frozenset({"torch.distributed.run", "torch.distributed.launch"}),
 )
+JSM = Launcher(
+    "jsrun",
+    frozenset({"jsrun", "jsmd"}),
+    "JSM_NAMESPACE_RANK",
+    ("JSM_NAMESPACE_SIZE",),
+    ("JSM_NAMESPACE_LOCAL_SIZE",),
+    id_variables=(("LSB_JOBID",), ("PMIX_NAMESPACE",)),
+)
 OPEN_MPI = Launcher(
     "Open MPI",
     frozenset({"mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "oshrun"})
@@ -92,6 +102,14 @@ PALS = Launcher(
     ("PALS_LOCAL_SIZE",),
     id_variables=(("PALS_APID",),),
 )
+FLUX = Launcher(
+    "Flux",
+    frozenset({"flux-shell"}),
+    "FLUX_TASK_RANK",
+    ("FLUX_JOB_SIZE",),
+    node_count_variable="FLUX_JOB_NNODES",
+    id_variables=(("FLUX_JOB_ID_PATH", "FLUX_JOB_ID"),),  # An ID is unique only within one instance of Flux.
+)
 HYDRA = Launcher(
     "Hydra",
     frozenset({"mpirun", "mpiexec", "mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "hydra_pmi_proxy"}),
@@ -107,19 +125,33 @@ SLURM = Launcher(
     frozenset({SRUN, "slurmstepd"}),
     "SLURM_PROCID",
     ("SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"),
+    node_count_variable="SLURM_STEP_NUM_NODES",
     # A batch script has SLURM_PROCID=0 and no step. The interactive and extern steps have IDs of ten digits.
     required_variables=("SLURM_STEP_ID", "SLURM_STEPID"),
     id_variables=(("SLURM_JOB_ID", "SLURM_JOBID"), ("SLURM_STEP_ID", "SLURM_STEPID")),
     terminal_variable="SLURM_PTY_PORT",
 )
 PMIX = Launcher("PMIx", frozenset(), "PMIX_RANK", (), id_variables=(("PMIX_NAMESPACE",),))
-"""Any other launcher that speaks PMIx, such as jsrun. The protocol has no variable for a size."""
+"""Any other launcher that speaks PMIx. The protocol has no variable for a size."""
 
-LAUNCHERS = (TORCHRUN, OPEN_MPI, PALS, HYDRA, SLURM, PMIX)
+LAUNCHERS = (TORCHRUN, OPEN_MPI, JSM, FLUX, PALS, HYDRA, SLURM, PMIX)
 """Innermost first, as they usually nest. The order decides only where the process tree does not.
 
-PALS comes before Hydra because it sets Hydra's variables too. PMIx counts only alone, as others set its variables.
+Flux comes before PALS because on a Cray it sets PALS's variables too.
 """
+
+
+def launchers_named_by(environ: Mapping[str, str]) -> dict[Launcher, int]:
+    """The rank that each launcher's variables give, without those that another launcher set to speak its protocol.
+
+    Many set PMIx's variables. Slurm with --mpi=pmi2, Flux and PALS set Hydra's, except for its local size.
+    """
+    ranks = {each: rank for each in LAUNCHERS if (rank := each.rank(environ)) is not None}
+    if HYDRA in ranks and HYDRA.local_size(environ) is None:
+        size = HYDRA.size(environ)
+        if any(ranks.get(each) == ranks[HYDRA] and each.size(environ) == size for each in (SLURM, FLUX, PALS)):
+            del ranks[HYDRA]
+    return {each: rank for each, rank in ranks.items() if each is not PMIX} or ranks
 
 
 def launchers_running(comm: str, cmdline: Sequence[str] = ()) -> list[Launcher]:

@@ -1,8 +1,8 @@
-"""Finds a process's owner: its user, and its Slurm job or Kubernetes pod."""
+"""Finds a process's owner: its user, and its batch job or Kubernetes pod."""
 
 import pwd
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,27 +10,20 @@ from pathlib import Path
 
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
+from ebpf_trace.process.schedulers import NUMBER, SCHEDULERS, SLUID, SLURM, Scheduler, parse_job_id
 from ebpf_trace.text import printable
 
 POD_LOGS = Path("/var/log/pods")
 """Where the kubelet keeps a folder NAMESPACE_POD_UID for each pod."""
 
-_NUMBER = r"[1-9][0-9]{0,9}"
-_SLUID = r"s[0-9A-Z]{13}"  # The opaque ID by which Slurm names a job's cgroup from 26.05 on.
-JOB_ID = re.compile(f"{_NUMBER}|{_SLUID}")
-
-# These patterns match only at the top of a hierarchy, where only root makes cgroups. Below a delegated cgroup, a user
-# could create any name. From inside a cgroup namespace, a path starts with some "/..".
-_SLURM_CGROUP = re.compile(
-    r"(?:/\.\.)*"
-    r"(?:/slurm(?:_[^/]+)?/uid_[0-9]+|(?:/[^/]+\.slice)*/(?:[^/]+_)?slurmstepd\.scope)"
-    rf"/(?:job_({_NUMBER})|({_SLUID}))(?:/|$)"
-)
+# This matches only at the top of a hierarchy, where only root makes cgroups. Below a delegated cgroup, a user could
+# create any name. From inside a cgroup namespace, a path starts with some "/..". A runtime that does not use systemd,
+# under a kubelet that does, puts SLICE:RUNTIME:CONTAINER at the top or below its own service.
 _POD_CGROUP = re.compile(
-    r"(?:/\.\.)*(?:/(?:kube[^/]*|burstable|besteffort))*?"
-    r"/(?:kube[^/]*-)?pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){4}[0-9a-f]{8})(?:\.slice)?(?:/|$)"
+    r"(?:/\.\.)*(?:(?:/(?:kube[^/]*|burstable|besteffort))*?|(?:/[^/]+\.slice)?/(?:containerd|crio|k3s)[^/]*\.service)"
+    r"/(?:kube[^/]*-)?pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){4}[0-9a-f]{8})(?:\.slice)?(?:[/:]|$)"
 )
-_STEPD_TITLE = re.compile(rf"slurmstepd: \[({_NUMBER})[.\]]".encode())
+_STEPD_TITLE = re.compile(rf"slurmstepd: \[({NUMBER})[.\]]".encode())
 _DNS_NAME = re.compile(r"[a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?")
 
 
@@ -39,18 +32,25 @@ class Owner:
     uid: int
     user: str
     job: str | None = None
-    """The Slurm job ID. It is the SLUID if the cgroup is named by one, and nothing else gives the number."""
-    verified: bool = False
-    """Whether `job` comes from something that only root controls. If not, any user could have claimed the ID."""
+    """The batch job's ID. It is the SLUID if the cgroup is named by one, and nothing else gives the number."""
     sluid: str | None = None
     """Slurm's opaque ID for the job, if its cgroup is named by one."""
     pod: str | None = None
     """The pod's name, or its UID if the name is unknown."""
     namespace: str | None = None
+    proven: frozenset[str] = frozenset()
+    """The IDs that come from something that only root controls. One may name a part of `job`, or its whole array."""
+    ids: frozenset[str] = frozenset()
+    """Every ID that names this process's job or a part of it, proven or claimed."""
+
+    @property
+    def verified(self) -> bool:
+        """If not, any user could have claimed the ID in `job`."""
+        return self.job in self.proven
 
     @property
     def labels(self) -> dict[str, str]:
-        if self.job:
+        if self.job:  # The label has Slurm's name under every scheduler.
             return {"slurm_job": self.job, "user": self.user}
         if self.pod:
             return {"pod": self.pod} | ({"namespace": self.namespace} if self.namespace else {})
@@ -65,35 +65,48 @@ def owner_of(target: ProcessHandle) -> Owner:
     return identify(target.uid, target.cgroups().values(), environ, _job_of_stepd_above(target.pid))
 
 
-def slurm_jobs() -> set[str]:
+def batch_jobs() -> set[str]:
     """The jobs that have a process on this node, by evidence that only root controls."""
     jobs = set()
     for pid in procfs.pids():
         with suppress(Gone, Unreadable), ProcessHandle(pid) as target:
             owner = owner_of(target)
-            if owner.job and owner.verified:
+            if owner.job and owner.proven:
                 jobs.add(owner.job)
     return jobs
 
 
 def identify(
     uid: int,
-    cgroups: Iterable[str],
+    cgroups: Collection[str],
     environ: Mapping[str, str],
     stepd_job: str | None = None,
     pod_logs: Path = POD_LOGS,
 ) -> Owner:
     """Finds the owner from the best evidence: the cgroup, else an ancestor slurmstepd, else the environment."""
-    job = sluid = pod = namespace = None
-    for path in cgroups:
-        if match := _SLURM_CGROUP.match(path):
-            job, sluid = match.groups()
-        elif not pod and (match := _POD_CGROUP.match(path)):
-            pod, namespace = _pod_names(match[1].replace("_", "-"), environ, pod_logs)
-    job = job or stepd_job
-    claimed = None if job else _valid(environ, re.compile(_NUMBER), "SLURM_JOB_ID", "SLURM_JOBID")
-    job = job or claimed or sluid
-    return Owner(uid, _user_name(uid), job, bool(job) and not claimed, sluid, pod, namespace)
+    proofs = {each: job for each in SCHEDULERS for path in cgroups if (job := _job_of_cgroup(each, path))}
+    sluid = proofs.pop(SLURM) if re.fullmatch(SLUID, proofs.get(SLURM, "")) else None
+    if stepd_job:
+        proofs.setdefault(SLURM, stepd_job)
+    ids = []
+    for scheduler in sorted(SCHEDULERS, key=lambda each: each not in proofs and not (sluid and each is SLURM)):
+        proof = proofs.get(scheduler)
+        claimed = scheduler.claimed_ids(environ, proof)
+        ids += claimed if proof is None or proof in claimed else [proof]
+        if sluid and scheduler is SLURM:
+            ids.append(sluid)
+    pod_uid = next((match[1] for match in map(_POD_CGROUP.match, cgroups) if match), None)
+    pod, namespace = _pod_names(pod_uid.replace("_", "-"), environ, pod_logs) if pod_uid else (None, None)
+    proven = frozenset(filter(None, (*proofs.values(), sluid)))
+    return Owner(uid, _user_name(uid), next(iter(ids), None), sluid, pod, namespace, proven, frozenset(ids))
+
+
+def _job_of_cgroup(scheduler: Scheduler, path: str) -> str | None:
+    match = scheduler.cgroup.match(path)
+    if match is None:
+        return None
+    manager = match.groupdict().get("manager")
+    return None if manager and _user_name(int(manager)) != scheduler.name.lower() else parse_job_id(match["id"])
 
 
 def _job_of_stepd_above(pid: int) -> str | None:

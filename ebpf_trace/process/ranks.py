@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
-from ebpf_trace.process.launchers import LAUNCHERS, PMIX, Launcher, launchers_running
+from ebpf_trace.process.launchers import Launcher, launchers_named_by, launchers_running
 
 
 class Rank(NamedTuple):
@@ -127,9 +127,7 @@ def _ancestors(child: int) -> Iterator[Ancestor]:
 
 def _claims(environ: Mapping[str, str]) -> dict[Launcher, Rank]:
     """The rank that each launcher's variables give. Its `launch` is only the launcher's ID, without the address."""
-    claims = {
+    return {
         launcher: Rank(rank, launcher.size(environ), launcher.launch_id(environ))
-        for launcher in LAUNCHERS
-        if (rank := launcher.rank(environ)) is not None
+        for launcher, rank in launchers_named_by(environ).items()
     }
-    return {launcher: rank for launcher, rank in claims.items() if launcher is not PMIX} or claims

@@ -8,7 +8,8 @@ from pathlib import Path
 from ebpf_trace.errors import TraceError, UsageError
 from ebpf_trace.linux import cgroups, procfs
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
-from ebpf_trace.process.owner import JOB_ID, Owner, owner_of
+from ebpf_trace.process.owner import Owner, owner_of
+from ebpf_trace.process.schedulers import parse_job_id
 from ebpf_trace.targets.events import Mapped
 from ebpf_trace.text import printable
 
@@ -81,17 +82,17 @@ class Pids(Selection):
 
 
 def job_id(typed: str) -> str:
-    """Validates a Slurm job ID from the command line."""
-    if not JOB_ID.fullmatch(typed.strip()):
+    """Validates a job's ID from the command line, and returns it in our spelling."""
+    if (job := parse_job_id(typed.strip())) is None:
         raise UsageError(
             f"'{printable(typed)}' is not a Slurm job ID.",
-            "Give the number that `squeue -o %A` prints, for a task of an array too.",
+            "Give the number that `squeue -o %A` prints, for a task of an array too, or an ID of PBS, LSF or Flux.",
         )
-    return typed.strip()
+    return job
 
 
 class SlurmJob(Selection):
-    """A Slurm job's processes on this node.
+    """A batch job's processes on this node, under Slurm or another scheduler.
 
     Anyone can put a job's ID in the environment, so that evidence counts only for processes of the job's own user.
     """
@@ -103,7 +104,7 @@ class SlurmJob(Selection):
         if not owners:
             raise TraceError(
                 f"No process of job {self.id} runs on this node.",
-                f"Run this on one of the nodes that `squeue -j {self.id} -o %N` prints.",
+                f"Run this on one of its nodes. Under Slurm, `squeue -j {self.id} -o %N` prints them.",
             )
         self._uids = {uid} if uid is not None else self._users(owners)
 
@@ -112,7 +113,7 @@ class SlurmJob(Selection):
 
     def admits(self, pid: int) -> bool:
         owner = self._claim(pid)
-        return owner is not None and (owner.verified or owner.uid in self._uids)
+        return owner is not None and (self.id in owner.proven or owner.uid in self._uids)
 
     def _claim(self, pid: int) -> Owner | None:
         """Returns the process's owner, if the process is in this job or claims to be."""
@@ -123,13 +124,13 @@ class SlurmJob(Selection):
                 owner = owner_of(target)
         except (Gone, Unreadable):
             return None
-        return owner if self.id in (owner.job, owner.sluid) else None
+        return owner if self.id in owner.ids else None
 
     def _users(self, owners: list[Owner]) -> set[int]:
         """Returns the UIDs whose unverified claims to be in this job are believed."""
         # Root has a process in every job, slurmstepd. Its other processes with the job's ID in their environment, such
         # as a prolog or our own sudo, are not part of the job.
-        if verified := {owner.uid for owner in owners if owner.verified}:
+        if verified := {owner.uid for owner in owners if self.id in owner.proven}:
             return verified - {0}
         users = {owner.uid: owner.user for owner in owners if owner.uid}
         if len(users) > 1:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ebpf_trace.process.owner import identify, owner_of
+from ebpf_trace.process.schedulers import parse_job_id
 
 LAYOUTS = tomllib.loads(Path(__file__).with_name("cgroups.toml").read_text())
 USER = 54321
@@ -36,6 +37,51 @@ def test_an_opaque_id_gives_way_to_the_number():
 @pytest.mark.parametrize("forged", ["", "0", "012", "-1", "12\n", "../../etc", '1"} or vector(1)', "\u0661", "9" * 11])
 def test_a_job_id_from_the_environment_is_validated(forged):
     assert identify(USER, paths("login"), {"SLURM_JOB_ID": forged}).labels == {"user": str(USER)}
+
+
+HET = {"SLURM_JOB_ID": "4710", "SLURM_HET_SIZE": "2"}
+FLUX = {"FLUX_JOB_ID": "ƒDCB6RV", "FLUX_ENCLOSING_ID": "ƒD2e73NP", "FLUX_JOB_ID_PATH": "/ƒD2e73NP/ƒDCB6RV"}
+
+
+@pytest.mark.parametrize(
+    ("layout", "environ", "job", "others"),
+    [
+        ("slurm-v2", HET, "4710", {"4711"}),
+        ("slurm-v2", HET | {"SLURM_JOB_ID": "4709"}, "4711", set()),
+        ("slurm-v2", {"SLURM_JOB_ID": "4710"}, "4711", set()),
+        (
+            "slurm-v2",
+            HET | {"SLURM_JOB_ID": "9", "SLURM_JOB_ID_HET_GROUP_0": "9", "SLURM_JOB_ID_HET_GROUP_1": "4711"},
+            "9",
+            {"4711"},
+        ),
+        ("login", {"PBS_JOBID": "0.pbs01"}, "0", set()),
+        ("pbs-v2", {"PBS_JOBID": "4711[0].pbs01"}, "4711-0", {"4711"}),
+        ("pbs-v2", {"PBS_JOBID": "12.pbs01"}, "4711", set()),
+        ("login", {"LSB_JOBID": "12", "LSB_JOBINDEX": "0"}, "12", set()),
+        ("lsf", {"LSB_JOBID": "4711", "LSB_JOBINDEX": "3"}, "4711-3", {"4711"}),
+        ("lsf", {"SLURM_JOB_ID": "1"}, "4711", {"1"}),
+        ("login", FLUX, "fD2e73NP", {"fDCB6RV"}),
+        ("login", {"FLUX_ENCLOSING_ID": "fD2e73NP"}, "fD2e73NP", set()),
+        ("slurm-v2", FLUX, "4711", {"fD2e73NP", "fDCB6RV"}),
+    ],
+)
+def test_a_job_and_the_other_ids_that_select_it(layout, environ, job, others):
+    owner = identify(USER, paths(layout), environ)
+    assert (owner.labels["slurm_job"], owner.ids - {job}) == (job, others)
+    assert owner.verified == (job == LAYOUTS[layout].get("job"))
+
+
+def test_a_cgroup_that_the_flux_account_made_proves_a_job(monkeypatch):
+    monkeypatch.setattr("ebpf_trace.process.owner._user_name", {0: "flux", USER: "ann"}.get)
+    owner = identify(USER, paths("flux-forged-by-another-account"), {})
+    assert (owner.job, owner.verified) == ("fTE9HHdZvi3", True)
+
+
+def test_an_id_is_typed_as_its_scheduler_prints_it():
+    good = {"12.pbs01": "12", "12[3]": "12-3", "12[3].pbs.example.org": "12-3", "12-3": "12-3", "ƒD2e7": "fD2e7"}
+    assert {typed: parse_job_id(typed) for typed in good} == good
+    assert not any(map(parse_job_id, ["12.0", "12_3", "12[]", "12.a/../b", "f", "f0", "12\n"]))
 
 
 def test_a_pod_is_named_by_the_kubelet_before_its_environment(tmp_path):

@@ -44,7 +44,18 @@ DOUBLES = {
         "SLURM_PROCID=$r SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1 SLURM_JOB_ID=$$ SLURM_STEP_ID=0"
         " PMI_RANK=$r PMI_SIZE=2",
     ),
-    "PMIx": ("jsmd", "PMIX_RANK=$r PMIX_NAMESPACE=$$"),
+    # With the variables of its PMI server, and those that it sets for Cray MPICH.
+    "Flux": (
+        "flux-shell",
+        "FLUX_TASK_RANK=$r FLUX_JOB_SIZE=2 FLUX_JOB_NNODES=1 FLUX_JOB_ID=f2 FLUX_JOB_ID_PATH=/f$$/f2"
+        " PMI_RANK=$r PMI_SIZE=2 PALS_RANKID=$r",
+    ),
+    "jsrun": (
+        "jsmd",
+        "JSM_NAMESPACE_RANK=$r JSM_NAMESPACE_SIZE=2 JSM_NAMESPACE_LOCAL_SIZE=2 LSB_JOBID=$$ PMIX_NAMESPACE=1"
+        " PMIX_RANK=$r OMPI_COMM_WORLD_RANK=$r OMPI_COMM_WORLD_SIZE=2",
+    ),
+    "PMIx": ("pmix-server", "PMIX_RANK=$r PMIX_NAMESPACE=$$"),
 }
 
 

@@ -54,6 +54,19 @@ def test_a_malformed_job_id_is_a_usage_error():
         SlurmJob("12_3")
 
 
+@pytest.mark.parametrize(
+    ("typed", "ours", "others"),
+    [
+        (f"{JOB}[2].pbs01", {"PBS_JOBID": f"{JOB}[2].pbs01"}, {"PBS_JOBID": f"{JOB}[3].pbs01"}),
+        (JOB, {"LSB_JOBID": JOB, "LSB_JOBINDEX": "2"}, {"LSB_JOBID": "1"}),
+        ("ƒDCB6RV", {"FLUX_JOB_ID_PATH": "/ƒD2e7/ƒDCB6RV"}, {"FLUX_JOB_ID_PATH": "/ƒD2e7/ƒDCB6RW"}),
+    ],
+)
+def test_the_jobs_of_other_schedulers(start, typed, ours, others):
+    job, _ = start(env=ours), start(env=others)
+    assert SlurmJob(typed).find() == [job.pid]
+
+
 def test_a_job_keeps_a_child_that_cleared_its_environment(start):
     job = start(*WRAPPER, "env", "-i", env={"SLURM_JOB_ID": JOB})
     other = start(env={"SLURM_JOB_ID": "1"})

@@ -68,7 +68,7 @@ class CommandSelection(Nothing):
         # Each task is given the port on which its srun listens. That tells it from the tasks of the job's other steps.
         return owner.job is not None and any(
             owner.uid == srun.uid
-            and srun.job in (None, owner.job)
+            and srun.job in (None, *owner.ids)
             and (_listens_on(srun.target, port) if port else srun.job is not None)
             for srun in self._sruns
         )

@@ -20,7 +20,8 @@ from ebpf_trace.launch.user_side.forward_signals import forward_until_exit
 from ebpf_trace.launch.user_side.group_signals import GroupSignalWitness
 from ebpf_trace.launch.user_side.start_tracer import start_tracer
 from ebpf_trace.launch.user_side.step import current_step
-from ebpf_trace.text import printable
+from ebpf_trace.process.schedulers import claimed_job
+from ebpf_trace.text import printable, say
 
 _DESCRIPTION_CHARS = 200
 _ELECTIONS = 5
@@ -33,14 +34,13 @@ def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
     inherited = _inherited_descriptors()
     named = {descriptor_of("".join(argument.partition("/")[1:])) for argument in tracer_arguments}
     streams = tuple(sorted({2} | {number for number in inherited if number in named}))
-    job = os.environ.get("SLURM_JOB_ID", "")
     step = current_step()
 
     child = Command(command, sudo_user(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()))
     _drop(set(inherited) - set(streams))
     witness = GroupSignalWitness(child.pid)
     description = printable(shlex.join(command)[:_DESCRIPTION_CHARS])
-    handover = Handover(child.pid, description, job if job.isascii() and job.isdigit() else None, step, streams)
+    handover = Handover(child.pid, description, claimed_job(os.environ), step, streams)
     with ThreadPoolExecutor(1) as thread:
         tracing = thread.submit(_run_under_tracer, child, handover, tracer_arguments)
         status = forward_until_exit(child.pid, witness)
@@ -85,7 +85,7 @@ def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[st
                     child.let_go()
                     answer = _await_answer(link, child)
                     if answer.status is None:
-                        _say("the tracer has died; the command is unharmed, but there will be no summary")
+                        say("the tracer has died; the command is unharmed, but there will be no summary")
                     _await_hangup(link)
                     return 0
                 _await_hangup(link)
@@ -143,8 +143,3 @@ def _await_summary(tracing: Future[int]) -> None:
             if signal.signal(number, signal.SIG_IGN) != signal.SIG_IGN:  # ignoring discards what is pending
                 signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ending)
-
-
-def _say(line: str) -> None:
-    with suppress(OSError):
-        os.write(2, f"ebpf-trace: {line}\n".encode())
