@@ -140,7 +140,7 @@ INLINE void log_call(struct thread *thread, struct frame *frame)
 		lose(thread, LOST_TIMELINE_FULL);
 		return;
 	}
-	call->start_ns = frame->start_ns;
+	call->start_ns = thread->now_ns - thread->word;
 	call->duration_ns = thread->word;
 	call->caller = frame->caller;
 	call->bytes = frame->bytes;
@@ -205,7 +205,29 @@ INLINE void lose_sight(struct pt_regs *regs, struct thread *thread, struct frame
 	}
 }
 
-/* `sp` is the stack pointer that the function was entered with. */
+/* An exit may lie before the function drops its frame and moves its result into place. */
+INLINE void look_past_epilogue(struct pt_regs *regs, struct thread *thread)
+{
+	struct point *point = point_of(thread->cookie);
+
+	if (!point || !point->exit_sp_delta)
+		return;
+	thread->last_sp += point->exit_sp_delta;
+	/* The verifier allows no variable offset into the registers, so they are read by their address. */
+	thread->word = (u64)regs;
+	read_kernel(&FRESH(thread)->result, 8, *(volatile u64 *)&thread->word + (point->exit_result & ~7));
+	thread->result &= ~0ULL >> (point->exit_result & 1) * 32;
+}
+
+/* A step can be quicker than it was in calibration, so a little of the time is always left. */
+INLINE u64 without_step(struct point *point, u64 time_ns)
+{
+	u64 most_ns = time_ns - time_ns / 16;
+
+	return time_ns - (point->step_ns < most_ns ? point->step_ns : most_ns);
+}
+
+/* `sp` is the stack pointer that the function was entered with, unless its exit lies before its epilogue. */
 INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 {
 	struct thread *thread = known_thread();
@@ -215,6 +237,10 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	thread->now_ns = clock_ns();
 	thread->cookie = cookie;
 	thread->last_sp = sp;
+	thread->result = RESULT(regs);
+	if ((u8)(thread->cookie >> 24) == ROLE_EXIT)
+		look_past_epilogue(regs, thread);
+	OPAQUE(thread);
 	notice_handler_end(thread);
 	if (thread->depth <= thread->interrupted)
 		return;
@@ -257,12 +283,12 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	if (!point)
 		return;
 	thread->depth--;
-	thread->word = thread->now_ns - frame->start_ns;
+	thread->word = without_step(point, thread->now_ns - frame->start_ns);
 	if (!(point->flags & POINT_AT_EXITS))
 		frame->caller = IP(regs);
 	if (!(point->flags & POINT_BINDING)) {
-		frame->result = RESULT(regs);
-		if (has_failed(point, RESULT(regs)))
+		frame->result = thread->result;
+		if (has_failed(point, thread->result))
 			frame->flags |= FRAME_FAILED;
 	}
 	if (point->flags & (POINT_POLL | POINT_CHEAP)) {
@@ -311,7 +337,7 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 	} else if (frame->point_flags & POINT_BODY && !(thread->paused & PAUSED)) {
 		frame->detail_kind = DETAIL_BODY;
 		frame->detail_id = (u64)frame->point << 32 | thread->tid;
-		thread->word -= frame->child_ns;
+		thread->word -= frame->child_ns < thread->word ? frame->child_ns : thread->word;
 	} else {
 		frame->detail_kind = DETAIL_NONE;
 	}

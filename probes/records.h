@@ -153,7 +153,7 @@ struct point {
 	u8 sampled; /* in any job */
 	u8 errors;
 	u8 reader; /* 0 for none */
-	u8 unused;
+	u8 exit_result; /* with exit_sp_delta: the result's offset in pt_regs, plus 1 if only its low half counts */
 	u32 timing_mask; /* it serves the processes whose flags, under this mask, are `timing` */
 	u32 timing;
 	u32 lib;   /* one bit */
@@ -161,7 +161,9 @@ struct point {
 	u32 cost_ns;
 	s32 benign;
 	u64 outer_libs; /* not 0 for a wait for a GPU: the libraries inside whose calls it is no wait of its own */
-	s64 sp_delta;   /* how far the stack pointer has gone down between the function's entry and the point */
+	u32 sp_delta;   /* how far the stack pointer has gone down between the function's entry and the point */
+	u16 exit_sp_delta; /* and at its ROLE_EXIT, which is mostly a `ret` */
+	u16 step_ns;    /* what single-stepping the point adds to a call's time */
 	s64 text_start; /* the file's code, relative to the point */
 	s64 text_end;
 	u64 settings[8]; /* the reader's own record */
@@ -298,6 +300,7 @@ struct thread {
 	u64 last_cookie;
 	u64 last_sp;
 	u64 word;
+	u64 result; /* of the call that is returning */
 	u32 returning; /* tells a reader that it runs at return, with the frame just above `depth` */
 	u32 until_sample;
 	u64 samples;

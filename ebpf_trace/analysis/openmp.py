@@ -77,7 +77,10 @@ class Usage:
         """The share of the threads' time in parallel regions that they spend in `barrier` or `lock` calls."""
         if not self.team:
             return None
-        return min(sum(map(best_ns, self.of(category))) / (self.team * self.parallel_ns), 1.0)
+        # A thread that queues for a lock also waits out the probes of those before it, which run while they hold it.
+        ahead = self.team if category == "lock" else 1
+        waited_ns = sum(max(best_ns(row) - row.calls * (row.probe_ns or 0) * ahead, 0) for row in self.of(category))
+        return min(waited_ns / (self.team * self.parallel_ns), 1.0)
 
     @property
     def joining_share(self) -> float:

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ebpf_trace.binaries.aarch64 import instructions as aarch64
+from ebpf_trace.binaries.effect import Effect
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.x86 import instructions as x86
+from ebpf_trace.binaries.x86.epilogues import EarlyExit, early_exit
 from ebpf_trace.binaries.x86.flow import MAX_FUNCTION_BYTES, Flow, WaysOut
-from ebpf_trace.binaries.x86.tail_calls import Callee, TailCalls
+from ebpf_trace.binaries.x86.tail_calls import Callee, TailCalls, called_name
 
 _PROLOGUE_BYTES = 96
 _MOST_LEAF_BYTES = 2_000
+_CLOCKS = ("clock_gettime", "gettimeofday")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,17 +58,19 @@ class Chooser:
         self._effort = Effort()
         self._fast_points: dict[int, int | None] = {}
 
-    def choose(self, address: int, size: int, arguments: frozenset[int]) -> EntryPoints | None:
+    def choose(self, address: int, size: int, arguments: frozenset[int], late: bool = False) -> EntryPoints | None:
         """The entry's probe points for the function at `address`, or None if it cannot be probed.
 
-        `arguments` are the indexes, from 0, of those that must still be in their registers at a probe point.
+        `arguments` are the indexes, from 0, of those that must still be in their registers at a probe point. A
+        `late` point may also follow stores and a reading of the clock, for a function of which nothing is read.
         """
         if not self._elf.is_code(address):
             return None
         self._effort.begin_function()
         code = self._elf.read(address, min(size or _PROLOGUE_BYTES, _PROLOGUE_BYTES))
         is_x86 = self._elf.machine == "x86_64"
-        prologue, points = _walk((x86 if is_x86 else aarch64).disassemble(code, address), arguments)
+        instructions = (x86 if is_x86 else aarch64).disassemble(code, address)
+        prologue, points = _walk(instructions, arguments, self._is_brief if late and not arguments else None)
         if not points:
             return None
         join = self._flow.first_join(address, size, prologue) if is_x86 else self._first_loop(address, size, prologue)
@@ -76,6 +81,16 @@ class Chooser:
         if fast is None:
             return None
         return EntryPoints(fast, _cheapest(point for point in points if point != fast), countable=join != address)
+
+    def _is_brief(self, instruction: x86.Instruction) -> bool:
+        if instruction.mnemonic == "call":
+            return called_name(self._elf, instruction) in _CLOCKS
+        return instruction.only_stores
+
+    def early_exit(self, address: int, size: int, ways: WaysOut) -> EarlyExit | None:
+        """An emulated instruction that can stand for the function's `ret`, if it has only one of its own."""
+        own = [at for at in ways.returns if 0 <= at - address < size]
+        return early_exit(self._elf, self._flow, self._effort, address, size, own[0]) if len(own) == 1 else None
 
     def exits(self, address: int, size: int) -> tuple[int, ...] | None:
         """The addresses of the function's `ret` instructions. None if a call may also leave it some other way."""
@@ -154,25 +169,38 @@ class Chooser:
 
 
 def _walk(
-    instructions: Iterable[x86.Instruction | aarch64.Instruction], arguments: frozenset[int]
+    instructions: Iterable[x86.Instruction | aarch64.Instruction],
+    arguments: frozenset[int],
+    may_pass: Callable[[x86.Instruction], bool] | None = None,
 ) -> tuple[set[int], list[ProbePoint]]:
     """The addresses of a prologue's instructions, and the probe points among them.
 
     The walk ends at an instruction whose effect is unknown or that overwrites one of `arguments`. It also ends once it
     has two emulated probe points, as no better ones can follow.
+
+    After an instruction that only `may_pass` allows, only a conditional jump is a probe point. Unlike a `ret` or a tail
+    call, that is no other process's exit, where a return probe would do harm.
     """
     addresses = set()
     points = []
     sp_delta = 0
+    is_late = False
     for instruction in instructions:
         addresses.add(instruction.address)
-        if instruction.can_be_probed:
+        if instruction.can_be_probed and (not is_late or _is_emulated_branch(instruction)):
             points.append(ProbePoint(instruction.address, sp_delta, instruction.emulated))
         effect = instruction.effect
+        if effect is None and may_pass and isinstance(instruction, x86.Instruction) and may_pass(instruction):
+            effect, is_late = Effect(), True
         if effect is None or effect.overwritten_argument in arguments or sum(point.emulated for point in points) == 2:
             break
         sp_delta += effect.pushed_bytes
     return addresses, points
+
+
+def _is_emulated_branch(instruction: x86.Instruction | aarch64.Instruction) -> bool:
+    is_branch = isinstance(instruction, x86.Instruction) and instruction.is_jump and instruction.mnemonic != "jmp"
+    return is_branch and instruction.emulated
 
 
 def _cheapest(points: Iterable[ProbePoint]) -> ProbePoint | None:

@@ -47,7 +47,7 @@ class PointRecord(Structure):
     sampled: U8
     errors: U8
     reader: U8
-    unused: U8
+    exit_result: U8
     timing_mask: U32
     timing: U32
     lib: U32
@@ -55,7 +55,9 @@ class PointRecord(Structure):
     cost_ns: U32
     benign: S32
     outer_libs: U64
-    sp_delta: S64
+    sp_delta: U32
+    exit_sp_delta: U16
+    step_ns: U16
     text_start: S64
     text_end: S64
     settings: Annotated[list[U64], 8]
@@ -153,6 +155,7 @@ class ThreadRecord(Structure):
     last_cookie: U64
     last_sp: U64
     word: U64
+    result: U64
     returning: U32
     until_sample: U32
     samples: U64

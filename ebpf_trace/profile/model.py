@@ -80,6 +80,10 @@ class FunctionRow:
     most_ns: Annotated[Count | None, sums.MOST_TIME, NotInCsv()] = None
     fastest: Annotated[SizeBuckets, sums.LEAST_BY_BUCKET] = ()
     """For each bucket of `sizes`, the nanoseconds of its fastest call."""
+    probe_ns: Annotated[Count | None, sums.MAX, NotInCsv()] = None
+    """What the probes add to one call, by calibration. Up to this much of a call's time is the tracer's own."""
+    step_ns: Annotated[Count | None, sums.MAX, NotInCsv()] = None
+    """What was taken out of each call's time for a single step at its entry. Shorter times are rough."""
 
     @property
     def bytes(self) -> int | None:

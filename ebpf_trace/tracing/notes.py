@@ -16,6 +16,7 @@ V = TypeVar("V")
 
 _MOST_NOTES = 100
 _MOST_JOBS = 1024
+_MANY_CALLS = 100
 
 
 class Notes:
@@ -87,6 +88,17 @@ def of_losses(lost: Mapping[str, int], limits: Limits, shared_node: bool = False
         "regions_full": f"went to an outer region: a process can have {REGIONS_OF_A_PROCESS} regions.",
     }
     return (f"Some calls {text}" for reason, text in reasons.items() if lost.get(reason))
+
+
+def of_steps(processes: Sequence[Process]) -> Iterator[str]:
+    """Names the functions whose calls are many, and no longer than the single step that was taken out of them."""
+    rows = (row for process in processes for row in process.functions if row.calls >= _MANY_CALLS)
+    steps_ns = {row.name: row.step_ns for row in rows if row.step_ns and (row.p50_ns or row.step_ns) < row.step_ns}
+    if steps_ns:
+        yield (
+            f"The kernel single-steps the probe on {listed(sorted(steps_ns))}. That takes about "
+            f"{max(steps_ns.values()) / 1000:.0f} us, which is taken out of each call, so shorter times are rough."
+        )
 
 
 def of_markers(processes: Sequence[Process]) -> Iterator[str]:

@@ -22,6 +22,8 @@ class NumberedFunction(NamedTuple):
     """What its dearest probe point adds to a call."""
     has_rows: bool = True
     """False if it is probed only for its reader, or is an OpenMP region's body."""
+    step_ns: int = 0
+    """The part of `cost_ns` that the probes take out of a call's time."""
 
 
 class Slot(NamedTuple):

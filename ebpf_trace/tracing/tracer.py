@@ -177,6 +177,7 @@ class Tracer:
                 *map(printable, self._inspector.parsers.coverage_notes()),
                 *notes_on_ranks(processes),
                 *notes.of_markers(processes),
+                *notes.of_steps(processes),
                 *notes.of_losses(lost, self._settings.limits, self._settings.shared_node),
             ),
         )

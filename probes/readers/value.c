@@ -51,7 +51,7 @@ INLINE bool value_fetch(struct pt_regs *regs, struct thread *thread, struct valu
 	case VALUE_PID:
 		return value_pid(thread, frame);
 	case VALUE_RESULT:
-		frame->value = RESULT(regs);
+		frame->value = thread->result;
 		return thread->returning;
 	}
 	return true;

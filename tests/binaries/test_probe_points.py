@@ -9,6 +9,7 @@ from ebpf_trace.binaries import effort
 from ebpf_trace.binaries.elf.file import BadElf
 from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86 import jumps
+from ebpf_trace.binaries.x86.epilogues import EarlyExit
 from tests.binaries.tiny_elf import CODE_ADDRESS, tiny_elf
 
 pytestmark = pytest.mark.standard
@@ -41,6 +42,33 @@ CASES = {
     "holds_data": ("push rbx; pop rbx; ret; .byte 0xc3", 0, 1),
 }
 
+# Likewise, for a function of which nothing is read, and whose probe point may come late.
+LATE_CASES = {
+    "takes_a_lock": ("xor eax, eax; lock cmpxchg [rdi], edx; jne 1f; 1: ret", 6, 0),
+    "drops_a_lock": ("xor eax, eax; xchg [rdi], eax; test eax, eax; js 1f; 1: ret", 6, 0),
+    "stores_and_leaves": ("mov [rdi], eax; jmp .Lempty", 0, None),
+    "swaps_stacks": ("nop dword ptr [rax]; xchg [rdi], rsp; js 1f; 1: ret", 0, 3),
+    "retries": ("endbr64; 1: lock xadd [rdi], eax; js 1b; ret", 0, None),
+    "reads_a_clock": ("sub rsp, 24; call clock_gettime@plt; js 1f; 1: add rsp, 24; ret", 0, 9),
+    "sleeps": ("sub rsp, 24; call sleep@plt; js 1f; 1: add rsp, 24; ret", 0, None),
+}
+
+# What follows the stack protector's jump, and what a probe on that jump must allow for.
+EPILOGUES = {
+    "drops_its_frame": ("add rsp, 24; pop rbx", (32, "rax", False)),
+    "moves_an_int": ("add rsp, 24; mov eax, r9d; pop rbx", (32, "r9", True)),
+    "moves_a_pointer": ("mov rax, rbx; add rsp, 24; pop rbx", (32, "rbx", False)),
+    "moves_what_it_popped": ("add rsp, 24; pop rbx; mov rax, rbx", None),
+    "computes_its_result": ("add rsp, 24; xor eax, eax; pop rbx", None),
+    "is_joined": ("3: add rsp, 24; pop rbx", None),
+}
+PROTECTED = {
+    name: f"push rbx; sub rsp, 24; test edi, edi; je 3f; {'' if name == 'is_joined' else '3:'} sub rdx, fs:0x28;"
+    f"jne 2f; {epilogue}; ret; 2: call __stack_chk_fail@plt"
+    for name, (epilogue, _) in EPILOGUES.items()
+}
+PROTECTED["jumps_elsewhere"] = PROTECTED["drops_its_frame"].replace("__stack_chk_fail", "sleep")
+
 COMPILED = """
 void rare(int) __attribute__((cold)), work(int), fail(void) __attribute__((noreturn));
 int with_cold_part(int x) { work(x); if (x == 7) { rare(x); rare(2); return 5; } work(x + 1); return 1; }
@@ -64,7 +92,7 @@ def cases(build, tmp_path_factory):
         + "".join(
             f".type {name}, @function; {name}: .L{name}: .cfi_startproc; {code}\n"
             f".cfi_endproc; .size {name}, . - {name}\n"
-            for name, (code, _, _) in CASES.items()
+            for name, code in ({name: case[0] for name, case in (CASES | LATE_CASES).items()} | PROTECTED).items()
         )
     )
     return build(source, "-shared", "-nostdlib", "-Wl,-z,noexecstack")
@@ -95,6 +123,23 @@ def test_exits(load, cases, name, offsets):
     elf = load(cases)
     address, size, _ = elf.functions[name]
     assert Chooser(elf).exits(address, size) == (offsets and tuple(address + offset for offset in offsets))
+
+
+@pytest.mark.parametrize("name", LATE_CASES)
+def test_late_probe_points(load, cases, name):
+    elf = load(cases)
+    address, size, _ = elf.functions[name]
+    points = Chooser(elf).choose(address, size, frozenset(), late=True)
+    assert tuple(point and point.address - address for point in (points.fast, points.spare)) == LATE_CASES[name][1:]
+
+
+@pytest.mark.parametrize("name", PROTECTED)
+def test_the_stack_protectors_jump_stands_for_the_return(load, cases, name):
+    elf = load(cases)
+    address, size, _ = elf.functions[name]
+    chooser, (_, expected) = Chooser(elf), EPILOGUES.get(name, ("", None))
+    found = chooser.early_exit(address, size, chooser.ways_out(address, size))
+    assert found == (expected and EarlyExit(address + 18, *expected))
 
 
 def test_a_tail_call_is_followed_to_its_return(load, cases):

@@ -25,6 +25,8 @@ PROLOGUE = [
     *["cmp dword ptr [r15], 3", "test edi, edi", "mov rax, [r15]", "mov rdx, [rsp + 8]", "movq xmm0, rdi"],
     *["movq rsi, xmm1", "mov [r15], rdi", "add qword ptr [r15], 1", "lock inc dword ptr [r15]", "setne [r15]"],
     *["movups [r15], xmm0", "mov [rsp + 2048], rdi", "call helper", "jmp 1f; 1:", "jo 1f; 1:", "mov rax, rsp"],
+    *["lock cmpxchg [r15], edx; jne 1f; 1:", "xchg [r15], esi; js 1f; 1:", "lock xadd [r15], ecx; jo 1f; 1:"],
+    *["mov [r15], eax; je 1f; 1:", "lock dec dword ptr [r15]; jne 1f; 1:"],
 ]
 STACK_MOVES = {"push rbx": 8, "push r12": 8, "push rdi": 8, "push 5": 8, "sub rsp, 24": 24, "add rsp, -128": 128}
 STACK_MOVES |= {"lea rsp, [rsp - 16]": 16, "push bx": 2}
@@ -135,6 +137,9 @@ def test_probe_points_stand_for_the_entry_and_the_exits(build, load, tmp_path, s
         points, ways = chooser.choose(address, size, wanted), chooser.ways_out(address, size)
         if points is None:
             continue
+        late = chooser.choose(address, size, frozenset(), late=True)
+        tally.update(late=late != chooser.choose(address, size, frozenset()))
+        assert late.fast.sp_delta == 0, source
         tally.update(later=points.fast.address > address, loops=not points.countable, ways=ways is not None)
         tally.update(deep=bool(points.spare and points.spare.sp_delta), exits=chooser.exits(address, size) is not None)
         assert points.fast.sp_delta == 0 and points.fast != points.spare, source
@@ -147,6 +152,8 @@ def test_probe_points_stand_for_the_entry_and_the_exits(build, load, tmp_path, s
                 hits = [step for step in steps if step.address == point.address]
                 assert [(hit.sp_delta, hit.stores_before) for hit in hits] == [(point.sp_delta, 0)], source
                 assert all(hits[0].arguments[index] == steps[0].arguments[index] for index in wanted), source
+            for point in filter(None, (late.fast, late.spare)):
+                assert [step.sp_delta for step in steps if step.address == point.address] == [point.sp_delta], source
             if ways is not None:
                 places = {*ways.returns, *ways.tail_calls}
                 # `helper` is called as well as jumped to. The probes tell the two apart by the stack pointer.

@@ -30,6 +30,9 @@ _WRITES_FIRST_OPERAND = re.compile(
     r"|v?(mov([dq]|s[sd]|[au]p[sd]|dq[au])|pxor|xorp[sd]|round[sp][sd]|p?broadcast[bwdq]|cvt\w+|(add|sub|mul)[sp][sd])"
 )
 
+_EXCHANGES = frozenset(("xchg", "cmpxchg", "xadd"))
+_STACK_POINTER = frozenset(("rsp", "esp", "sp", "spl"))
+
 _LEGACY_PREFIXES = bytes.fromhex("26 2e 36 3e 64 65 66 67 f0 f2 f3")
 _REFUSED_PREFIXES = frozenset(bytes.fromhex("26 2e 36 3e f0"))
 _REX_PREFIXES = bytes(range(0x40, 0x50))
@@ -121,6 +124,13 @@ class Instruction(NamedTuple):
         if destination in _ARGUMENT_OF:
             return Effect(overwritten_argument=_ARGUMENT_OF[destination])
         return Effect() if _OTHER_REGISTER.fullmatch(destination) else None
+
+    @property
+    def only_stores(self) -> bool:
+        """Whether it writes to memory, atomically or not, and neither jumps nor moves the stack pointer."""
+        destination, _, source = self.operands.partition(", ")
+        is_known = self.mnemonic in _EXCHANGES or _WRITES_FIRST_OPERAND.fullmatch(self.mnemonic)
+        return bool(is_known) and destination.endswith("]") and source not in _STACK_POINTER
 
 
 def disassemble(code: bytes, address: int) -> Iterator[Instruction]:

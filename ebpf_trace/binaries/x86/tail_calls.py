@@ -78,6 +78,14 @@ class TailCalls:
         return (symbol.address if symbol and not symbol.ifunc and self._elf.is_code(symbol.address) else None), name
 
 
+def called_name(elf: ElfFile, call: x86.Instruction) -> str | None:
+    """The function that a call names, through the PLT or the GOT or directly."""
+    slot = call.memory_address if call.target is None else slot_of_stub(elf, call.target)
+    if slot:
+        return elf.symbol_in_slot(slot)
+    return None if call.target is None else elf.function_at(call.target)
+
+
 def slot_of_stub(elf: ElfFile, address: int) -> int | None:
     """If a PLT stub starts at `address`, the GOT slot that it jumps through."""
     if elf.is_code(address):

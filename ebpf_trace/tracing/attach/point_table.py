@@ -30,6 +30,7 @@ from ebpf_trace.tracing.traced_process import NumberedFunction
 
 BODY_NAME = "parallel region body"
 """One function number stands for the body of every OpenMP region."""
+_LONGEST_STEP_NS = 0xFFFF
 
 
 class TableFull(TraceError):
@@ -138,6 +139,9 @@ class PointTable:
             lib=self._bits[api.lib],
             hides=self._hides[api.lib],
             sp_delta=placement.sp_delta,
+            exit_sp_delta=placement.exit_sp_delta,
+            exit_result=placement.exit_result,
+            step_ns=min(self._costs.step_ns, _LONGEST_STEP_NS) * placement.entry_stepped,
             text_start=placement.text[0],
             text_end=placement.text[1],
         )
@@ -202,8 +206,10 @@ class PointTable:
         for index in indices:
             point = self.points[index]
             self._maps.points[index].cost_ns = self._costs.of_call(point.stepped, links)
-            cost_ns = max(self._maps.points[each].cost_ns for each in self._points_of[point.function][1])
-            self.functions[point.function] = self.functions[point.function]._replace(cost_ns=cost_ns)
+            records = [self._maps.points[each] for each in self._points_of[point.function][1]]
+            self.functions[point.function] = self.functions[point.function]._replace(
+                cost_ns=max(each.cost_ns for each in records), step_ns=max(each.step_ns for each in records)
+            )
 
     def count_sampling(self, functions: Collection[int], jobs: int) -> None:
         """One more job samples these functions, or one fewer. While any does, each hit looks its own job up."""

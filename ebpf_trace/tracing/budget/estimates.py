@@ -73,7 +73,7 @@ class Sample(NamedTuple):
     untimed_calls: int
     """A call that outlasts its window is among these, as its return is not seen."""
     cost_ns: int
-    """What the probes add to one call."""
+    """What the probes add to one call's recorded time, at most."""
     threads: int
     """How many threads may be calling the function at once."""
     outside_ns: float = 0

@@ -10,6 +10,8 @@ from ebpf_trace.binaries.elf.outlined import region_bodies
 from ebpf_trace.binaries.elf.risk import asks_the_loader, is_wrapper, leaves_waits, risk, stack_switcher, unwinds
 from ebpf_trace.binaries.elf.version import version
 from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
+from ebpf_trace.binaries.x86.epilogues import REGISTERS
+from ebpf_trace.binaries.x86.flow import WaysOut
 from ebpf_trace.binaries.x86.ifunc import Resolvers
 from ebpf_trace.binaries.x86.tail_calls import BRIEF_FUNCTIONS, Callee
 from ebpf_trace.catalog.model import Api
@@ -195,7 +197,10 @@ class FileAnalysis:
         return tuple(functions.values()), unresolved
 
     def _entry_points(self, function: Function) -> EntryPoints | None:
-        points = self._chooser.choose(function.symbol.address, function.symbol.size, function.api.arguments)
+        api, symbol = function.api, function.symbol
+        # An uncontended lock, a clock or a query is over in less time than a probe takes, so little goes untimed.
+        late = (api.category == "lock" or not api.worth) and not (api.own or api.reader_config or api.value)
+        points = self._chooser.choose(symbol.address, symbol.size, api.arguments, late)
         return points if points and points.countable else None
 
     def _place(self, function: Function, timing: int, slow_links: bool = False) -> Placement | None:
@@ -208,6 +213,12 @@ class FileAnalysis:
         exits = (*ways.returns, *ways.tail_calls) if ways else ()
         if point.address in exits:
             ways, exits = None, ()
+        early = self._chooser.early_exit(symbol.address, symbol.size, ways) if ways and not api.is_marker else None
+        if ways and early and early.address != point.address:
+            others = (at for at in ways.returns if not 0 <= at - symbol.address < symbol.size)
+            ways = WaysOut((early.address, *others), ways.tail_calls)
+        else:
+            early = None
         text_start, text_end = elf.text_range
         return Placement(
             entry=elf.offset(point.address),
@@ -218,7 +229,10 @@ class FileAnalysis:
             returns=tuple(map(elf.offset, ways.returns)) if ways else (),
             tail_calls=tuple(map(elf.offset, ways.tail_calls)) if ways else (),
             shared=tuple(elf.offset(at) for at in exits if not 0 <= at - symbol.address < symbol.size),
-            stepped=(not point.emulated) + bool(ways),
+            stepped=(not point.emulated) + bool(ways and not early),
+            entry_stepped=not point.emulated,
+            exit_sp_delta=early.sp_delta if early else 0,
+            exit_result=8 * REGISTERS.index(early.result) + early.result_is_32_bits if early else 0,
         )
 
     def _kind_of_callee(self, caller: Api, slow_links: bool, symbol: str) -> Callee:
@@ -253,7 +267,20 @@ class FileAnalysis:
             # A tool's wrapper may find its caller by its own return address, and no symbol shows that.
             if api.binding and self._is_wrapper and self._all_exits_known(function, slow_links):
                 return points.fast, True
-        return (points.spare, True) if timing & concerns(api) else (points.fast, False)
+        if timing & concerns(api) or self._is_cheaper_at_exits(function, points):
+            return points.spare, True
+        return points.fast, False
+
+    def _is_cheaper_at_exits(self, function: Function, points: EntryPoints) -> bool:
+        """A return probe needs a point at which the stack pointer has not moved, and that may be single-stepped."""
+        api, symbol = function.api, function.symbol
+        if points.fast.emulated or not (points.spare and points.spare.emulated and api.returns) or api.is_marker:
+            return False
+        ways = self._chooser.ways_out(symbol.address, symbol.size)
+        if not ways or ways.tail_calls or len(ways.returns) > 1:
+            return False
+        early = self._chooser.early_exit(symbol.address, symbol.size, ways)
+        return early is not None and early.address != points.spare.address
 
     def _all_exits_known(self, function: Function, slow_links: bool) -> bool:
         kind_of = partial(self._kind_of_callee, function.api, slow_links)
@@ -282,4 +309,5 @@ class FileAnalysis:
         if not points:
             return f"{address:#x}: cannot be traced"
         symbol = printable(self._elf.function_at(address) or f"{address:#x}")
-        return f"{symbol}+{points.fast.address - address:#x}" + ("" if points.fast.emulated else ", single-stepped")
+        point = points.spare if points.spare and self._is_cheaper_at_exits(function, points) else points.fast
+        return f"{symbol}+{point.address - address:#x}" + ("" if point.emulated else ", single-stepped")

@@ -72,6 +72,12 @@ class Placement:
     """Those of the returns and tail calls that lie outside the function, where other calls pass too."""
     stepped: int
     """How many single-stepped instructions a call meets."""
+    entry_stepped: bool = False
+    """One of them is the probe point, so its step falls inside the call's time."""
+    exit_sp_delta: int = 0
+    """If not 0, the function's own return is probed this far below its return address, before the frame is dropped."""
+    exit_result: int = 0
+    """Where the result is then: the register's offset in `struct pt_regs`, plus 1 if only its low half counts."""
 
 
 @dataclass(frozen=True, slots=True)

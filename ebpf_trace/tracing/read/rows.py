@@ -119,6 +119,8 @@ class RowBuilder:
                 values=tuple(sorted(values.get(function, ()))),
                 observed_ns=max(records.until_ns - start.time_ns - paused_ns, 0) if start else 0,
                 group=api.group,
+                probe_ns=functions[function].cost_ns,
+                step_ns=functions[function].step_ns,
             )
             if function in sampled:
                 row = self._with_estimates(row, record, sampled[function], records, rank_cost_ns)
@@ -140,10 +142,11 @@ class RowBuilder:
         # Most of a rank's threads never call MPI, and one thread starts a parallel region for its whole team.
         if row.category == "parallel" or row.lib in self._rank_libs:
             threads = min(busy_threads(busy_ns), threads)
-        api, cost_ns, _ = self._functions[record.function]
+        api, cost_ns, _, step_ns = self._functions[record.function]
         calls_seen = Tally(record.window_calls, record.calls_squared + last_calls**2)
         outside_ns = rank_cost_ns - record.window_calls * cost_ns if row.lib in self._rank_libs else 0
-        sample = Sample(gaps, calls_seen, busy_ns, record.windows, row.untimed_calls, cost_ns, threads, outside_ns)
+        own_ns = cost_ns - step_ns
+        sample = Sample(gaps, calls_seen, busy_ns, record.windows, row.untimed_calls, own_ns, threads, outside_ns)
 
         calls = unseen.plus(row.calls) if (unseen := sample.unseen_calls()) else None
         time = None
