@@ -1,4 +1,4 @@
-"""The host's CUDA calls and the GPUs, in one job or in all."""
+"""The host's calls to CUDA or HIP, and the GPUs, in one job or in all."""
 
 from grafana_foundation_sdk.models import dashboard as model
 
@@ -21,7 +21,7 @@ def _calls() -> list[Panel]:
     errors = f"sum by ({JOB}, instance, function) (ebpf_trace_errors_total{{{_CALLS}}}) > 0"
     return [
         graph(
-            "Threads in CUDA",
+            "Threads in GPU calls",
             "Seconds in finished calls, a second. Waiting in sync means that the GPU is busy.",
             COUNT,
             {"{{lib}} {{category}}": seconds(_CALLS, "lib, category")},
@@ -127,4 +127,4 @@ def page() -> model.Dashboard:
     titles = {"slurm_job": "Slurm job", "launch": "Launch", "user": "User", "namespace": "Namespace"}
     variables = [pages.any_of(label, title, users) for label, title in titles.items()]
     rows = {"Calls": _calls(), "GPUs": _gpus(), "Kernels": _kernels(), "Memory": _memory()}
-    return pages.page("cuda", "CUDA", variables, rows)
+    return pages.page("cuda", "CUDA and HIP", variables, rows)

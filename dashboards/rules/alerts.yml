@@ -12,11 +12,11 @@ groups:
             or (
               (min by (slurm_job, launch, user, namespace) (ebpf_trace_quiet_seconds) >= 10)
               and on (slurm_job, launch, user, namespace) (
-                ebpf_trace_oldest_call_age_seconds{lib=~"cuda|cudart|mpi|nccl|omp|shmem|torch", rank!=""} >= 10
+                ebpf_trace_oldest_call_age_seconds{lib=~"cuda|cudart|hip|mpi|nccl|omp|rccl|shmem|torch", rank!=""} >= 10
               )
             )
             or (
-              ebpf_trace_oldest_call_age_seconds{lib=~"cuda|cudart|mpi|nccl|omp|shmem|torch"}
+              ebpf_trace_oldest_call_age_seconds{lib=~"cuda|cudart|hip|mpi|nccl|omp|rccl|shmem|torch"}
               unless on (slurm_job, launch, user, namespace) ebpf_trace_stuck_seconds
             )
           )
@@ -74,13 +74,13 @@ groups:
         expr: |
           sum by (slurm_job, launch, user, namespace, instance, function) (
             (
-              max_over_time(ebpf_trace_errors_total{lib=~"cuda|cudart"}[10m])
-              unless last_over_time(ebpf_trace_errors_total{lib=~"cuda|cudart"}[1h] offset 10m)
+              max_over_time(ebpf_trace_errors_total{lib=~"cuda|cudart|hip"}[10m])
+              unless last_over_time(ebpf_trace_errors_total{lib=~"cuda|cudart|hip"}[1h] offset 10m)
             )
-            or increase(ebpf_trace_errors_total{lib=~"cuda|cudart"}[10m])
+            or increase(ebpf_trace_errors_total{lib=~"cuda|cudart|hip"}[10m])
           ) > 0
           unless on (function) last_over_time(ebpf_trace_errors_total{
-            function=~"cu.*Get(?:|P2P)Attribute.*|cu.*GetParamInfo|cuCtxEnablePeerAccess|cuCtxGet.*|cuDeviceCanAccessPeer|cuGet(?:ProcAddress|ExportTable)|cuMem(?:RetainAllocationHandle|GetAccess|GetAddressRange|GetAllocationPropertiesFromHandle|GetHandleForAddressRange)|cuMemHostGet(?:DevicePointer|Flags)|cuda(?:Get|PeekAt)LastError|cuda.*Get(?:|P2P)Attribute.*|cuda.*GetParamInfo|cudaDeviceCanAccessPeer|cudaDeviceEnablePeerAccess|cudaGet(?:DriverEntryPoint.*|ExportTable)|cudaHostGet(?:DevicePointer|Flags)"
+            function=~"cu.*Get(?:|P2P)Attribute.*|cu.*GetParamInfo|cuCtxEnablePeerAccess|cuCtxGet.*|cuDeviceCanAccessPeer|cuGet(?:ProcAddress|ExportTable)|cuMem(?:RetainAllocationHandle|GetAccess|GetAddressRange|GetAllocationPropertiesFromHandle|GetHandleForAddressRange)|cuMemHostGet(?:DevicePointer|Flags)|cuda(?:Get|PeekAt)LastError|cuda.*Get(?:|P2P)Attribute.*|cuda.*GetParamInfo|cudaDeviceCanAccessPeer|cudaDeviceEnablePeerAccess|cudaGet(?:DriverEntryPoint.*|ExportTable)|cudaHostGet(?:DevicePointer|Flags)|hip(?:Device|Ctx)EnablePeerAccess|hip.*Get(?:|P2P)Attribute.*|hipCtxGet.*|hipDeviceCanAccessPeer|hipGet(?:ProcAddress|DriverEntryPoint)|hipHostGet(?:DevicePointer|Flags)|hipMem(?:RetainAllocationHandle|GetAccess|GetAddressRange|GetAllocationPropertiesFromHandle|GetHandleForAddressRange)|hipMemPtrGetInfo|hipModule(?:Load|GetFunction)"
           }[10m])
         labels:
           severity: warning

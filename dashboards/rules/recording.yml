@@ -61,7 +61,7 @@ groups:
             > on (slurm_job, launch, user, namespace) group_left () 0.15 * slurm_job:ebpf_trace_median_waiting:ratio_rate5m
           )
           and on (slurm_job, launch, user, namespace) (
-            rate(ebpf_trace_call_duration_seconds_count{lib=~"nccl", category!="other"}[5m]) > 0
+            rate(ebpf_trace_call_duration_seconds_count{lib=~"nccl|rccl", category!="other"}[5m]) > 0
           )
 
   # These read seven series of every rank. In a group of their own, they cannot delay the rules that the alerts need.

@@ -16,6 +16,8 @@ DIRECTIONS = READERS["size"].choices["direction"]
 _KEPT_CHARACTERS = 16 << 20
 _CHARACTERS_PER_ENTRY = 128
 _STUB = re.compile(r"__device_stub_(_Z\w+)")
+_CLANG_STUB = "__device_stub__"
+"""Clang puts this before the last part of the kernel's own name."""
 
 
 def kernel_at(place: Location, kernel_id: int, demangle: Callable[[str], str]) -> str:
@@ -24,7 +26,8 @@ def kernel_at(place: Location, kernel_id: int, demangle: Callable[[str], str]) -
         return f"kernel {kernel_id:#x}"
     if stub := _STUB.match(place.function):
         return demangle(stub[1])
-    return f"kernel launched in {place.function}" if place.offset else place.function
+    function = place.function.replace(_CLANG_STUB, "", 1)
+    return f"kernel launched in {function}" if place.offset else function
 
 
 class KernelNames:

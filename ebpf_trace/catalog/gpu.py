@@ -15,11 +15,15 @@ class GpuRuntime:
     """The name that findings use, such as CUDA. A driver and the runtime above it have the same one."""
     above_driver: bool
     """The library passes its work on to a driver library of the platform, so the two see the same calls."""
+    nvml: bool
+    """NVML has figures for its GPUs."""
     allocations: Patterns
     """Functions that allocate a buffer outside any pool."""
     releases: Patterns
     """Functions that free such a buffer."""
     copies: Patterns
+    waiting_copies: Patterns
+    """Copies that a framework calls in place of a sync, so that their time is a wait for the GPU."""
     queries: Patterns
     """Functions that ask whether the GPU has finished, and do not wait for it."""
     start_up: Patterns
@@ -40,8 +44,8 @@ class GpuRuntime:
 def parse_gpu(library: Table) -> GpuRuntime:
     keys = [field.name for field in fields(GpuRuntime)]
     table = library.table("gpu", keys)
-    patterns = (table.patterns(key, Patterns) for key in keys[2:])
-    return GpuRuntime(table.required("platform"), table.get("above_driver", False), *patterns)
+    patterns = (table.patterns(key, Patterns) for key in keys[3:])
+    return GpuRuntime(table.required("platform"), table.get("above_driver", False), table.get("nvml", False), *patterns)
 
 
 @cache
@@ -54,4 +58,7 @@ def gpu_runtime(lib: str) -> GpuRuntime:
 
 def waits_for_gpu(lib: str, function: str, category: str) -> bool:
     """Whether the function blocks until the GPU has finished some work."""
-    return category == "sync" and lib in with_role(Role.GPU_RUNTIME) and function not in gpu_runtime(lib).queries
+    if category not in ("sync", "copy") or lib not in with_role(Role.GPU_RUNTIME):
+        return False
+    runtime = gpu_runtime(lib)
+    return function not in runtime.queries if category == "sync" else function in runtime.waiting_copies

@@ -105,6 +105,8 @@ class LibrarySpec:
     """It is a small part of a framework's files. Only the time inside its functions is time in the library."""
     service_threads: Patterns = field(default_factory=Patterns)
     """The names of the threads that it runs for itself. Their waiting is not the rank's."""
+    variant_of: str = ""
+    """Another library whose symbols this one has too. A file that holds this one does not hold that one."""
     spellings: tuple[Spelling, ...] = (AS_WRITTEN,)
     ignore: Patterns = field(default_factory=Patterns)
     error_names: Mapping[int, str] = field(default_factory=dict)

@@ -77,9 +77,11 @@ class Catalog:
         Among symbols at one address, the first has the best name.
         """
         requests = self.requests_in(defined, imports, file_name)
-        bases = {request.name: self.specs[request.name] for request in requests}
         found: dict[str, Api] = {}
-        for library in (*self.libraries, *self.markers):
+        variants = (library for library in built_in() if library.variant_of)
+        imitated = {each.variant_of for each in variants if each.is_in(defined, imports, file_name)}
+        bases = {request.name: self.specs[request.name] for request in requests if request.name not in imitated}
+        for library in (each for each in (*self.libraries, *self.markers) if each.name not in imitated):
             for symbol, api in library.recognise(defined, imports, file_name, written).items():
                 known = found.setdefault(symbol, api)
                 if api.is_marker and not known.reader_config and not known.binding:

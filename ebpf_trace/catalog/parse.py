@@ -28,7 +28,10 @@ _LIBRARY_KEYS = (
     *("name", "title", "aliases", "default", "system", "hides", "defines", "imports", "files", "profiled"),
     *("cxx_beside", "functions", "ignore", "spelling", "rule", "error_names"),
 )
-_BUILT_IN_KEYS = (*_LIBRARY_KEYS, "roles", "prefix", "plugins", "gpu", "cxx", "embedded", "service_threads", "loaders")
+_BUILT_IN_KEYS = (
+    *_LIBRARY_KEYS,
+    *("roles", "prefix", "plugins", "gpu", "cxx", "embedded", "service_threads", "loaders", "variant_of"),
+)
 """A stored profile holds only a library's name, so a user's file cannot give its library a role."""
 _MOST_KEY_PARTS = 32
 _DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_MOST_KEY_PARTS}}}""")
@@ -40,7 +43,11 @@ def read_library(path: Path) -> LibrarySpec:
     library = parse_library(path.read_text(encoding="utf-8"), str(path))
     if library.name != path.stem:
         raise UsageError(f"{path} describes the library {library.name}", f"Name the file {library.name}.toml.")
-    return library
+    if not library.variant_of:
+        return library
+    base = read_library(path.with_stem(library.variant_of))
+    error_names = {**base.error_names, **library.error_names}
+    return replace(library, spellings=base.spellings, rules=(*base.rules, *library.rules), error_names=error_names)
 
 
 def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
@@ -88,6 +95,7 @@ def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
         cxx=table.strings("cxx"),
         embedded=table.get("embedded", False),
         service_threads=table.patterns("service_threads", Patterns),
+        variant_of=table.get("variant_of", ""),
         spellings=spellings,
         ignore=table.patterns("ignore", kind),
         error_names=_error_names(table.table("error_names", None)),

@@ -62,7 +62,7 @@ def command(
     started_by: str | None,
     **choices: Any,
 ) -> int:
-    """Show where a CUDA, MPI, OpenSHMEM or OpenMP job spends its time, with no rebuild and no restart."""
+    """Show where a CUDA, HIP, MPI, OpenSHMEM or OpenMP job spends its time, with no rebuild and no restart."""
     started = context.meta["started"]
     if started_by is None and bool(pids) + (job is not None) + (cgroup is not None) + bool(started) != 1:
         raise UsageError(

@@ -144,12 +144,15 @@ int read_launch(struct pt_regs *regs)
 		save_arguments(regs, thread);
 		u64 subject = nth(thread, settings->name ?: settings->kernel);
 
+		/* A page that the process has yet to touch cannot be read. The pointer then stands for the kernel. */
+		if (settings->indirect)
+			subject = user_word(thread, subject) ?: nth(FRESH(thread), settings->kernel);
 		if (settings->yields) {
 			frame->kept[0] = nth(thread, settings->yields);
 			frame->kept[1] = subject;
 			return 0;
 		}
-		if (launch_look_up(work, settings->indirect ? user_word(thread, subject) : subject) || !settings->from_stub)
+		if (launch_look_up(work, subject) || !settings->from_stub)
 			frame->detail_id = work->id;
 		else
 			frame->detail_id = caller_at(regs, thread, frame->sp);

@@ -93,8 +93,8 @@ def test_a_stored_profile_of_a_new_gpu_runtime_is_judged(python_with_zed, tmp_pa
 def test_the_generated_alerts_and_dashboard_take_in_a_new_gpu_runtime(python_with_zed, tmp_path):
     python_with_zed("-m", "dashboards")
     alerts = (tmp_path / "dashboards/rules/alerts.yml").read_text()
-    assert "|shmem|torch|zed" in alerts and "|cudart|zed" in alerts and "|zedCanDo" in alerts
-    assert "|cudart|zed" in (tmp_path / "dashboards/grafana/ebpf-trace-cuda.json").read_text()
+    assert "|shmem|torch|zed" in alerts and "|cudart|hip|zed" in alerts and "|zedCanDo" in alerts
+    assert "|cudart|hip|zed" in (tmp_path / "dashboards/grafana/ebpf-trace-cuda.json").read_text()
 
 
 @pytest.mark.parametrize("role", Role)

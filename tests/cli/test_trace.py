@@ -154,4 +154,4 @@ def test_doctor_finds_this_machine_well():
 
 
 def test_the_help_names_the_default_libraries():
-    assert "Default: cuda, mpi, nccl, omp, shmem and torch." in " ".join(ebpf_trace("--help").stdout.split())
+    assert "Default: cuda, hip, mpi, nccl, omp, rccl, shmem and torch." in " ".join(ebpf_trace("--help").stdout.split())

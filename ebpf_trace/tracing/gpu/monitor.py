@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 
+from ebpf_trace.catalog.gpu import gpu_runtime
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.roles import Role
 from ebpf_trace.kernel.maps import Maps
@@ -46,7 +47,8 @@ class GpuMonitor:
         self._thread: threading.Thread | None = None
 
     def update(self, traced: TracedProcess) -> None:
-        if self._libs.isdisjoint(traced.libraries) and traced.slot.serial not in self._running:
+        has_figures = any(gpu_runtime(lib).nvml for lib in self._libs.intersection(traced.libraries))
+        if not has_figures and traced.slot.serial not in self._running:
             return
         with self._lock:
             # NVML may load the driver's library, and `serve` then traces our child too.
