@@ -56,8 +56,15 @@ def maps_mb(pids: Iterable[int]) -> float:
     return sum(int(facts["memlock"]) for _, _, facts in _maps(pids)) / 1e6
 
 
+def rings_mb(pids: Iterable[int]) -> float:
+    """BPF's rings and perf's."""
+    bpf_bytes = sum(int(facts["memlock"]) for _, _, facts in _maps(pids) if int(facts["map_type"]) == MapType.RINGBUF)
+    mappings = (each for pid in pids for each in psutil.Process(pid).memory_maps())
+    return (bpf_bytes + sum(each.size for each in mappings if "perf_event" in each.path)) / 1e6
+
+
 def hash_entries(pids: Iterable[int]) -> int:
-    """Hash maps are allocated whole, so a leak in one shows only in its number of entries.
+    """Some hash maps are allocated whole, so a leak in one shows only in its number of entries.
 
     The sampler's sums are left out, as they are emptied every few seconds.
     """

@@ -39,7 +39,7 @@ INLINE bool may_be_parked(struct thread *thread, struct point *point, struct fra
 {
 	if (!(point->flags & POINT_AT_EXITS) || !(parent->hidden & point->lib))
 		return false;
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 
 	return process && process->flags & PROCESS_SWITCHES_STACKS;
 }
@@ -60,11 +60,12 @@ INLINE u64 waits_for_ranks(struct thread *thread, struct point *point, u64 hidde
 INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 {
 	struct thread *thread = known_thread();
-	struct process *process = thread ? element(MAP(PROCESSES), thread->slot) : NULL;
+	struct process *process = thread ? process_at(thread->slot) : NULL;
 
 	if (!process || process->serial != thread->serial) {
 		thread = new_thread(regs);
-		if (!thread || !(process = element(MAP(PROCESSES), thread->slot)))
+		cookie = link_cookie(regs); /* so that it need not be kept on the stack meanwhile */
+		if (!thread || !(process = process_at(thread->slot)))
 			return LEAVE_ALONE;
 	}
 	u32 process_flags = process->flags;
@@ -132,7 +133,7 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	OPAQUE(thread);
 	OPAQUE(point);
 	if (thread->depth >= MAX_DEPTH) {
-		struct row *row = point->flags & POINT_SILENT ? NULL : element(MAP(ROWS), row_for(thread, point) - 1);
+		struct row *row = point->flags & POINT_SILENT ? NULL : row_at(row_for(thread, point) - 1);
 
 		if (row) {
 			ADD(row->missed, 1);
@@ -168,7 +169,7 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 		OPAQUE(frame);
 		if (!frame->row) {
 			lose(thread, LOST_TABLE_FULL);
-			if ((process = element(MAP(PROCESSES), thread->slot)))
+			if ((process = process_at(thread->slot)))
 				ADD(process->missed, 1);
 		}
 		frame->flags = (thread->paused >> 63) * FRAME_PAUSED;

@@ -8,6 +8,11 @@
 
 #define MAX_FUNCTIONS 8192
 #define MAX_ACCOUNTS 4096
+#define CHUNK_POINTS 1024 /* these three tables are arrays of arrays, each with this many records */
+#define CHUNK_PROCESSES 64
+#define CHUNK_ROWS 256
+#define SPILLED 0x40000000
+#define KNOWN_ROWS 128
 #define MAX_DEPTH 32
 #define MAX_REGION_DEPTH 32
 #define MAX_PROGRAM_RANGES 32
@@ -32,7 +37,7 @@ enum map {
 	MAP_PROCESSES,    /* slot: struct process */
 	MAP_THREADS,      /* thread index: struct thread */
 	MAP_ROWS,         /* row index: struct row */
-	MAP_ROW_OF,       /* slot and function: 1 + row index, packed four to a word */
+	MAP_ROW_OF,       /* slot << 16 | function: 1 + row index */
 	MAP_DETAILS,      /* struct detail_key: struct detail */
 	MAP_FREE_ROWS,    /* a queue of row indices */
 	MAP_FREE_THREADS, /* a queue of thread indices */
@@ -56,6 +61,7 @@ enum map {
 	MAP_SAMPLES_1,
 	MAP_SAMPLER_CPU,
 	MAP_LOOKS,
+	MAP_SPILLED_THREADS, /* an index with SPILLED: struct thread, once MAP_THREADS is full */
 };
 
 enum lost {
@@ -315,10 +321,12 @@ struct thread {
 	u64 interrupted;  /* how many frames a signal handler on the alternate stack has interrupted; mostly 0 */
 	u64 signal_stack; /* that stack's lowest address, and its size */
 	u64 signal_stack_bytes;
+	u64 row_key;
 	struct detail_key key;
 	struct frame frames[MAX_DEPTH];
 	struct pass passes[MAX_REGION_DEPTH];
 	struct pass overlapping[OVERLAPPING_REGIONS]; /* the last that were open when the one around them ended */
+	u32 known_rows[KNOWN_ROWS]; /* a cache of MAP_ROW_OF: function << 16 | 1 + row index; zero in a new thread */
 	u64 usual_stints[STINT_KINDS]; /* by a hash of the two calls: its top bits | a length; zero in a new thread */
 	u64 recent[RECENT_POINTS]; /* microseconds << 16 | point index, for one hit in HITS_PER_SAMPLE */
 	u64 cache[84];             /* the MPI reader's; zero in a new thread */
@@ -451,9 +459,9 @@ struct control {
 	u64 job_multiple;  /* with fair shares, a job holds at most this many times what is free in a table; else 0 */
 	u64 user_multiple;
 	u64 capacity[TABLES];
+	u64 reserved[TABLES]; /* of threads and rows: how many records the arrays have, and how many were ever given out */
+	u64 used[TABLES];
 	u64 bystander_ns; /* when one was last reported */
-	u64 rows_used;
-	u64 threads_used;
 	struct detail zero; /* a new detail's value */
 	struct account accounts[MAX_ACCOUNTS];
 };

@@ -59,7 +59,7 @@ INLINE u64 faults_of(u64 task)
 
 INLINE struct process *recording_process(u32 slot)
 {
-	struct process *process = slot < OVERFLOW_SLOTS ? NULL : element(MAP(PROCESSES), slot);
+	struct process *process = slot < OVERFLOW_SLOTS ? NULL : process_at(slot);
 
 	return process && process->flags & PROCESS_ACTIVE && !(process->pause & PAUSED) ? process : NULL;
 }
@@ -103,7 +103,7 @@ INLINE enum state scheduler_state(struct watch *watch)
 
 INLINE bool watched_is_waiting(struct watch *watch, enum state state)
 {
-	struct thread *thread = element(MAP(THREADS), watch->thread - 1);
+	struct thread *thread = thread_at(watch->thread - 1);
 
 	return is_waiting(thread, watch->serial, state == STATE_RUNNING ? 0 : REGISTER(watch->regs, SP));
 }
@@ -181,7 +181,7 @@ INLINE void check(struct watch *watch, u64 now_ns)
 	else if (key.state != STATE_RUNNING)
 		key.address = REGISTER(watch->regs, IP);
 	add_sample(&key, time_ns);
-	add_to_stint(element(MAP(THREADS), watch->thread - 1), &key, time_ns);
+	add_to_stint(thread_at(watch->thread - 1), &key, time_ns);
 	if (key.state == STATE_PREEMPTED && CFS_RQ_RQ >= 0 && RQ_CPU >= 0)
 		add_neighbour(&key, time_ns);
 }

@@ -107,7 +107,7 @@ INLINE bool is_from_callback(struct pt_regs *regs, struct thread *thread, struct
 	if (frame_at(thread, thread->depth - 1)->point_flags & POINT_CALLS_BACK && !is_trampoline(caller) &&
 	    !is_call_by_name(thread, caller))
 		return true;
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 	if (!process)
 		return false;
 

@@ -41,7 +41,7 @@ INLINE void count_stint(struct thread *thread, struct frame *frame)
 		return;
 	if (frame->point_flags & POINT_POLL && thread->poll_start_ns)
 		return;
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 	u64 usual_ns = process ? usual_length_ns(thread, frame, thread->word) : 0;
 
 	if (!usual_ns)

@@ -8,6 +8,37 @@ INLINE void *element(void *array, u32 index)
 	return map_lookup(array, &index);
 }
 
+/* The verifier inlines both look-ups. */
+INLINE void *in_chunks(void *chunks, u32 index, u32 each)
+{
+	u32 key = index / each;
+	void *chunk = map_lookup(chunks, &key);
+
+	key = index % each;
+	return chunk ? map_lookup(chunk, &key) : NULL;
+}
+
+INLINE struct process *process_at(u32 slot)
+{
+	return in_chunks(MAP(PROCESSES), slot, CHUNK_PROCESSES);
+}
+
+INLINE struct row *row_at(u32 index)
+{
+	return in_chunks(MAP(ROWS), index, CHUNK_ROWS);
+}
+
+INLINE struct thread *thread_at(u32 index)
+{
+	if (__builtin_expect(index & SPILLED, 0)) {
+		struct thread *spilled = map_lookup(MAP(SPILLED_THREADS), &index);
+
+		OPAQUE(spilled); /* Otherwise one call would serve both maps, and the verifier could not inline it. */
+		return spilled;
+	}
+	return map_lookup(MAP(THREADS), &index);
+}
+
 INLINE void alert(enum alert_kind kind, u32 slot, u64 id)
 {
 	struct alert *alert = ring_reserve(MAP(ALERTS), sizeof(*alert), 0);
@@ -18,8 +49,8 @@ INLINE void alert(enum alert_kind kind, u32 slot, u64 id)
 	}
 }
 
-/* An index that was given back, or else one never used. Returns `limit` or more when there is none. */
-INLINE u64 allocate(void *free, u64 *used)
+/* An index that was given back, or else one never used. Returns all ones when there is none. */
+INLINE u64 allocate(void *free, enum table table)
 {
 	u32 index;
 
@@ -27,9 +58,12 @@ INLINE u64 allocate(void *free, u64 *used)
 		return index;
 #pragma nounroll
 	for (int attempt = 0; attempt < 64; attempt++) {
-		u64 next = *(volatile u64 *)used;
+		struct control *control = FRESH(CONTROL);
+		u64 next = *(volatile u64 *)&control->used[table];
 
-		if (next > 0xffff || compare_and_swap(used, next, next + 1) == next)
+		if (next >= control->reserved[table])
+			break;
+		if (compare_and_swap(&control->used[table], next, next + 1) == next)
 			return next;
 	}
 	return ~0ULL;
@@ -48,7 +82,7 @@ INLINE struct frame *frame_at(struct thread *thread, u64 depth)
 
 INLINE struct point *point_of(u64 cookie)
 {
-	return element(MAP(POINTS), cookie & 0xffffff);
+	return in_chunks(MAP(POINTS), cookie & 0xffffff, CHUNK_POINTS);
 }
 
 /* The record that this thread last used, which may belong to a program that it has since replaced by exec. */
@@ -56,7 +90,7 @@ INLINE struct thread *known_thread(void)
 {
 	u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, 0);
 
-	return known && *known ? element(MAP(THREADS), *known - 1) : NULL;
+	return known && *known ? thread_at(*known - 1) : NULL;
 }
 
 #define BYSTANDER_INTERVAL_NS 10000000
@@ -73,7 +107,40 @@ INLINE void report_bystander(struct pt_regs *regs)
 
 INLINE struct process *enrolled_process(struct enrolment *enrolment)
 {
-	return element(MAP(PROCESSES), FRESH(enrolment)->slot - 1);
+	return process_at(FRESH(enrolment)->slot - 1);
+}
+
+/* User space looks for spilled records only once the array has been full. */
+INLINE bool may_spill(void)
+{
+	struct control *control = CONTROL;
+	u64 used = control->used[TABLE_THREADS];
+
+	return used == control->reserved[TABLE_THREADS] && used < control->capacity[TABLE_THREADS];
+}
+
+/* Has the kernel allocate a record, and sets *known to 1 + its index. A second try may find what the first lacked. */
+INLINE void spill_thread(u64 *known)
+{
+#pragma nounroll
+	for (int attempt = 0; attempt < 3; attempt++) {
+		void *zero = element(MAP(THREADS), CONTROL->reserved[TABLE_THREADS]);
+
+		*known = SPILLED | random_word() % SPILLED;
+		if (zero && map_update(MAP(SPILLED_THREADS), known, zero, ONLY_IF_NEW) == 0) {
+			++*known;
+			return;
+		}
+	}
+	*known = 0;
+}
+
+INLINE void free_thread(u32 index)
+{
+	if (index & SPILLED)
+		map_delete(MAP(SPILLED_THREADS), &index);
+	else
+		queue_push(MAP(FREE_THREADS), &index, 0);
 }
 
 /* A record for this thread. One that is left from before its process was last enrolled is used again. */
@@ -82,7 +149,7 @@ INLINE struct thread *take_thread(struct enrolment *enrolment)
 	u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, CREATE_STORAGE);
 	if (!known)
 		return NULL;
-	struct thread *thread = *known ? element(MAP(THREADS), *known - 1) : NULL;
+	struct thread *thread = *known ? thread_at(*known - 1) : NULL;
 
 	if (thread) {
 		count_taken(thread, TABLE_THREADS, -1);
@@ -90,10 +157,10 @@ INLINE struct thread *take_thread(struct enrolment *enrolment)
 	}
 	if (!is_within_share(FRESH(enrolment)->job_account, FRESH(enrolment)->user_account, TABLE_THREADS))
 		return NULL;
-	*known = allocate(MAP(FREE_THREADS), &CONTROL->threads_used) + 1;
-	if (!*known || !(thread = element(MAP(THREADS), *known - 1)))
-		*known = 0;
-	return thread;
+	*known = allocate(MAP(FREE_THREADS), TABLE_THREADS) + 1;
+	if (!*known && may_spill())
+		spill_thread(known);
+	return *known ? thread_at(*known - 1) : NULL;
 }
 
 /* Gives this thread a record, if its process is traced. */
@@ -117,6 +184,7 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 	}
 
 	__builtin_memset(thread, 0, __builtin_offsetof(struct thread, frames));
+	__builtin_memset(thread->known_rows, 0, sizeof(thread->known_rows));
 	__builtin_memset(thread->usual_stints, 0, sizeof(thread->usual_stints));
 	__builtin_memset(thread->cache, 0, sizeof(thread->cache));
 	OPAQUE(enrolment);
@@ -132,7 +200,7 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 		thread->word = current_pid_tgid();
 	thread->tid = thread->word;
 	BARRIER();
-	process = element(MAP(PROCESSES), thread->slot);
+	process = process_at(thread->slot);
 	if (process)
 		process->host_pid = current_pid_tgid() >> 32;
 	/* If the process was withdrawn meanwhile, the record matches no slot. It is freed when the thread ends. */
@@ -140,51 +208,51 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 	return thread;
 }
 
+/* Makes the row for this thread's process and a function, unless another thread is first. */
+INLINE void add_row(struct thread *thread)
+{
+	if (!is_within_share(FRESH(thread)->job_account, FRESH(thread)->user_account, TABLE_ROWS))
+		return;
+	thread->word = allocate(MAP(FREE_ROWS), TABLE_ROWS) + 1;
+	struct row *row = row_at(thread->word - 1);
+	if (!row)
+		return;
+	if (map_update(MAP(ROW_OF), &FRESH(thread)->row_key, &FRESH(thread)->word, ONLY_IF_NEW)) {
+		give_back(MAP(FREE_ROWS), thread->word - 1);
+		return;
+	}
+	row->function = (u16)thread->row_key;
+	BARRIER();
+	row->serial = thread->serial;
+	count_taken(thread, TABLE_ROWS, 1);
+}
+
 /* 1 + the index of the row for this thread's process and a function, or 0 when the table is full. */
 INLINE u16 row_for(struct thread *thread, struct point *point)
 {
-	u64 *word = element(MAP(ROW_OF), (thread->slot * MAX_FUNCTIONS + point->function) / 4);
-	if (!word)
-		return 0;
-	u16 found = *word >> point->function % 4 * 16;
-	if (found || thread->slot < OVERFLOW_SLOTS)
-		return found;
+	u64 known = thread->known_rows[point->function % KNOWN_ROWS] ^ point->function << 16;
 
-	if (!is_within_share(FRESH(thread)->job_account, FRESH(thread)->user_account, TABLE_ROWS))
+	if (__builtin_expect(known - 1 < 0xffff, 1))
+		return known;
+	if (thread->slot < OVERFLOW_SLOTS)
 		return 0;
-	thread->word = allocate(MAP(FREE_ROWS), &CONTROL->rows_used);
-	if (thread->word >= CONTROL->capacity[TABLE_ROWS])
-		return 0;
-#pragma nounroll
-	for (int attempt = 0; attempt < 8; attempt++) {
-		OPAQUE(thread);
-		OPAQUE(point);
-		u64 seen = *(volatile u64 *)word;
-		u32 shift = point->function % 4 * 16;
+	thread->row_key = thread->slot << 16 | point->function;
+	u64 *found = map_lookup(MAP(ROW_OF), &FRESH(thread)->row_key);
 
-		if ((u16)(seen >> shift))
-			break;
-		if (compare_and_swap(word, seen, seen | (thread->word + 1) << shift) == seen) {
-			struct row *row = element(MAP(ROWS), thread->word);
-
-			if (row) {
-				row->function = point->function;
-				BARRIER();
-				row->serial = thread->serial;
-			}
-			count_taken(thread, TABLE_ROWS, 1);
-			return thread->word + 1;
-		}
+	if (!found) {
+		add_row(thread);
+		if (!(found = map_lookup(MAP(ROW_OF), &FRESH(thread)->row_key)))
+			return 0;
 	}
 	OPAQUE(thread);
-	give_back(MAP(FREE_ROWS), thread->word);
-	return *word >> point->function % 4 * 16;
+	thread->known_rows[thread->row_key % KNOWN_ROWS] = thread->row_key << 16 | *found;
+	return *found;
 }
 
 /* Where a call is to be counted, if anywhere. */
 INLINE struct row *row_of(struct frame *frame)
 {
-	return frame->row && !(frame->flags & FRAME_PAUSED) ? element(MAP(ROWS), frame->row - 1) : NULL;
+	return frame->row && !(frame->flags & FRAME_PAUSED) ? row_at(frame->row - 1) : NULL;
 }
 
 /* Makes the detail that thread->key names. Returns NULL if there is no room for it. */

@@ -36,10 +36,10 @@ int thread_ends(void *ctx)
 	if (!known || !*known)
 		return 0;
 	u32 index = *known - 1;
-	struct thread *thread = element(MAP(THREADS), index);
+	struct thread *thread = thread_at(index);
 	if (!thread)
 		return 0;
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 
 	*known = 0;
 	if (process && process->serial == thread->serial)
@@ -56,7 +56,7 @@ int thread_ends(void *ctx)
 		ADD(process->ended_communicated_ns, thread->communicated_ns);
 	thread->serial = 0;
 	count_taken(thread, TABLE_THREADS, -1);
-	give_back(MAP(FREE_THREADS), index);
+	free_thread(index);
 	return 0;
 }
 
@@ -74,7 +74,7 @@ INLINE u64 kernel_word(u64 address)
  */
 int find_caller(u64 *thread_and_level)
 {
-	struct thread *thread = element(MAP(THREADS), thread_and_level[0]);
+	struct thread *thread = thread_at(thread_and_level[0]);
 	/* Once recording has stopped the frames stand still, and the thread may be in another call at the same depth. */
 	if (!thread || !CONTROL->running)
 		return 0;

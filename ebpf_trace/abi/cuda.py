@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from ebpf_trace.catalog.readers import READERS
 from ebpf_trace.kernel import bpf
-from ebpf_trace.kernel.constants import KERNEL_NAME_BYTES
+from ebpf_trace.kernel.constants import KERNEL_NAME_BYTES, MapId
+from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.lru import Lru
 from ebpf_trace.profile.model import Location
 from ebpf_trace.text import decode
@@ -33,8 +34,8 @@ def kernel_at(place: Location, kernel_id: int, demangle: Callable[[str], str]) -
 class KernelNames:
     """The kernel's table forgets its oldest names, so each is kept here from the first time that it is asked for."""
 
-    def __init__(self, fd: int) -> None:
-        self._fd = fd
+    def __init__(self, maps: Maps) -> None:
+        self._maps = maps
         self._known: Lru[int, str] = Lru(_KEPT_CHARACTERS)
 
     def name(self, kernel_id: int, demangle: Callable[[str], str]) -> str:
@@ -45,7 +46,7 @@ class KernelNames:
         return name
 
     def _look_up(self, kernel_id: int, demangle: Callable[[str], str]) -> str:
-        raw = bpf.lookup(self._fd, struct.pack("=Q", kernel_id), KERNEL_NAME_BYTES)
+        raw = bpf.lookup(self._maps.fds[MapId.KERNEL_NAMES], struct.pack("=Q", kernel_id), KERNEL_NAME_BYTES)
         if raw is None:
             return f"kernel #{kernel_id:x}"
         name = raw.partition(b"\0")[0]

@@ -80,7 +80,7 @@ def _probes() -> str:
         programs.reader(reader)
     maps.control.running = True
     costs = calibrate(maps, Linker(programs, link_kinds()[0]))
-    if not maps.control.threads_used:
+    if not any(maps.control.used):
         return "not tried, as this process may not run code from memory files"
     stepped = units.duration(costs.of_call(1, 1))
     return f"a traced call costs about {units.duration(costs.of_call(0, 1))}, or {stepped} where it is single-stepped"

@@ -16,6 +16,9 @@ NO_PREALLOC = 1
 MMAPABLE = 1 << 10
 
 _LOG_ERRORS, _LOG_STATISTICS = 1, 4
+_BATCH_BYTES = 1 << 17
+_LONGEST_BUCKET = 16
+"""A batch must hold a whole bucket of a hash map."""
 
 
 class _Command(IntEnum):
@@ -39,6 +42,7 @@ class MapType(IntEnum):
     PROG_ARRAY = 3
     PERCPU_ARRAY = 6
     LRU_HASH = 9
+    ARRAY_OF_MAPS = 12
     QUEUE = 22
     RINGBUF = 27
     TASK_STORAGE = 29
@@ -75,13 +79,17 @@ def _path_of(file: int) -> bytes:
     return f"/proc/self/fd/{file}".encode()
 
 
-def create_map(name: str, kind: MapType, key_size: int, value_size: int, entries: int, flags: int = 0) -> int:
+def create_map(
+    name: str, kind: MapType, key_size: int, value_size: int, entries: int, flags: int = 0, inner: int = 0
+) -> int:
+    """`inner` is a map like those that a map of maps is to hold."""
     attributes = bpf_attr.MapCreate(
         map_type=kind,
         key_size=key_size,
         value_size=value_size,
         max_entries=entries,
         map_flags=flags,
+        inner_map_fd=inner,
         map_name=_object_name(name),
     )
     return _bpf(_Command.MAP_CREATE, attributes)
@@ -135,7 +143,7 @@ def items(fd: int, key_size: int, value_size: int, take: bool = False) -> Iterat
 
     With `take`, the entries are deleted too.
     """
-    batch = 2048
+    batch = max(min(2048, _BATCH_BYTES // value_size), _LONGEST_BUCKET)
     keys, values = ctypes.create_string_buffer(batch * key_size), ctypes.create_string_buffer(batch * value_size)
     cursor = ctypes.c_uint64()
     attributes = bpf_attr.MapBatch(

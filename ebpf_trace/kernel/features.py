@@ -69,8 +69,20 @@ def seccomp_stops_returns() -> bool:
     passthrough uretprobe systemcall without filtering", came in 6.14. We go by the version here, because trying it
     would take a fatal signal. The system call has been backported, so we assume that all earlier kernels are affected.
     """
-    release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
-    return platform.machine() == "x86_64" and release < (6, 14)
+    return platform.machine() == "x86_64" and _release() < (6, 14)
+
+
+def on_demand_flag() -> int:
+    """The flag for a hash map whose entries are allocated as they come, or 0 where the probes must not use one.
+
+    They may since Linux 6.1, which gave BPF an allocator that is safe in any context. Trying it on an older kernel
+    would put a warning in its log.
+    """
+    return bpf.NO_PREALLOC if _release() >= (6, 1) else 0
+
+
+def _release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 
 
 def _refusal(attach: AttachType, pid: int) -> int | None:

@@ -1,19 +1,20 @@
 """The kernel's maps, and access to the records in them."""
 
 import ctypes
-import mmap
 import os
 import struct
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ebpf_trace.kernel import bpf, constants
+from ebpf_trace.kernel.arrays import ChunkedArray, SharedArray, SpillingArray
 from ebpf_trace.kernel.bpf import MapType
 from ebpf_trace.kernel.c_types import field_bytes
-from ebpf_trace.kernel.constants import MAX_FUNCTIONS, NODE_ACCOUNT, OVERFLOW_SLOTS, Lost, MapId, ProcessFlag, Table
-from ebpf_trace.kernel.memory import map_memory
+from ebpf_trace.kernel.constants import NODE_ACCOUNT, OVERFLOW_SLOTS, SPILLED, Lost, MapId, ProcessFlag, Table
+from ebpf_trace.kernel.features import on_demand_flag
 from ebpf_trace.kernel.reader_records import Abi, Request
 from ebpf_trace.kernel.records import (
     Alert,
@@ -36,12 +37,21 @@ MAX_POINTS = 1 << 16
 _DETAILS_PER_ROW = 4
 _SAMPLED_PER_PROCESS = 8
 _FEWEST_SAMPLED = 1024
+_SPARE_THREADS = 64
+"""The array of threads holds one for each CPU and each process that is expected, and this many more."""
 # A profile unpacks every detail, which `struct` does many times faster than ctypes.
 _DETAIL_KEY, _DETAIL = struct.Struct("=HHIQ"), struct.Struct("=4Q")
 assert (_DETAIL_KEY.size, _DETAIL.size) == (ctypes.sizeof(DetailKey), ctypes.sizeof(Detail))
 _INDEX, _WORD = struct.Struct("=I"), struct.Struct("=Q")
-
-R = TypeVar("R", bound=ctypes.Structure)
+_CACHES: dict[int, tuple[int, int, int]] = {
+    MapId.REQUESTS: (16, ctypes.sizeof(Request), constants.MAX_REQUESTS),
+    MapId.COMM_OF: (16, 8, constants.MAX_COMM_HANDLES),
+    MapId.KERNEL_OF: (16, 8, constants.MAX_KERNEL_HANDLES),
+    MapId.KERNEL_NAMES: (8, constants.KERNEL_NAME_BYTES, constants.MAX_KERNEL_NAMES),
+    MapId.REGION_OF: (16, 8, constants.MAX_REGION_HANDLES),
+    MapId.REGION_NAMES: (8, constants.REGION_NAME_BYTES, constants.MAX_REGION_NAMES),
+}
+"""The size of a key, the size of a value, and the number of entries."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,44 +74,22 @@ UNACCOUNTED = Accounts(constants.MAX_ACCOUNTS - 2, constants.MAX_ACCOUNTS - 1)
 """Shared by the processes that find no account of their own."""
 
 
-class SharedArray(Generic[R]):
-    """An array map, read and written in place. Only the part in use is mapped, and so counts as our memory."""
+class _Descriptors(dict[int, int]):
+    """By MapId. A reader's cache is allocated whole, so it is made only when a program that names it is loaded."""
 
-    def __init__(self, name: str, record: type[R], entries: int) -> None:
-        self.record = record
-        self.entries = entries
-        self.size = ctypes.sizeof(record)
-        self.fd = bpf.create_map(name, MapType.ARRAY, 4, self.size, entries, bpf.MMAPABLE)
-        self._memory = map_memory(self.fd, self.size)
+    def __init__(self, made: Mapping[int, int]) -> None:
+        super().__init__(made)
+        self._making = threading.Lock()
 
-    def memory(self, count: int) -> mmap.mmap:
-        """At least the first `count` records."""
-        memory = self._memory
-        if len(memory) < count * self.size:
-            self._memory = memory = map_memory(self.fd, min(count + count // 4 + 16, self.entries) * self.size)
-        return memory
-
-    def __getitem__(self, index: int) -> R:
-        """The live record. Keeping it keeps a mapping that a larger one may have replaced."""
-        return self.record.from_buffer(self.memory(index + 1), index * self.size)
-
-    def __setitem__(self, index: int, record: R) -> None:
-        self.memory(index + 1)[index * self.size : (index + 1) * self.size] = bytes(record)
-
-    def copy(self, index: int) -> R:
-        return self.record.from_buffer_copy(self.memory(index + 1), index * self.size)
-
-    def clear(self, index: int) -> None:
-        self[index] = self.record()
-
-    def column(self, field: str, count: int) -> list[int]:
-        """The low 32 bits of one field of the first `count` records."""
-        words = memoryview(self.memory(count)).cast("I")
-        return words[getattr(self.record, field).offset // 4 : count * self.size // 4 : self.size // 4].tolist()
+    def __missing__(self, name: int) -> int:
+        with self._making:
+            if name not in self:
+                self[name] = bpf.create_map(MapId(name).name.lower(), MapType.LRU_HASH, *_CACHES[name])
+        return self[name]
 
 
 class Maps:
-    def __init__(self, limits: Limits, timeline: bool = False) -> None:
+    def __init__(self, limits: Limits, timeline: bool = False, expected_processes: int = 0) -> None:
         self.limits = limits
         slots = OVERFLOW_SLOTS + limits.processes
         threads = limits.threads + 1  # Calibration leaves a record with our own thread.
@@ -111,40 +99,39 @@ class Maps:
         self.control = self._control[0]
         for table, capacity in ((Table.THREADS, threads), (Table.ROWS, limits.rows), (Table.DETAILS, details)):
             self.control.capacity[table] = capacity
-        self.points = SharedArray("points", PointRecord, MAX_POINTS)
-        self.processes = SharedArray("processes", ProcessRecord, slots)
+        self.points = ChunkedArray("points", PointRecord, MAX_POINTS, constants.CHUNK_POINTS)
+        self.processes = ChunkedArray("processes", ProcessRecord, slots, constants.CHUNK_PROCESSES)
         for slot in range(OVERFLOW_SLOTS):  # One for each timing, which is the flags' low bits.
             self.processes[slot] = ProcessRecord(serial=slot + 1, flags=ProcessFlag.ACTIVE | slot)
-        self.threads = SharedArray("threads", ThreadRecord, threads)
-        self.rows = SharedArray("rows", Row, limits.rows)
+        usual_threads = max(os.cpu_count() or 1, expected_processes) + _SPARE_THREADS
+        self.threads = SpillingArray("threads", ThreadRecord, threads, usual_threads)
+        self.control.reserved[Table.THREADS] = self.threads.in_array
+        self.rows = ChunkedArray("rows", Row, limits.rows, constants.CHUNK_ROWS)
+        self.reserve_rows(1)
         self.alerts = Ring("alerts", Alert, 1 << 16)
         self.timeline = Ring("timeline", CallRecord, 1 << 23) if timeline else None
 
-        def cache(name: str, key_size: int, value_size: int, entries: int) -> int:
-            return bpf.create_map(name, MapType.LRU_HASH, key_size, value_size, entries)
+        def table(name: str, key_size: int, value_size: int, entries: int) -> int:
+            return bpf.create_map(name, MapType.HASH, key_size, value_size, entries, on_demand_flag())
 
-        self.fds: dict[int, int] = {
+        made: dict[int, int] = {
             MapId.CONTROL: self._control.fd,
             MapId.POINTS: self.points.fd,
             MapId.PROCESSES: self.processes.fd,
-            MapId.THREADS: self.threads.fd,
+            MapId.THREADS: self.threads.array.fd,
+            MapId.SPILLED_THREADS: self.threads.spill_fd,
             MapId.ROWS: self.rows.fd,
-            MapId.ROW_OF: bpf.create_map("row_of", MapType.ARRAY, 4, 8, slots * MAX_FUNCTIONS // 4),
-            MapId.DETAILS: bpf.create_map("details", MapType.HASH, _DETAIL_KEY.size, _DETAIL.size, details),
+            MapId.ROW_OF: table("row_of", 4, 8, limits.rows),
+            MapId.DETAILS: table("details", _DETAIL_KEY.size, _DETAIL.size, details),
             MapId.FREE_ROWS: bpf.create_map("free_rows", MapType.QUEUE, 0, 4, limits.rows),
-            MapId.FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, threads),
+            MapId.FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, self.threads.in_array),
             MapId.ENROLMENTS: bpf.create_task_storage("enrolments", ctypes.sizeof(Enrolment)),
-            MapId.SAMPLED: bpf.create_map("sampled", MapType.HASH, 8, ctypes.sizeof(SampledCost), sampled),
+            MapId.SAMPLED: table("sampled", 8, ctypes.sizeof(SampledCost), sampled),
             MapId.THREAD_OF: bpf.create_task_storage("thread_of", 8),
             MapId.HOLDS: bpf.create_task_storage("holds", ctypes.sizeof(HoldRecord)),
             MapId.ALERTS: self.alerts.fd,
-            MapId.REQUESTS: cache("requests", 16, ctypes.sizeof(Request), constants.MAX_REQUESTS),
-            MapId.COMM_OF: cache("comm_of", 16, 8, constants.MAX_COMM_HANDLES),
-            MapId.KERNEL_OF: cache("kernel_of", 16, 8, constants.MAX_KERNEL_HANDLES),
-            MapId.KERNEL_NAMES: cache("kernel_names", 8, constants.KERNEL_NAME_BYTES, constants.MAX_KERNEL_NAMES),
-            MapId.REGION_OF: cache("region_of", 16, 8, constants.MAX_REGION_HANDLES),
-            MapId.REGION_NAMES: cache("region_names", 8, constants.REGION_NAME_BYTES, constants.MAX_REGION_NAMES),
         }
+        self.fds = _Descriptors(made)
         if self.timeline:
             self.fds[MapId.TIMELINE] = self.timeline.fd
 
@@ -152,6 +139,10 @@ class Maps:
             namespace = os.stat("/proc/self/ns/pid")
             self.control.pid_namespace_device = os.major(namespace.st_dev) << 20 | os.minor(namespace.st_dev)
             self.control.pid_namespace_inode = namespace.st_ino
+
+    def reserve_rows(self, count: int) -> None:
+        """Call it before the probes can need this many rows at once."""
+        self.control.reserved[Table.ROWS] = self.rows.reserve(count)
 
     def _store(self, name: MapId, pidfd: int, record: ctypes.Structure) -> None:
         with suppress(FileNotFoundError, ProcessLookupError):  # The process has ended.
@@ -199,30 +190,25 @@ class Maps:
         raw = bpf.lookup(self.fds[MapId.REQUESTS], _WORD.pack(serial) + _WORD.pack(handle), ctypes.sizeof(Request))
         return Request.from_buffer_copy(raw) if raw else None
 
-    def _by_serial(self, table: SharedArray[R], used: int) -> dict[int, list[int]]:
-        owned: dict[int, list[int]] = {}
-        for index, serial in enumerate(table.column("serial", min(used, table.entries))):
-            if serial:
-                owned.setdefault(serial, []).append(index)
-        return owned
+    def row_column(self, field: str) -> list[int]:
+        """One field of every row, by index."""
+        return self.rows.column(field, self.control.used[Table.ROWS])
 
     def rows_by_serial(self) -> dict[int, list[int]]:
-        return self._by_serial(self.rows, self.control.rows_used)
+        return _by_serial(enumerate(self.row_column("serial")))
 
     def threads_by_serial(self) -> dict[int, list[int]]:
-        return self._by_serial(self.threads, self.control.threads_used)
+        return _by_serial(self.threads.columns(self.control.used[Table.THREADS], "serial"))
 
     def threads_in_calls(self) -> list[int]:
         """The threads that are alive and inside a traced call."""
-        count = min(self.control.threads_used, self.threads.entries)
-        columns = zip(*(self.threads.column(field, count) for field in ("serial", "depth", "ended_ns")), strict=True)
-        return [index for index, (serial, depth, ended) in enumerate(columns) if serial and depth and not ended]
+        threads = self.threads.columns(self.control.used[Table.THREADS], "serial", "depth", "ended_ns")
+        return [index for index, serial, depth, ended in threads if serial and depth and not ended]
 
     def ended_threads(self) -> list[int]:
         """The threads that ended inside a call or a region. Their records are ours to free."""
-        count = min(self.control.threads_used, self.threads.entries)
-        columns = zip(self.threads.column("serial", count), self.threads.column("ended_ns", count), strict=True)
-        return [index for index, (serial, ended) in enumerate(columns) if serial and ended]
+        threads = self.threads.columns(self.control.used[Table.THREADS], "serial", "ended_ns")
+        return [index for index, serial, ended in threads if serial and ended]
 
     def details(self) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
         """(slot, function, kind, id) with (calls, total_ns, bytes, unsized)."""
@@ -235,8 +221,7 @@ class Maps:
 
     def free_row(self, slot: int, index: int, accounts: Accounts) -> None:
         """Call it only once no thread can write to any row of the slot."""
-        word = (slot * MAX_FUNCTIONS + self.rows[index].function) // 4
-        bpf.update(self.fds[MapId.ROW_OF], _INDEX.pack(word), bytes(8))
+        bpf.delete(self.fds[MapId.ROW_OF], _INDEX.pack(slot << 16 | self.rows[index].function))
         self.rows.clear(index)
         bpf.update(self.fds[MapId.FREE_ROWS], None, _INDEX.pack(index))
         self._count_freed(Table.ROWS, accounts)
@@ -245,8 +230,11 @@ class Maps:
         """Call it only for a thread that has ended."""
         thread = self.threads[index]
         self._count_freed(Table.THREADS, Accounts(thread.job_account, thread.user_account))
-        thread.serial = 0
-        bpf.update(self.fds[MapId.FREE_THREADS], None, _INDEX.pack(index))
+        if index & SPILLED:
+            bpf.delete(self.threads.spill_fd, _INDEX.pack(index))
+        else:
+            thread.serial = 0
+            bpf.update(self.fds[MapId.FREE_THREADS], None, _INDEX.pack(index))
 
     def _count_freed(self, table: Table, accounts: Accounts) -> None:
         for index in (NODE_ACCOUNT, *accounts):
@@ -260,3 +248,13 @@ class Maps:
     def close(self) -> None:
         for fd in self.fds.values():
             os.close(fd)
+        for array in (self.points, self.processes, self.rows):
+            array.close_chunks()
+
+
+def _by_serial(records: Iterable[tuple[int, ...]]) -> dict[int, list[int]]:
+    owned: dict[int, list[int]] = {}
+    for index, serial in records:
+        if serial:
+            owned.setdefault(serial, []).append(index)
+    return owned

@@ -4,6 +4,7 @@ import os
 import re
 import struct
 import threading
+from collections import ChainMap
 from collections.abc import Mapping
 
 from ebpf_trace.errors import TraceError
@@ -41,7 +42,9 @@ class Programs:
         if (name, attach) not in self._loaded:
             if attach not in self._reader_tables:
                 self._reader_tables[attach] = bpf.create_map("readers", MapType.PROG_ARRAY, 4, 4, 256)
-            code = bytecode.link(self._code[name], {**self._maps.fds, MapId.READERS: self._reader_tables[attach]})
+            code = bytecode.link(
+                self._code[name], ChainMap({MapId.READERS: self._reader_tables[attach]}, self._maps.fds)
+            )
             try:
                 self._loaded[name, attach], statistics = bpf.load_program(name, code, kind, attach)
             except OSError as error:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from ebpf_trace.kernel.c_types import S32, S64, U8, U16, U32, U64, struct
 from ebpf_trace.kernel.constants import (
+    KNOWN_ROWS,
     LATENCY_BUCKETS,
     LOST_REASONS,
     MAX_ACCOUNTS,
@@ -170,10 +171,12 @@ class ThreadRecord(Structure):
     interrupted: U64
     signal_stack: U64
     signal_stack_bytes: U64
+    row_key: U64
     key: DetailKey
     frames: Annotated[list[Frame], MAX_DEPTH]
     passes: Annotated[list[RegionPass], MAX_REGION_DEPTH]
     overlapping: Annotated[list[RegionPass], 4]
+    known_rows: Annotated[list[U32], KNOWN_ROWS]
     usual_stints: Annotated[list[U64], STINT_KINDS]
     recent: Annotated[list[U64], 256]
     cache: Annotated[list[U64], 84]
@@ -297,8 +300,8 @@ class Control(Structure):
     job_multiple: U64
     user_multiple: U64
     capacity: Annotated[list[U64], TABLES]
+    reserved: Annotated[list[U64], TABLES]
+    used: Annotated[list[U64], TABLES]
     bystander_ns: U64
-    rows_used: U64
-    threads_used: U64
     zero: Detail
     accounts: Annotated[list[Account], MAX_ACCOUNTS]

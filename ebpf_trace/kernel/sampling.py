@@ -11,10 +11,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ebpf_trace.kernel import bpf, bytecode
+from ebpf_trace.kernel.arrays import SharedArray
 from ebpf_trace.kernel.bpf import AttachType, MapType, ProgramType
 from ebpf_trace.kernel.compiled import Compiled
 from ebpf_trace.kernel.constants import LOOK_PAGES, MapId, State
-from ebpf_trace.kernel.maps import Maps, SharedArray
+from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.ring import Ring
 from ebpf_trace.kernel.sampler_records import (
     PAGE_BYTES,

@@ -101,7 +101,7 @@ class Tracer:
             selected.find()
             selected.start_inspections(everything=True)
 
-            self._maps = maps = Maps(settings.limits, timeline)
+            self._maps = maps = Maps(settings.limits, timeline, len(selected.by_pid))
             self._programs = programs = Programs(code.result(), maps)
             self._linker = linker = Linker(programs, kind)
             maps.control.slower_than_ns = settings.slower_than_ns

@@ -43,7 +43,7 @@ INLINE u8 own_reader(struct point *point)
 
 INLINE struct abi *abi_of(struct thread *thread)
 {
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 
 	return process ? (struct abi *)process->abi : NULL;
 }

@@ -46,7 +46,7 @@ INLINE u64 gpu_communicator_id(struct thread *thread, u64 address, bool is_new)
 /* From now on the process's waits for its GPU are waits for other ranks too. */
 INLINE void note_gpu_collectives(struct thread *thread)
 {
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 
 	if (process)
 		process->gpu_collectives = true;

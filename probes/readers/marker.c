@@ -4,7 +4,7 @@
 
 INLINE void set_paused(struct thread *thread, bool paused)
 {
-	struct process *process = element(MAP(PROCESSES), FRESH(thread)->slot);
+	struct process *process = process_at(FRESH(thread)->slot);
 	u64 was = FRESH(thread)->paused;
 
 	if (process && paused != was >> 63)

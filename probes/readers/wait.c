@@ -179,7 +179,7 @@ INLINE void share_with_unlisted(struct thread *thread)
 /* False if the library's requests cannot be told apart. */
 INLINE bool prepare_wait(struct thread *thread)
 {
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 	if (!process)
 		return false;
 	*ABI = ((struct abi *)process->abi)->mpi;

@@ -183,7 +183,7 @@ INLINE void remember_operation(struct thread *thread)
 /* Leaves 1 + the function that started the operation in kept[1], for user space. */
 INLINE void begin_awaiting(struct thread *thread)
 {
-	struct process *process = element(MAP(PROCESSES), thread->slot);
+	struct process *process = process_at(thread->slot);
 	struct frame *frame = current_frame(thread);
 
 	frame->kept[0] = OPERATION->settings.awaits ? nth(thread, OPERATION->settings.awaits) : LATEST_COLLECTIVE;

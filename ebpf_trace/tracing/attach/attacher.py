@@ -111,6 +111,8 @@ class Attacher:
         self._install_program_ranges(process)
         if inspection.bodies != before.bodies or inspection.timing != before.timing:
             self._probe_bodies(process)
+        # Every process may call every function at once, as soon as it is live.
+        self._maps.reserve_rows((len(self._processes) + len(self._unfreed)) * self._table.function_count)
         return True
 
     def _enrol(self, selected: SelectedProcess, late: bool) -> ProbedProcess | None:

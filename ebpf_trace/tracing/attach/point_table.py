@@ -101,6 +101,10 @@ class PointTable:
         self._point_shares = settings.shares(MAX_POINTS - calibration.POINTS, WHOLE_FILES)
         self._sampling_jobs: Counter[int] = Counter()
 
+    @property
+    def function_count(self) -> int:
+        return len(self._points_of)
+
     def all_libs_but(self, libs: Collection[str]) -> int:
         """As the probes' bit mask."""
         return sum(bit for name, bit in self._bits.items() if name not in libs)

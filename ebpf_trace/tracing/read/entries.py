@@ -10,7 +10,7 @@ from ebpf_trace.abi.world import recorded_world
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role
-from ebpf_trace.kernel.constants import KERNEL_IS_NAMED, DetailKind, MapId, ProcessFlag
+from ebpf_trace.kernel.constants import KERNEL_IS_NAMED, DetailKind, ProcessFlag
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import ProcessRecord
 from ebpf_trace.process.identity import with_world
@@ -38,7 +38,7 @@ class EntryBuilder:
         self._gpu_collectives = catalog.with_role(Role.GPU_COLLECTIVES)
         self._rows = RowBuilder(catalog, maps, functions)
         self._regions = RegionBuilder(maps, functions)
-        self._kernel_names = KernelNames(maps.fds[MapId.KERNEL_NAMES])
+        self._kernel_names = KernelNames(maps)
 
     def entry(self, records: KernelRecords, brief: bool = False) -> Process:
         """Call it once the records' addresses have been looked up. A `brief` entry has no call sites or peers."""

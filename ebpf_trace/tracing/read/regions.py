@@ -46,7 +46,7 @@ def open_passes(maps: Maps, traced: TracedProcess, threads: Iterable[int], now_n
 
 class RegionBuilder:
     def __init__(self, maps: Maps, functions: Sequence[NumberedFunction]) -> None:
-        self._names = maps.fds[MapId.REGION_NAMES]
+        self._fds = maps.fds
         self._functions = functions
 
     def regions(
@@ -85,7 +85,7 @@ class RegionBuilder:
             number = name & NAME_BITS
             match name & NAME_KIND:
                 case NameKind.TEXT:
-                    raw = bpf.lookup(self._names, struct.pack("=Q", name), REGION_NAME_BYTES)
+                    raw = bpf.lookup(self._fds[MapId.REGION_NAMES], struct.pack("=Q", name), REGION_NAME_BYTES)
                     text = f"#{number:x}" if raw is None else _text(raw)
                 case NameKind.ADDRESS:
                     text = _constant(process, number) or f"{number:#x}"

@@ -58,7 +58,7 @@ INLINE void keep_text(struct thread *thread)
 {
 	if ((WORK->name & NAME_KIND) != NAME_TEXT || map_lookup(MAP(REGION_NAMES), &WORK->name))
 		return;
-	struct process *process = element(MAP(PROCESSES), FRESH(thread)->slot);
+	struct process *process = process_at(FRESH(thread)->slot);
 
 	if (process && process->region_names < NAMES_OF_A_PROCESS) {
 		ADD(process->region_names, 1);

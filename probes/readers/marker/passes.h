@@ -119,7 +119,7 @@ INLINE bool has_record(struct thread *thread, struct marker_settings *settings)
 {
 	if (map_lookup(MAP(DETAILS), &FRESH(thread)->key))
 		return true;
-	struct process *process = element(MAP(PROCESSES), FRESH(thread)->slot);
+	struct process *process = process_at(FRESH(thread)->slot);
 	if (!process || process->regions >= REGIONS_OF_A_PROCESS) {
 		lose(thread, LOST_REGIONS_FULL);
 		return false;
