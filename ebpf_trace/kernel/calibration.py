@@ -6,6 +6,7 @@ import mmap
 import os
 import platform
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 
 from ebpf_trace.cache import Shelf, stamp
@@ -68,7 +69,8 @@ def calibrate(maps: Maps, linker: Linker) -> Costs:
     try:
         with open(memfd_create("ebpf-trace-calibration"), "wb", buffering=0) as file:
             file.write(b"".join(code.ljust(_SPACING, b"\0") for code in _CODE[platform.machine()]))
-            return _measure(maps, linker, file.fileno())
+            with ThreadPoolExecutor(1) as brief:  # A thread keeps its record in the kernel until it ends.
+                return brief.submit(_measure, maps, linker, file.fileno()).result()
     except OSError:  # Executable memory files can be forbidden.
         return Costs()
 

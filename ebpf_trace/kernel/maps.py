@@ -92,26 +92,25 @@ class Maps:
     def __init__(self, limits: Limits, timeline: bool = False, expected_processes: int = 0) -> None:
         self.limits = limits
         slots = OVERFLOW_SLOTS + limits.processes
-        threads = limits.threads + 1  # Calibration leaves a record with our own thread.
         details = limits.rows * _DETAILS_PER_ROW
         sampled = max(limits.processes * _SAMPLED_PER_PROCESS, _FEWEST_SAMPLED)
         self._control = SharedArray("control", Control, 1)
         self.control = self._control[0]
-        for table, capacity in ((Table.THREADS, threads), (Table.ROWS, limits.rows), (Table.DETAILS, details)):
+        for table, capacity in ((Table.THREADS, limits.threads), (Table.ROWS, limits.rows), (Table.DETAILS, details)):
             self.control.capacity[table] = capacity
         self.points = ChunkedArray("points", PointRecord, MAX_POINTS, constants.CHUNK_POINTS)
         self.processes = ChunkedArray("processes", ProcessRecord, slots, constants.CHUNK_PROCESSES)
         for slot in range(OVERFLOW_SLOTS):  # One for each timing, which is the flags' low bits.
             self.processes[slot] = ProcessRecord(serial=slot + 1, flags=ProcessFlag.ACTIVE | slot)
         usual_threads = max(os.cpu_count() or 1, expected_processes) + _SPARE_THREADS
-        self.threads = SpillingArray("threads", ThreadRecord, threads, usual_threads)
+        self.threads = SpillingArray("threads", ThreadRecord, limits.threads, usual_threads)
         self.control.reserved[Table.THREADS] = self.threads.in_array
         self.rows = ChunkedArray("rows", Row, limits.rows, constants.CHUNK_ROWS)
         self.reserve_rows(1)
         self.alerts = Ring("alerts", Alert, 1 << 16)
         self.timeline = Ring("timeline", CallRecord, 1 << 23) if timeline else None
 
-        def table(name: str, key_size: int, value_size: int, entries: int) -> int:
+        def hash_map(name: str, key_size: int, value_size: int, entries: int) -> int:
             return bpf.create_map(name, MapType.HASH, key_size, value_size, entries, on_demand_flag())
 
         made: dict[int, int] = {
@@ -121,12 +120,12 @@ class Maps:
             MapId.THREADS: self.threads.array.fd,
             MapId.SPILLED_THREADS: self.threads.spill_fd,
             MapId.ROWS: self.rows.fd,
-            MapId.ROW_OF: table("row_of", 4, 8, limits.rows),
-            MapId.DETAILS: table("details", _DETAIL_KEY.size, _DETAIL.size, details),
+            MapId.ROW_OF: hash_map("row_of", 4, 8, limits.rows),
+            MapId.DETAILS: hash_map("details", _DETAIL_KEY.size, _DETAIL.size, details),
             MapId.FREE_ROWS: bpf.create_map("free_rows", MapType.QUEUE, 0, 4, limits.rows),
             MapId.FREE_THREADS: bpf.create_map("free_threads", MapType.QUEUE, 0, 4, self.threads.in_array),
             MapId.ENROLMENTS: bpf.create_task_storage("enrolments", ctypes.sizeof(Enrolment)),
-            MapId.SAMPLED: table("sampled", 8, ctypes.sizeof(SampledCost), sampled),
+            MapId.SAMPLED: hash_map("sampled", 8, ctypes.sizeof(SampledCost), sampled),
             MapId.THREAD_OF: bpf.create_task_storage("thread_of", 8),
             MapId.HOLDS: bpf.create_task_storage("holds", ctypes.sizeof(HoldRecord)),
             MapId.ALERTS: self.alerts.fd,

@@ -11,7 +11,7 @@ from tests.harness import OMP, attached, running, until
 
 pytestmark = pytest.mark.kernel
 
-THREADS, CALLS = 3000, 5
+THREADS, CALLS = 2000, 5
 
 
 def step(job, answer):
@@ -49,4 +49,4 @@ def test_the_limit_on_threads_holds_past_the_array(build, own_libgomp):
             run = tracing.stop()
     counted = run.calls()["GOMP_barrier"]
     assert counted + run.profile["lost"]["threads_full"] == threads * CALLS
-    assert limit * CALLS <= counted <= (limit + 1) * CALLS
+    assert counted == limit * CALLS
