@@ -84,7 +84,9 @@ INLINE void charge(struct thread *thread, struct point *point)
 
 	/* The stride varies, so that it cannot fall in step with a loop. */
 	thread->until_sample = HITS_PER_SAMPLE / 2 + (now * 0x9e3779b97f4a7c15 >> 32) % (HITS_PER_SAMPLE - 1);
-	thread->recent[thread->samples++ % RECENT_POINTS] = now / 1000 << 16 | (u16)thread->cookie;
+	u64 passes_by = (u8)(thread->cookie >> 24) >= ROLE_SHARED_EXIT;
+
+	thread->recent[thread->samples++ % RECENT_POINTS] = now / 1000 << 17 | passes_by << 16 | (u16)thread->cookie;
 
 	/* Alert again only if the debt has grown since the last alert. */
 	u64 debt_ns = thread->paid_until_ns - now;

@@ -328,7 +328,7 @@ struct thread {
 	struct pass overlapping[OVERLAPPING_REGIONS]; /* the last that were open when the one around them ended */
 	u32 known_rows[KNOWN_ROWS]; /* a cache of MAP_ROW_OF: function << 16 | 1 + row index; zero in a new thread */
 	u64 usual_stints[STINT_KINDS]; /* by a hash of the two calls: its top bits | a length; zero in a new thread */
-	u64 recent[RECENT_POINTS]; /* microseconds << 16 | point index, for one hit in HITS_PER_SAMPLE */
+	u64 recent[RECENT_POINTS]; /* microseconds << 17 | at a shared exit << 16 | point index, for one hit in HITS_PER_SAMPLE */
 	u64 cache[84];             /* the MPI reader's; zero in a new thread */
 	u64 waits[279];            /* struct waits of readers/wait.h */
 	u64 scratch[224];

@@ -215,6 +215,16 @@ class PointTable:
                 cost_ns=max(each.cost_ns for each in records), step_ns=max(each.step_ns for each in records)
             )
 
+    def sharing_exits(self, index: int) -> list[Point]:
+        """This point, and those of its file that have an exit in common with it, or with one of those."""
+        points = next(each.points for each in self._sets.values() if index in each.points)
+        others = {each: {*point.probe.exits, *point.probe.tail_calls} for each, point in points.items()}
+        found, exits = [index], others.pop(index)
+        while joined := [each for each, own in others.items() if not exits.isdisjoint(own)]:
+            found += joined
+            exits = exits.union(*map(others.pop, joined))
+        return [points[each] for each in found]
+
     def count_sampling(self, functions: Collection[int], jobs: int) -> None:
         """One more job samples these functions, or one fewer. While any does, each hit looks its own job up."""
         for function in functions:

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Protocol
 
 from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, MARKERS_OFF, REQUESTS_OFF
@@ -24,6 +25,10 @@ from ebpf_trace.tracing.budget.policy import (
 )
 
 _FEWEST_SAMPLES = 16
+_JUDGED_NS = 32_000_000
+"""A thread is judged by its last so much probe time."""
+_POINT, _PASSING, _TIME = 0xFFFF, 1 << 16, 17
+"""A sample's parts: a probe point's index, whether an untraced call only passed its exit, and microseconds."""
 _CALM_WINDOWS = 4
 _MOST_CALM_WINDOWS = 256
 _LEAD_NS = 200_000
@@ -46,6 +51,8 @@ class _Watch:
     """When functions were last taken off."""
     calm_windows: Counter[int] = field(default_factory=Counter)
     calm_windows_needed: dict[int, int] = field(default_factory=dict)
+    together: dict[int, set[int]] = field(default_factory=dict)
+    """The functions that share exits with each one. Their probes come off together, and go back together."""
     cost_seen_ns: dict[int, tuple[int, int]] = field(default_factory=dict)
     """The kernel's totals when they were last read. It has none for a function that its table had no room for."""
     load_per_cost_ns: float = 0.0
@@ -105,8 +112,7 @@ class Governor:
         if job is None:
             return
         watch = self._watches.setdefault(job, _Watch())
-        samples = sorted(sample for sample in thread.recent[:] if sample >> 16 > watch.changed_us)
-        del samples[: len(samples) // 8]  # A few from before a long quiet spell would hide the present pace.
+        samples = self._latest([sample for sample in thread.recent[:] if sample >> _TIME > watch.changed_us])
         prior_ns, cheap_ns = (
             thread.prior_paid_until_ns - thread.now_ns,
             thread.paid_until_ns - thread.prior_paid_until_ns,
@@ -134,16 +140,22 @@ class Governor:
         watch.changed_us = time.monotonic_ns() // 1000
         self.due_ns = self.due_ns or time.monotonic_ns() + self._budget.pause_ns(0)
 
+    def _latest(self, samples: list[int]) -> list[int]:
+        """The newest of a thread's samples, in order. Older ones, or a few from before a lull, would hide its pace."""
+        newest = sorted(samples, reverse=True)[: len(samples) - len(samples) // 8]
+        costs_ns = accumulate(HITS_PER_SAMPLE * self._maps.points[sample & _POINT].cost_ns for sample in newest)
+        return newest[: max(sum(cost_ns <= _JUDGED_NS for cost_ns in costs_ns), _FEWEST_SAMPLES)][::-1]
+
     def _choose(self, job: JobBudget, debt: Debt, samples: list[int]) -> dict[int, float]:
         """The functions to sample, each with the most calls a nanosecond that the thread may now make of it.
 
-        Each of `samples` is a time in microseconds << 16 | a probe point's index. They are in order.
+        `samples` are of the thread's `recent`, in order.
         """
-        span_ns = max((samples[-1] >> 16) - (samples[0] >> 16), 1) * 1000
+        span_ns = max((samples[-1] >> _TIME) - (samples[0] >> _TIME), 1) * 1000
         loads: Counter[int] = Counter()
         hits: Counter[int] = Counter()
         worth, polls = {}, set()
-        for index, count in Counter(sample & 0xFFFF for sample in samples).items():
+        for index, count in Counter(sample & _POINT for sample in samples).items():
             point = self._table.points.get(index)
             if point and point.function not in job.sampled:
                 loads[point.function] += count * HITS_PER_SAMPLE * self._maps.points[index].cost_ns
@@ -155,6 +167,13 @@ class Governor:
                     polls.add(point.function)
         shares = {function: cost / span_ns for function, cost in loads.items()}
         dropped = self._budget.shed_for(debt, shares, worth, polls)
+        # A shared exit keeps its probe until every function that leaves by it has lost its own.
+        for index in {sample & _POINT for sample in samples if sample & _PASSING}:
+            if (point := self._table.points.get(index)) and point.function in dropped:
+                group = {each.function for each in self._table.sharing_exits(index) if not each.api.support}
+                self._watches[job].together |= dict.fromkeys(group, group)
+                dropped |= group
+        dropped -= job.sampled
         slowdown = most_slowdown(loads.total() / span_ns)
         return {function: hits[function] / span_ns * slowdown for function in dropped}
 
@@ -240,7 +259,8 @@ class Governor:
         return (total_ns + outside_ns) * watch.load_per_cost_ns
 
     def _calm_functions(self, job: JobBudget, watch: _Watch) -> set[int]:
-        return {each for each in job.sampled if watch.calm_windows[each] >= watch.calm_windows_needed[each]}
+        busy = {each for each in job.sampled if watch.calm_windows[each] < watch.calm_windows_needed[each]}
+        return {each for each in job.sampled - busy if busy.isdisjoint(watch.together.get(each, ()))}
 
     def _restore(self, calm: dict[JobBudget, set[int]]) -> None:
         """Probes functions all the time again. Their links come first, so that no call is missed afterwards."""
