@@ -419,6 +419,8 @@ class Process:
     """How calls are timed: by `return` probes, or at the functions' `exits`."""
     overhead: Annotated[Real | None, sums.DROPPED] = None
     """The estimated slowdown of its most affected thread, as a fraction."""
+    tracer_overhead: Annotated[Real | None, sums.DROPPED] = None
+    """The part of `overhead` that is the tracer's own CPU time, while the jobs left it no core."""
     libraries: Annotated[tuple[Library, ...], sums.UNION] = ()
     functions: Annotated[tuple[FunctionRow, ...], sums.TABLE] = ()
     in_flight: Annotated[tuple[InFlight, ...], sums.DROPPED] = ()

@@ -147,6 +147,11 @@ def why_over_budget(profile: Profile) -> str | None:
         return None
     if profile.max_overhead is None:
         return "The overhead has no budget: --exact records every call, whatever that costs."
+    worst = max(profile.processes, key=lambda each: each.overhead or 0)
+    if (own := worst.tracer_overhead or 0) > budget / 2 and 2 * own > (worst.overhead or 0) - budget:
+        return (
+            f"The job left no core free, so the overhead includes {units.percent(own)} for the tracer's own CPU time."
+        )
     run_ns = (profile.end_time - profile.start_time) * 1e9
     excess_ns = max((slowdown / (1 + slowdown) - budget) * (time_ns or run_ns) for slowdown, time_ns in over)
     allowance = f"{ALLOWANCE_NS // 10**6} ms"

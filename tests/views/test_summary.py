@@ -203,6 +203,11 @@ def test_an_overhead_above_the_budget_is_explained_on_the_next_line(overhead, bu
     assert words in why and bool(why) == bool(words) and len(why) <= 100
 
 
+def test_the_tracers_own_cpu_time_is_not_blamed_on_the_probes():
+    job = profile(process(row("MPI_Send"), overhead=0.06, tracer_overhead=0.05, seconds=10), max_overhead=0.02)
+    assert "includes 5.0% for the tracer's own CPU time" in summary(job).splitlines()[2]
+
+
 @pytest.mark.parametrize("job", [solver(), sampled(), sampled(40), nasty_stacks("x\n\x1b" * 70)])
 def test_every_line_fits_100_columns(job):
     lines = list(summary_lines(replace(job, notes=("a long note " * 20,)), 100))

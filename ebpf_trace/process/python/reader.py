@@ -15,7 +15,7 @@ from typing import Self
 
 import msgspec
 
-from ebpf_trace.linux import procfs
+from ebpf_trace.linux import clocks, procfs
 from ebpf_trace.lru import Lru
 from ebpf_trace.process.handle import ProcessHandle, Unreadable
 from ebpf_trace.process.python import own_code
@@ -35,7 +35,6 @@ _WATCH_S = 0.0003
 _MOST_CHILDREN = 4
 _MOST_THREADS = 2048
 _TRIES = 5
-_CPU_CLOCK = 2
 _RESTART_NS = 200_000_000
 _LAST_LINE = 1 << 24
 _UNKNOWN = "???"
@@ -91,9 +90,12 @@ class _Child:
         """Its CPU time since the last call. A child that has failed counts as costly, as it must be started again."""
         if not self._running:
             return _RESTART_NS
-        clock = ~self._running[0].pid << 3 | _CPU_CLOCK  # as clock_getcpuclockid makes it
-        before_ns, self._counted_ns = self._counted_ns, time.clock_gettime_ns(clock)
+        before_ns, self._counted_ns = self._counted_ns, clocks.cpu_ns(self._running[0].pid) or self._counted_ns
         return self._counted_ns - before_ns
+
+    @property
+    def running_cpu_ns(self) -> int:
+        return self._counted_ns if self._running else 0
 
     def close(self) -> None:
         if self._running:
@@ -133,6 +135,10 @@ class PythonReader:
     def cpu_ns(self) -> int:
         """The CPU time that the children have spent on the calling thread's reads."""
         return getattr(self._spent, "ns", 0)
+
+    def running_cpu_ns(self) -> int:
+        """The CPU time of the children that have not ended, up to their last reads."""
+        return sum(child.running_cpu_ns for child in list(self._children.values()))
 
     def read(self, process: ProcessHandle, interpreter: Interpreter) -> dict[int, PythonThread]:
         """The threads that have Python frames, by their IDs in our PID namespace, as far as they can be trusted.

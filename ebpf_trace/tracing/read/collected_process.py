@@ -10,6 +10,8 @@ from ebpf_trace.linux import procfs
 from ebpf_trace.process.address_space import AddressSpace
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Location
+from ebpf_trace.tracing.budget.crowding import CpuUse
+from ebpf_trace.tracing.jobs import budget_key
 from ebpf_trace.tracing.read.parties import Communicators
 from ebpf_trace.tracing.read.recorder import Recorder
 from ebpf_trace.tracing.read.sites import ProcessSites
@@ -41,6 +43,7 @@ class CollectedProcess:
     """The most that it was seen with."""
     refreshed_ns: int
     sites: ProcessSites
+    cpu: CpuUse
     abandoned: Counter[int] = field(default_factory=Counter)
     """By function, the calls in which a thread ended while the process went on."""
     left_open: Passes = field(default_factory=Passes)
@@ -59,8 +62,15 @@ class CollectedProcess:
     @classmethod
     def of(cls, traced: TracedProcess) -> "CollectedProcess":
         identity = traced.identity
+        cpu = CpuUse(traced.handle.pid, budget_key(identity))
         process = cls(
-            traced, identity.comm, identity.affinity, identity.threads or 0, time.monotonic_ns(), ProcessSites(traced)
+            traced,
+            identity.comm,
+            identity.affinity,
+            identity.threads or 0,
+            time.monotonic_ns(),
+            ProcessSites(traced),
+            cpu,
         )
         if identity.rank is None and identity.helper_of is None:
             process.ancestors = tuple(pid for pid, _ in islice(procfs.lineage(traced.handle.pid), 1, 3))

@@ -16,6 +16,7 @@ from ebpf_trace.linux import procfs
 from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing import notes
+from ebpf_trace.tracing.budget.crowding import Meter
 from ebpf_trace.tracing.gpu.monitor import GpuMonitor
 from ebpf_trace.tracing.parse.parsers import Parsers
 from ebpf_trace.tracing.quiet.lookout import Lookout
@@ -67,6 +68,7 @@ class Collector:
         self._in_flight = CallsInFlight(maps, functions, programs.find_caller)
         self._lookout = Lookout(settings, maps, functions, self._in_flight, sampler, run_notes)
         self._gpus = GpuMonitor(settings.catalog, maps, run_notes)
+        self.meter = Meter()
         self._symbolizer = Symbolizer()
         self._archive = Archive(maps.limits.processes)
         self._processes: dict[int, CollectedProcess] = {}
@@ -114,6 +116,7 @@ class Collector:
         with self._lock:
             self._catch_up()
             self._in_flight.note_callers()
+            self._meter_cpus(time.monotonic_ns())
             if now_ns:
                 self._lookout.finish(now_ns)
             records = self._read(list(self._processes.values()), now_ns or time.monotonic_ns())
@@ -177,6 +180,7 @@ class Collector:
 
     def _tidy(self) -> None:
         now_ns = time.monotonic_ns()
+        self._meter_cpus(now_ns)
         if ended := [each for each in self._processes.values() if each.traced.ended_ns is not None]:
             self._free(self._read(ended, now_ns))
         for process in self._processes.values():
@@ -191,6 +195,13 @@ class Collector:
             self._look_at_requests(now_ns)
         if now_ns >= self._history_due_ns:
             self._extend_histories(time.monotonic_ns())
+
+    def _meter_cpus(self, now_ns: int) -> None:
+        if self.meter.is_due(now_ns):
+            processes = self._processes.values()
+            cpus = set().union(*{each.affinity for each in processes})
+            self.meter.read([each.cpu for each in processes], cpus, self._sampler.helpers_cpu_ns())
+            self._sampler.fullness = self.meter.crowding.fullness
 
     def _extend_histories(self, now_ns: int) -> None:
         ranks = [each for each in self._processes.values() if not self._rank_libs.isdisjoint(each.traced.libraries)]
@@ -311,6 +322,7 @@ class Collector:
                 continue
             if part := sampled.get(traced.slot.serial):
                 entry = part.added_to(entry, records.until_ns)
+            entry = records.process.cpu.added_to(entry)
             entry = self._gpus.added_to(entry, traced.slot.serial, records.until_ns)
             if recorder := records.process.recorder:
                 self._add_samples(recorder, traced)

@@ -19,7 +19,10 @@ _HALVED_AT_NS = (5_000_000_000, 20_000_000_000)
 PYTHON_TURN_NS = 150_000
 """What it costs to wake the sampler and a worker for a Python look."""
 _PYTHON_SHARES = ((3_000_000_000, 0.15), (12_000_000_000, 0.06), (60_000_000_000, 0.025))
-_LAST_PYTHON_SHARE = 0.015
+_LAST_PYTHON_SHARE = 0.005
+_CROWDED_PYTHON_NS = 150_000_000
+"""With no core to spare, Python looks get this divided by the age: about 60 looks each time that the age triples."""
+_PYTHON_BUDGET_SHARE = 0.25
 _BUDGET_SHARE = 0.1
 _SECOND_NS = 1_000_000_000
 _COLLECT_NS_EACH = 25_000_000
@@ -48,9 +51,16 @@ def look_ns(age_ns: int, peers: int) -> int:
     return min(max(age_ns // 15, 40_000_000), 2 * _SECOND_NS) * max(peers, 2) // 2
 
 
-def python_share(age_ns: int) -> float:
-    """The share of one CPU that all Python looks together may take, given the age of the youngest Python process."""
-    return next((share for until_ns, share in _PYTHON_SHARES if age_ns < until_ns), _LAST_PYTHON_SHARE)
+def python_share(age_ns: int, fullness: float = 0, max_overhead: float | None = None) -> float:
+    """The share of one CPU that all Python looks together may take, given the age of the youngest Python process.
+
+    As far as the jobs fill every core, that time is theirs, and it falls sooner to a part of their budget.
+    """
+    share = next((share for until_ns, share in _PYTHON_SHARES if age_ns < until_ns), _LAST_PYTHON_SHARE)
+    if not max_overhead:
+        return share
+    crowded = min(max(_CROWDED_PYTHON_NS / max(age_ns, 1), max_overhead * _PYTHON_BUDGET_SHARE), share)
+    return share + (crowded - share) * min(fullness * 1.25, 1)
 
 
 def in_focus(waiting: Mapping[K, float], before: Set[K]) -> set[K]:

@@ -94,16 +94,20 @@ class PythonLooks:
         self._share = pace.python_share(0)
         self.due_ns: int | None = None
 
-    def plan(self, processes: Collection[SampledProcess], now_ns: int) -> None:
+    def plan(self, processes: Collection[SampledProcess], now_ns: int, fullness: float, budget: float | None) -> None:
         """Call it with the Python processes that are alive."""
         self._targets = {process: self._targets.get(process) or _Target() for process in processes}
         if processes:
             # Helpers come and go with each epoch, which must not keep the pace of a young job up.
             leaders = [each for each in processes if each.traced.identity.helper_of is None] or processes
-            self._share = pace.python_share(max(now_ns - max(each.began_ns for each in leaders), self._least_age_ns))
+            age_ns = max(now_ns - max(each.began_ns for each in leaders), self._least_age_ns)
+            self._share = pace.python_share(age_ns, fullness, budget)
             self.due_ns = self.due_ns or now_ns
         else:
             self.close()
+
+    def helpers_cpu_ns(self) -> int:
+        return self._reader.running_cpu_ns()
 
     def forget(self, process: SampledProcess) -> None:
         if self._targets.pop(process, None) and not self._targets:

@@ -113,6 +113,12 @@ class Sampler:
         self._stopping = not settings.stacks
         self.computing: Mapping[int, Collection[int]] = {}
         """By serial, the threads that the last ticks found at work. It is replaced whole, and needs no lock."""
+        self.fullness = 0.0
+        """The collector sets it: see `Crowding`."""
+
+    def helpers_cpu_ns(self) -> int:
+        """The CPU time of the children that it keeps running. It needs no lock."""
+        return self._python.helpers_cpu_ns() if self._python else 0
 
     def update(self, traced: TracedProcess) -> None:
         """The control thread calls this. It never waits."""
@@ -321,7 +327,7 @@ class Sampler:
 
                 self._python = PythonLooks(self._kernel, self._probed_call, self._notes, self._settings.shared_node)
             if self._python:
-                self._python.plan(pythons, now_ns)
+                self._python.plan(pythons, now_ns, self.fullness, self._settings.max_overhead)
 
     def _probed_call(self, index: int) -> tuple[Api, int] | None:
         frames = [frame for frame in frames_of(self._maps.threads[index]) if frame.row]

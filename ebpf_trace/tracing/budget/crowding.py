@@ -1,0 +1,80 @@
+"""What the tracer's own CPU time costs the jobs. It is free only while they leave a core idle."""
+
+import os
+import resource
+import time
+from collections import defaultdict
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ebpf_trace.linux.clocks import cpu_ns
+from ebpf_trace.profile.model import Process
+
+_SHORTEST_SPAN_NS = 200_000_000
+_MEMORY_NS = 3_000_000_000
+
+
+class Crowding(NamedTuple):
+    """How things have stood lately. Any thread may read it."""
+
+    fullness: float = 0
+    """From 0, if the traced processes leave the tracer a core, to 1 if they fill every one."""
+    tracer_load: float = 0
+    """The share of one CPU that the tracer takes from them."""
+
+
+@dataclass(eq=False, slots=True)
+class CpuUse:
+    """One traced process's use of the CPUs."""
+
+    pid: int
+    job: Hashable
+    used_ns: int | None = None
+    cores: float = 0
+    """How many it kept busy lately."""
+    taken_ns: float = 0
+    """What its job has lost to the tracer in this process's life. Ranks wait for each other, so each loses it all."""
+
+    def added_to(self, entry: Process) -> Process:
+        slowdown = round(self.taken_ns / max(entry.observed_ns + entry.paused_ns - self.taken_ns, self.taken_ns, 1), 6)
+        return replace(entry, overhead=round((entry.overhead or 0) + slowdown, 6), tracer_overhead=slowdown)
+
+
+def fullness(busy_cores: float, cpus: int) -> float:
+    return min(max(busy_cores - (cpus - 1), 0), 1)
+
+
+class Meter:
+    def __init__(self) -> None:
+        self.crowding = Crowding()
+        self._own_cpus = os.sched_getaffinity(0)
+        self._read_ns, self._spent_ns = time.monotonic_ns(), _tracer_cpu_ns()
+
+    def is_due(self, now_ns: int) -> bool:
+        return now_ns - self._read_ns >= _SHORTEST_SPAN_NS
+
+    def read(self, uses: Collection[CpuUse], cpus: Collection[int], helpers_ns: int) -> None:
+        """`cpus` are those that the processes may run on. `helpers_ns` is the CPU time of our running children."""
+        now_ns, spent_ns = time.monotonic_ns(), max(_tracer_cpu_ns() + helpers_ns, self._spent_ns)
+        span_ns, new_ns = max(now_ns - self._read_ns, 1), spent_ns - self._spent_ns
+        self._read_ns, self._spent_ns = now_ns, spent_ns
+        by_job: dict[Hashable, float] = defaultdict(float)
+        for use in uses:
+            # A process that has gone is taken to have kept its pace to the end.
+            if (used_ns := cpu_ns(use.pid)) is not None:
+                use.cores = 0 if use.used_ns is None else max(used_ns - use.used_ns, 0) / span_ns
+                use.used_ns = used_ns
+            by_job[use.job] += use.cores
+        busy = sum(by_job.values())
+        full = fullness(busy + new_ns / span_ns, len(self._own_cpus.union(cpus))) if busy else 0
+        for use in uses if full else ():
+            use.taken_ns += new_ns * full * by_job[use.job] / busy
+        weight = min(span_ns / _MEMORY_NS, 1)
+        load = self.crowding.tracer_load
+        self.crowding = Crowding(full, load + (full * new_ns / span_ns - load) * weight)
+
+
+def _tracer_cpu_ns() -> int:
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time_ns() + round((ended.ru_utime + ended.ru_stime) * 1e9)

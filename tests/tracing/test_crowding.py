@@ -1,0 +1,49 @@
+"""What the tracer's own CPU time costs a job. The clocks are doubles."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from ebpf_trace.profile.model import Process
+from ebpf_trace.tracing.budget import crowding
+from ebpf_trace.tracing.sample.pace import python_share
+
+SECOND_NS = 10**9
+
+
+def metered(monkeypatch, cpus, cores_by_job, tracer_share):
+    """Each process's use after 10 s, and the meter."""
+    clock = SimpleNamespace(monotonic_ns=lambda: now_ns)
+    now_ns = 0
+    monkeypatch.setattr(crowding, "time", clock)
+    monkeypatch.setattr(crowding.os, "sched_getaffinity", lambda _: set(range(cpus)))
+    monkeypatch.setattr(crowding, "_tracer_cpu_ns", lambda: now_ns * tracer_share)
+    monkeypatch.setattr(crowding, "cpu_ns", lambda pid: now_ns * cores_by_job[pid][1])
+    meter, uses = crowding.Meter(), [crowding.CpuUse(pid, job) for pid, (job, _) in enumerate(cores_by_job)]
+    for second in range(11):
+        now_ns = second * SECOND_NS
+        meter.read(uses, (), 0)
+    return uses, meter
+
+
+@pytest.mark.parametrize(
+    ("cpus", "cores_by_job", "lost"),
+    [
+        (2, [("a", 0.99), ("a", 0.99)], [0.02, 0.02]),
+        (3, [("a", 0.99), ("a", 0.99)], [0, 0]),
+        (2, [("a", 0.01), ("a", 0.01)], [0, 0]),
+        (4, [("a", 3), ("b", 1)], [0.015, 0.005]),
+    ],
+)
+def test_only_jobs_that_fill_every_core_pay_for_the_tracer(monkeypatch, cpus, cores_by_job, lost):
+    uses, meter = metered(monkeypatch, cpus, cores_by_job, 0.02)
+    entries = [use.added_to(Process(1, "app", observed_ns=10 * SECOND_NS, overhead=0.01)) for use in uses]
+    assert [entry.tracer_overhead for entry in entries] == pytest.approx(lost, rel=0.03)
+    assert [entry.overhead - 0.01 for entry in entries] == pytest.approx(lost, rel=0.03)
+    assert meter.crowding.tracer_load == pytest.approx(0.02 * any(lost), rel=0.03)
+
+
+def test_python_looks_keep_to_a_quarter_of_a_full_nodes_budget():
+    for age_s in (30, 45, 600):
+        assert python_share(age_s * SECOND_NS, 1, 0.02) == pytest.approx(0.005)
+    assert python_share(10 * SECOND_NS, 1, 0.02) < python_share(10 * SECOND_NS, 0, 0.02) == python_share(10 * SECOND_NS)
