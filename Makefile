@@ -30,7 +30,8 @@ tier = $(if $(NAMES_TESTS),,-m '$(1)')
 setup-test: .venv/.dev
 	@scripts/packages.sh $(LISTS)/run.txt $(LISTS)/demo.txt $(LISTS)/test.txt
 	@scripts/libcuda.sh
-	@$(BIN)/python -m tests.wheels cuda nccl nvml
+	@$(BIN)/python -m tests.wheels cuda nccl nvml nvtx
+	@$(BIN)/python -m tests.debian13 libroctx64-4
 
 setup: setup-test
 	@scripts/packages.sh $(LISTS)/test-all.txt

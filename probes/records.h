@@ -209,6 +209,7 @@ enum detail_kind {
 	DETAIL_COMMUNICATOR, /* a communicator's ID. In place of a function, the key numbers a part of a struct description */
 	DETAIL_ON_GPU_COMMUNICATOR, /* the ID of a GPU collective's communicator, or 0 where it is unknown */
 	DETAIL_GPU_COMMUNICATOR,    /* such an ID. This belongs to no function, and its record is a struct gpu_communicator */
+	DETAIL_UNREAD, /* a marker that could not be read: 1 if it may have ended a region, else 0 */
 };
 
 /* One call that has not returned. */
@@ -250,6 +251,7 @@ struct pass {
 	u64 handle; /* what else its end marker may know it by */
 	u64 path;   /* a hash of its name and of those around it */
 	u64 start_ns; /* on the clock that stands while recording is paused */
+	u64 began_ns; /* on the real clock, for the timeline */
 	u32 reentries; /* further passes that have begun inside it */
 	u32 flags;
 };
@@ -426,7 +428,7 @@ struct alert {
 	u64 id;
 };
 
-/* One call, for the timeline. */
+/* One call, for the timeline. A pass through a region has only its times and thread, and what log_pass adds. */
 struct call {
 	u64 start_ns;
 	u64 duration_ns;

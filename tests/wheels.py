@@ -23,6 +23,7 @@ WHEELS = {
         *("nvidia-cuda-runtime==13.0.96", "nvidia-cuda-cupti==13.0.85", "nvidia-cuda-cccl==13.0.85"),
     ],
     "nccl": ["nvidia-nccl-cu13==2.28.9"],
+    "nvtx": ["nvidia-nvtx==13.0.85"],
     "nvml": ["nvidia-nvml-dev==13.0.87"],
 }
 # Python programs' packages. Each set has a virtual environment of its own, as a user's job would.

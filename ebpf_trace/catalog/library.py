@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ebpf_trace.catalog.hazards import KEEP_RETURN_ADDRESS
 from ebpf_trace.catalog.model import MARKER_READERS, Api
 from ebpf_trace.catalog.patterns import Patterns
-from ebpf_trace.catalog.readers import reader_config
+from ebpf_trace.catalog.readers import UNREAD_MARKER, reader_config
 from ebpf_trace.catalog.roles import Role, library_by_prefix
 
 Written = Callable[[Patterns], Mapping[str, str]]
@@ -127,7 +127,8 @@ class LibrarySpec:
         """
         if not self.is_in(defined, imports, file_name):
             return {}
-        names = written(self.functions) if self.own or any(symbol in defined for symbol in self.cxx_beside) else {}
+        has_cxx = self.own or any(symbol in defined for symbol in self.cxx_beside)
+        names = written(self._cxx_functions) if has_cxx else {}
         found = list(self._spell([symbol for symbol in defined if symbol not in names] if names else defined))
         found += (
             Spelled(symbol, name, _CLONE if "." in symbol else AS_WRITTEN, False)
@@ -185,6 +186,8 @@ class LibrarySpec:
                     reader, settings = rule.reader, dict(rule.settings)
                 elif rule.reader == reader:
                     settings |= rule.settings
+        if reader in MARKER_READERS and form == _CLONE.form:
+            reader, settings, form = "marker", UNREAD_MARKER, "plain"
         if binding and not settings.get("by_reference"):
             fields["support"] = False
         elif reader and form != _CLONE.form:
@@ -196,6 +199,11 @@ class LibrarySpec:
         if self.own and name in KEEP_RETURN_ADDRESS:
             fields["returns"] = False
         return fields
+
+    @property
+    def _cxx_functions(self) -> Patterns:
+        """Each pattern costs a search of a file's symbols. A built-in library's C++ names have their parameters."""
+        return self.functions if self.own else Patterns(each for each in self.functions.patterns if "(" in each)
 
     def _wants(self, name: str) -> bool:
         return name in self.functions and name not in self.ignore

@@ -64,11 +64,14 @@ READERS = {
     "lifetime": Reader(arguments=(), flags=("ends",)),
     "parallel": Reader(arguments=("body",)),
     "marker": Reader(
-        arguments=("name", "handle", "subject", "kind", "yields"),
-        flags=("returns_handle", "by_reference", "indirect", "is_leaf"),
-        numbers={"phase_bits": 2**32 - 1},
+        arguments=("name", "length", "handle", "subject", "kind", "yields"),
+        flags=("returns_handle", "may_share", "is_optional", "by_reference", "indirect", "is_leaf", "forwards"),
+        numbers={"phase_bits": 2**32 - 1, "stack": 255},
         choices={
-            "action": ("begin", "end", "phase", "pause", "resume", "own", "name", "next", "epoch", "event", "level")
+            "action": (
+                *("begin", "end", "phase", "pause", "resume", "own", "name", "next", "epoch", "event", "level"),
+                *("root", "unread", "none"),
+            )
         },
         most_arguments=_IN_REGISTERS,
     ),
@@ -79,6 +82,7 @@ READERS = {
     ),
     "labels": Reader(arguments=("type", "name", "count", "values", "names"), most_arguments=_IN_REGISTERS),
 }
+UNREAD_MARKER = {"action": READERS["marker"].choices["action"].index("unread")}
 
 
 def reader_config(reader: str, given: Mapping[str, int]) -> ReaderConfig:

@@ -207,14 +207,19 @@ class MarkerSettings(Structure):
     last: U8
     action: U8
     name: U8
+    length: U8
     handle: U8
     subject: U8
     kind: U8
     yields: U8
+    stack: U8
     returns_handle: U8
+    may_share: U8
+    is_optional: U8
     by_reference: U8
     indirect: U8
     is_leaf: U8
+    forwards: U8
 
 
 @struct("mpi_settings")

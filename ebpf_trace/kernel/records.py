@@ -98,6 +98,7 @@ class RegionPass(Structure):
     handle: U64
     path: U64
     start_ns: U64
+    began_ns: U64
     reentries: U32
     flags: U32
 

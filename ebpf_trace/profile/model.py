@@ -174,6 +174,10 @@ class InFlight:
     """It was found on the thread's stack and not by a probe, so its age is a lower bound."""
 
 
+REGIONS_LIB = "regions"
+"""The `lib` of a Call that is a pass through a region."""
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     """One finished call, for the timeline. Profiles do not store single calls."""
@@ -439,6 +443,8 @@ class Process:
     """How long the program paused recording. That time is not in `observed_ns`."""
     unpaired_markers: Annotated[Count, sums.SUM] = 0
     """Regions that were begun and never ended, and ends with no beginning."""
+    unread_markers: Annotated[Mapping[str, Count], sums.SUM_BY_KEY] = field(default_factory=dict)
+    """By function, the markers that were called and could not be read."""
     launcher_rank: Annotated[Count | None, sums.DROPPED] = None
     """This field and the next are what the launcher's variables say, only where the MPI library says otherwise."""
     launcher_world_size: Annotated[Count | None, sums.DROPPED] = None

@@ -8,12 +8,15 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.constants import MAX_DEPTH, REGIONS_OF_A_PROCESS
 from ebpf_trace.kernel.maps import Limits
 from ebpf_trace.profile.model import Process
+from ebpf_trace.profile.names import short_name
 from ebpf_trace.text import printable
 from ebpf_trace.tracing.jobs import JobLabels
 
 K = TypeVar("K")
 V = TypeVar("V")
 
+UNNAMED_REGION = "unnamed at "
+"""Starts the name of a region that is known only by its call site."""
 _MOST_NOTES = 100
 _MOST_JOBS = 1024
 _MANY_CALLS = 100
@@ -106,6 +109,13 @@ def of_markers(processes: Sequence[Process]) -> Iterator[str]:
         yield (
             "Some region markers had no partner: a region was never ended, or was ended with no beginning since "
             "tracing started. The profile counts them as unpaired_markers."
+        )
+    if unread := sorted({short_name(name) for process in processes for name in process.unread_markers}):
+        yield f"Some region markers could not be read, so their regions are missing: {listed(unread)}."
+    if any(region.name.startswith(UNNAMED_REGION) for process in processes for region in process.regions):
+        yield (
+            "Some regions are named after the place where they begin, as their markers did not say which they are. "
+            "That happens with a Score-P filter, and while GEOPM is not measuring. One place may stand for several."
         )
     if any(process.paused_ns for process in processes):
         yield "The program paused recording. Calls that began during a pause, and its time, are left out."

@@ -1,4 +1,4 @@
-"""Single calls in Chrome's JSON trace format, which Perfetto opens.
+"""Single calls, and passes through regions, in Chrome's JSON trace format, which Perfetto opens.
 
 It is the format's array form, whose closing bracket is optional: a file that was cut short still opens.
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.profile.model import Call
+from ebpf_trace.profile.model import REGIONS_LIB, Call
 from ebpf_trace.text import printable
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -23,7 +23,7 @@ class Timeline:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._labels: dict[int, str] = {}
-        self._recorded = 0
+        self._recorded = self._passes = 0
         self._end_ns = 0
         self._separator = "\n"
         self._failure: TraceError | None = None
@@ -33,8 +33,9 @@ class Timeline:
         events = []
         for call in calls:
             events.append(_slice(call))
+            self._passes += call.lib == REGIONS_LIB
+            self._recorded += call.lib != REGIONS_LIB
             self._end_ns = max(self._end_ns, call.start_ns + call.duration_ns)
-        self._recorded += len(events)
         self._append(events)
 
     def name_process(self, pid: int, label: str) -> None:
@@ -48,8 +49,9 @@ class Timeline:
 
         They are an event, as viewers show nothing else.
         """
-        name = f"ebpf-trace: {self._recorded:,} calls recorded, {dropped:,} dropped"
-        counts = _encode({"recorded": self._recorded, "dropped": dropped})
+        passes = f" and {self._passes:,} passes through regions" if self._passes else ""
+        name = f"ebpf-trace: {self._recorded:,} calls{passes} recorded, {dropped:,} dropped"
+        counts = _encode({"recorded": self._recorded, "dropped": dropped, "regions": self._passes})
         self._append([f'{{"ph":"i","s":"g","name":"{name}","ts":{_microseconds(self._end_ns)},"args":{counts}}}'])
         self._write("\n]\n")
         if self._failure:

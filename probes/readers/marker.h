@@ -8,8 +8,14 @@
 #define NAME_HANDLE 0x6000000000000000  /* one that we did not see being made */
 #define NAME_EVENT 0x8000000000000000   /* likewise, a type of Extrae's */
 #define NAME_EPOCH 0xa000000000000000
+#define NAME_SITE 0xc000000000000000    /* the marker's return address, where nothing else tells regions apart */
 #define NAME_IS_PHASE 0x1000000000000000 /* only in struct region */
 #define NAME_BITS 0x0fffffffffffffff
+#define NAME_ADDRESS_BITS 48 /* The byte above a text's address is 1 + its length, or 0 if a NUL ends it. */
+
+/* A tool gives this handle, or 0, to every region that it does not measure. Those just below stand for its stacks. */
+#define SHARED_HANDLE 0xffffffffffffffff
+#define MAX_STACKS 255
 
 /* MAP_REGION_OF, by struct handle_key: a name. */
 #define MAX_REGION_HANDLES 32768
@@ -42,6 +48,9 @@ enum marker_action {
 	MARK_EPOCH, /* ends the last epoch, and begins another */
 	MARK_EVENT, /* ends the region of the type `handle` and, unless `subject` is 0, begins another */
 	MARK_LEVEL, /* pauses if `subject` is 0, and resumes if it is 1 */
+	MARK_ROOT,  /* begins a thread's outermost region, which needs no end */
+	MARK_UNREAD, /* is only counted, for a note */
+	MARK_NONE,   /* only hides the markers that it calls */
 };
 
 struct marker_settings {
@@ -49,12 +58,17 @@ struct marker_settings {
 	u8 last;        /* the highest argument that is read */
 	u8 action;
 	u8 name;
+	u8 length; /* of a name that no NUL ends, as in Fortran */
 	u8 handle;
 	u8 subject;
 	u8 kind;
 	u8 yields; /* where it stores the name's handle */
+	u8 stack;  /* not 0 for a push or a pop: a pop ends the innermost pass with the same number */
 	u8 returns_handle;
-	u8 by_reference; /* of `subject` */
+	u8 may_share;    /* different names may get one handle */
+	u8 is_optional;  /* an end that the tool also makes for regions whose beginning is not read */
+	u8 by_reference; /* of `handle`, `subject` and `kind` */
 	u8 indirect;     /* `name` and `handle` point to C++ objects that start with them. Such a handle only stands for a name */
 	u8 is_leaf;      /* it makes no traced call */
+	u8 forwards;     /* a leaf that may pass its call on to another, which is then not read */
 };

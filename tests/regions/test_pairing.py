@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 import urllib.request
+from collections import Counter
+from decimal import Decimal
 
 import pytest
 
@@ -170,3 +172,35 @@ def test_a_name_stays_text(program, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(run.profile))
     page = subprocess.check_output([EBPF_TRACE, "report", tmp_path / "run.json", "--format", "html"], text=True)
     assert "&lt;script&gt;" in page and "<script>" not in page and "\x1b" not in run.stderr
+
+
+def slices_of(path):
+    return [event for event in json.loads(path.read_text(), parse_float=Decimal) if event["ph"] == "X"]
+
+
+def test_the_timeline_has_each_pass_around_its_calls(script, tmp_path):
+    timeline = tmp_path / "timeline.json"
+    script("[3 *step +solve b ( 20 ) b -solve +leak -step ] { +thread } +last", "--exact", "--timeline", timeline)
+    found = slices_of(timeline)
+    kinds = Counter((each["cat"], each["name"], "cut_short" in each["args"]) for each in found)
+    assert kinds == {
+        **{("regions", "step", False): 3, ("regions", "solve", False): 3, ("omp", "GOMP_barrier", False): 6},
+        **{("regions", "leak", True): 3, ("regions", "thread", True): 1, ("regions", "last", True): 1},
+    }
+    for inner, outer, times in (("GOMP_barrier", "solve", 2), ("solve", "step", 1), ("leak", "step", 1)):
+        for around in (each for each in found if each["name"] == outer):
+            start, end = around["ts"], around["ts"] + around["dur"]
+            inside = [each for each in found if start <= each["ts"] <= each["ts"] + each["dur"] <= end]
+            assert [each["tid"] for each in inside if each["name"] == inner] == [around["tid"]] * times
+    assert json.loads(timeline.read_text())[-1]["args"] == {"recorded": 6, "dropped": 0, "regions": 11}
+
+
+def test_the_timeline_has_a_slow_region_that_is_open_when_tracing_stops(program, tmp_path):
+    timeline = tmp_path / "timeline.json"
+    with running(program, *[".", "+open", "300", "+quick", "-quick", "."]) as job:
+        job.stdout.readline()
+        with attached("-p", job.pid, "--timeline", timeline, "--slower-than", "250ms") as tracing:
+            print(file=job.stdin)
+            job.stdout.readline()
+            tracing.stop()
+    assert [(each["name"], each["args"]) for each in slices_of(timeline)] == [("open", {"cut_short": 1})]

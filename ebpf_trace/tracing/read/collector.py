@@ -12,6 +12,7 @@ from ebpf_trace.catalog.roles import Role
 from ebpf_trace.kernel.constants import DetailKind
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.programs import Programs
+from ebpf_trace.kernel.records import CallRecord
 from ebpf_trace.linux import procfs
 from ebpf_trace.process.symbolize import Address, Symbolizer
 from ebpf_trace.profile.model import Process
@@ -80,7 +81,7 @@ class Collector:
         self._updates: queue.SimpleQueue[TracedProcess] = queue.SimpleQueue()
         self._news = threading.Event()
         self._hurry = threading.Event()
-        self._stopping = False
+        self._stopping = self._has_finished = False
 
     def update(self, traced: TracedProcess) -> None:
         """The control thread calls this. It never waits."""
@@ -120,6 +121,10 @@ class Collector:
             if now_ns:
                 self._lookout.finish(now_ns)
             records = self._read(list(self._processes.values()), now_ns or time.monotonic_ns())
+            if now_ns:
+                for each in records:
+                    self._deliver_open_regions(each.process, each.threads, each.until_ns)
+                self._has_finished = True
             return [*self._entries_of(records, brief, last=now_ns is not None), *self._archive]
 
     def note_callers(self) -> None:
@@ -164,6 +169,13 @@ class Collector:
                 known.update(traced)
             else:
                 self._processes[traced.slot.serial] = CollectedProcess.of(traced)
+        self._deliver(calls)
+
+    def _deliver_open_regions(self, process: CollectedProcess, threads: Iterable[int], until_ns: int) -> None:
+        if self._sink and not self._has_finished:
+            self._deliver(list(regions.open_slices(self._maps, process.traced, threads, until_ns)))
+
+    def _deliver(self, calls: Sequence[CallRecord]) -> None:
         if self._sink and calls:
             owned = timeline.by_process(calls, self._processes)
             self._look_up((process, timeline.addresses(records)) for process, records in owned.items())
@@ -347,6 +359,7 @@ class Collector:
     def _free(self, ended: list[KernelRecords]) -> None:
         self._archive.add(self._entries_of(ended))
         for records in ended:
+            self._deliver_open_regions(records.process, records.threads, records.until_ns)
             slot = records.process.traced.slot
             for key in records.keys:
                 self._maps.free_detail(key, slot.accounts)
@@ -378,4 +391,5 @@ class Collector:
                     continue
                 process.abandoned.update(uncounted_calls(thread))
                 process.left_open.add(regions.open_passes(self._maps, traced, [index], now_ns))
+                self._deliver_open_regions(process, [index], now_ns)
             self._maps.free_thread(index)

@@ -37,7 +37,7 @@ class EntryBuilder:
         self._marker_libs = catalog.with_role(Role.MARKERS)
         self._gpu_collectives = catalog.with_role(Role.GPU_COLLECTIVES)
         self._rows = RowBuilder(catalog, maps, functions)
-        self._regions = RegionBuilder(maps, functions)
+        self.regions = RegionBuilder(maps, functions)
         self._kernel_names = KernelNames(maps)
 
     def entry(self, records: KernelRecords, brief: bool = False) -> Process:
@@ -50,7 +50,7 @@ class EntryBuilder:
         share = min(cost_ns / observed_ns, 0.98) if observed_ns else 0.0
         paused_ns = record.paused_ns(records.until_ns)
         rows = list(self._rows.rows(records, bool(record.missed), paused_ns, brief))
-        regions, unpaired = self._regions.regions(records, rows, not record.missed and self._saw_all_markers(records))
+        regions, unpaired = self.regions.regions(records, rows, not record.missed and self._saw_all_markers(records))
         sites = (
             CallSite(api.lib, api.name, process.location(address), calls, total_ns, _bytes(api, size, unsized))
             for function, address, (calls, total_ns, size, unsized) in details[DetailKind.CALLER]
@@ -97,6 +97,7 @@ class EntryBuilder:
             parallel_regions=tuple(self._parallel_regions(records)),
             regions=regions,
             unpaired_markers=unpaired,
+            unread_markers=self.regions.unread(records),
             stints=() if brief else tuple(_stints(record)),
         )
 

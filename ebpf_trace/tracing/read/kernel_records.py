@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ebpf_trace.kernel.constants import KERNEL_IS_NAMED, DetailKind
+from ebpf_trace.kernel.constants import KERNEL_IS_NAMED, NAME_BITS, NAME_KIND, DetailKind, NameKind
 from ebpf_trace.tracing.budget.policy import Gaps
 from ebpf_trace.tracing.read.collected_process import CollectedProcess, Passes
 from ebpf_trace.tracing.read.in_flight import CallInFlight
@@ -34,6 +34,11 @@ class KernelRecords:
         yield from ((address, False) for _, address, _ in self.details[DetailKind.CALLER])
         for kind in (DetailKind.PARALLEL, DetailKind.KERNEL):
             yield from ((key, True) for _, key, _ in self.details[kind] if is_address(kind, key))
+        yield from (
+            (site, False)
+            for *_, (_, _, name, _) in self.details[DetailKind.REGION]
+            if (site := site_of(name)) is not None
+        )
 
     def gaps_of(self, lib: str, function: int) -> Gaps | None:
         """What the budget has kept from this process, if anything."""
@@ -47,3 +52,8 @@ class KernelRecords:
 def is_address(kind: int, detail_id: int) -> bool:
     """Whether a detail's ID is the address of some code. A body's is whatever the program passed."""
     return kind == DetailKind.PARALLEL or (kind == DetailKind.KERNEL and not detail_id & KERNEL_IS_NAMED)
+
+
+def site_of(region_name: int) -> int | None:
+    """The return address that a region is named after, if it is."""
+    return region_name & NAME_BITS if region_name & NAME_KIND == NameKind.SITE else None

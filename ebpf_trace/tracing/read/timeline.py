@@ -1,4 +1,4 @@
-"""From the records in the timeline's ring to single calls."""
+"""From the records in the timeline's ring to single calls, and single passes through regions."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,10 +8,10 @@ from ebpf_trace.abi.cuda import DIRECTIONS
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.constants import DetailKind, FrameFlag
 from ebpf_trace.kernel.records import CallRecord
-from ebpf_trace.profile.model import Call
+from ebpf_trace.profile.model import REGIONS_LIB, Call
 from ebpf_trace.tracing.read.collected_process import CollectedProcess
 from ebpf_trace.tracing.read.entries import EntryBuilder
-from ebpf_trace.tracing.read.kernel_records import is_address
+from ebpf_trace.tracing.read.kernel_records import is_address, site_of
 from ebpf_trace.tracing.traced_process import NumberedFunction
 
 _FLAGGED = (("bytes", FrameFlag.SIZED), ("peer", FrameFlag.PEER), ("tag", FrameFlag.TAG))
@@ -34,7 +34,10 @@ def by_process(
 
 def addresses(records: Iterable[CallRecord]) -> Iterator[tuple[int, bool]]:
     for record in records:
-        yield record.caller, False
+        if record.detail_kind != DetailKind.REGION:
+            yield record.caller, False
+        elif (site := site_of(record.detail_id)) is not None:
+            yield site, False
         if is_address(record.detail_kind, record.detail_id):
             yield record.detail_id, True
 
@@ -43,12 +46,24 @@ def calls_of(
     process: CollectedProcess, records: Iterable[CallRecord], functions: Sequence[NumberedFunction], names: EntryBuilder
 ) -> list[Call]:
     """Call it once the records' addresses have been looked up."""
-    return [_call(process, record, functions[record.function].api, names) for record in records]
+    return [
+        _pass(process, record, names)
+        if record.detail_kind == DetailKind.REGION
+        else _call(process, record, functions[record.function].api, names)
+        for record in records
+    ]
 
 
 def deliver(process: CollectedProcess, rank: int | None, calls: Sequence[Call], sink: CallSink) -> None:
     sink.name_process(process.traced.handle.pid, process.comm if rank is None else f"rank {rank}: {process.comm}")
     sink.add(calls)
+
+
+def _pass(process: CollectedProcess, record: CallRecord, names: EntryBuilder) -> Call:
+    name = names.regions.name(process, record.detail_id)
+    arguments = {"cut_short": 1} if record.result else {}
+    pid = process.traced.handle.pid
+    return Call(pid, record.tid, REGIONS_LIB, name, record.start_ns, record.duration_ns, arguments=arguments)
 
 
 def _call(process: CollectedProcess, record: CallRecord, api: Api, names: EntryBuilder) -> Call:

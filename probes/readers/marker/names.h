@@ -10,6 +10,7 @@ struct marker_work {
 	u64 arguments[16];
 	struct handle_key key;
 	struct region fresh;
+	u64 function;
 	u64 action;
 	u64 name;
 	u64 handle;
@@ -19,6 +20,9 @@ struct marker_work {
 	u64 count;
 	u64 value;
 	u64 text[REGION_NAME_WORDS];
+	u64 forwarded_ns; /* of the last marker that `forwards`. Other readers overwrite these, and it then matches no time */
+	u64 forwarder;
+	u64 forwarder_caller;
 };
 
 _Static_assert(sizeof(struct marker_work) <= sizeof(((struct thread *)0)->scratch), "the scratch space is too small");
@@ -38,11 +42,19 @@ INLINE u64 event_handle(u32 type, u64 value)
 	return mix(mix(NAME_EVENT, type), value);
 }
 
+/* Whether regions of any name may have this handle. Only their order then tells which one a marker ends. */
+INLINE bool is_shared(u64 handle)
+{
+	return handle >= SHARED_HANDLE - MAX_STACKS;
+}
+
 /* Sets WORK->name, from the text at the address that it holds. A probe cannot page that in, but user space can. */
 INLINE void read_name(struct thread *thread)
 {
 	__builtin_memset(WORK->text, 0, REGION_NAME_BYTES);
-	if (read_user_string(WORK->text, REGION_NAME_BYTES, WORK->name) < 0) {
+	u64 bytes = (((WORK->name >> NAME_ADDRESS_BITS) - 1) & (REGION_NAME_BYTES - 1)) + 1;
+
+	if (read_user_string(WORK->text, bytes, WORK->name & ((1ULL << NAME_ADDRESS_BITS) - 1)) < 0) {
 		WORK->name = NAME_ADDRESS | (WORK->name & NAME_BITS);
 		return;
 	}
@@ -51,6 +63,15 @@ INLINE void read_name(struct thread *thread)
 	for (int i = 0; i < REGION_NAME_WORDS; i++)
 		hash = mix(hash, text[i]);
 	WORK->name = NAME_TEXT | (hash & NAME_BITS);
+}
+
+/* A text that could not be read may have been paged in since. */
+INLINE void reread_name(struct thread *thread)
+{
+	if ((WORK->name & NAME_KIND) == NAME_ADDRESS) {
+		WORK->name &= NAME_BITS;
+		read_name(thread);
+	}
 }
 
 /* Keeps the text that read_name has just read. */

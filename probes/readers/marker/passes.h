@@ -3,6 +3,8 @@
 
 #include "readers/marker/names.h"
 
+#define IS_ONE_OF(action, set) ((set) >> ((action) & 15) & 1)
+
 INLINE struct pass *pass_at(struct thread *thread, u64 level)
 {
 	OPAQUE(level);
@@ -34,6 +36,40 @@ INLINE void count_unpaired(struct thread *thread, u64 path, s64 markers)
 		ADD(detail->calls, markers);
 }
 
+/* Counts a marker that could not be read. If it `may_end` a region, the others' numbers are in doubt. */
+INLINE void count_unread(struct thread *thread, bool may_end)
+{
+	key_of(thread, DETAIL_UNREAD, may_end);
+	FRESH(thread)->key.function = WORK->function;
+	struct detail *detail = detail_for(FRESH(thread));
+
+	if (detail)
+		ADD(detail->calls, 1);
+}
+
+/* Puts the innermost pass, which ends now, in the timeline. */
+INLINE void log_pass(struct thread *thread)
+{
+#ifdef TIMELINE
+	if (FRESH(thread)->now_ns - top_pass(thread)->began_ns < CONTROL->slower_than_ns)
+		return;
+	struct call *call = ring_reserve(MAP(TIMELINE), sizeof(*call), 0);
+
+	if (!call) {
+		lose(thread, LOST_TIMELINE_FULL);
+		return;
+	}
+	call->start_ns = top_pass(thread)->began_ns;
+	call->duration_ns = FRESH(thread)->now_ns - top_pass(thread)->began_ns;
+	call->detail_kind = DETAIL_REGION;
+	call->detail_id = top_pass(thread)->name;
+	call->result = FRESH(thread)->region_depth - 1 - WORK->level; /* not 0 if the region around it ends it */
+	call->serial = FRESH(thread)->serial;
+	call->tid = FRESH(thread)->tid;
+	ring_submit(call, NO_WAKEUP);
+#endif
+}
+
 INLINE struct region *region_of(struct thread *thread, struct pass *pass)
 {
 	key_of(thread, DETAIL_REGION, pass->path);
@@ -46,7 +82,7 @@ INLINE bool is_ended_by(struct thread *thread, struct pass *pass)
 }
 
 /* An end marker that matches nothing on the stack. Some tools let regions overlap. */
-INLINE void end_overlapping(struct thread *thread)
+INLINE void end_overlapping(struct thread *thread, struct marker_settings *settings)
 {
 #pragma nounroll
 	for (u64 back = 1; back <= OVERLAPPING_REGIONS && back <= FRESH(thread)->overlaps; back++) {
@@ -67,18 +103,22 @@ INLINE void end_overlapping(struct thread *thread)
 		return;
 	if (FRESH(thread)->regions_too_deep)
 		FRESH(thread)->regions_too_deep--;
-	else
+	else if (!FRESH(settings)->is_optional)
 		count_unpaired(thread, 0, 1);
 }
 
 /* Ends the innermost pass with WORK's name or handle, and those inside it. With neither, ends the innermost. */
-INLINE void end_pass(struct thread *thread)
+INLINE void end_pass(struct thread *thread, struct marker_settings *settings)
 {
+	if (FRESH(thread)->regions_too_deep && (is_shared(WORK->handle) || !(WORK->name | WORK->handle))) {
+		FRESH(thread)->regions_too_deep--;
+		return;
+	}
 	WORK->level = FRESH(thread)->region_depth;
 #pragma nounroll
 	for (int i = 0; i <= MAX_REGION_DEPTH; i++) {
 		if (!WORK->level) {
-			end_overlapping(thread);
+			end_overlapping(thread, settings);
 			return;
 		}
 		if (is_ended_by(thread, pass_at(thread, --WORK->level)) || !(WORK->name | WORK->handle))
@@ -103,7 +143,9 @@ INLINE void end_pass(struct thread *thread)
 		if (region && WORK->clock_ns > pass->start_ns) {
 			ADD(region->total_ns, WORK->clock_ns - pass->start_ns);
 			ADD(region->calls, 1);
+			log_pass(thread);
 		}
+		pass = top_pass(thread);
 		if (--FRESH(thread)->region_depth > WORK->level && !(pass->flags & PASS_LAPSES)) {
 			pass->start_ns = WORK->clock_ns;
 			*overlapping_at(thread, FRESH(thread)->overlaps++) = *pass;
@@ -133,7 +175,7 @@ INLINE bool has_record(struct thread *thread, struct marker_settings *settings)
 
 /*
  * A region that begins directly inside itself takes no new level. Nor, once the stack is half full, does any that is
- * open already. So neither recursion nor forgotten ends can fill it.
+ * open already, unless its end will not say which it is. So neither recursion nor forgotten ends can fill it.
  */
 INLINE void begin_pass(struct thread *thread, struct marker_settings *settings)
 {
@@ -141,11 +183,14 @@ INLINE void begin_pass(struct thread *thread, struct marker_settings *settings)
 	for (u64 back = 1; back <= MAX_REGION_DEPTH && back <= FRESH(thread)->region_depth; back++) {
 		struct pass *open = pass_at(thread, FRESH(thread)->region_depth - back);
 
+		if (FRESH(thread)->regions_too_deep && is_shared(WORK->handle))
+			break;
 		if (open->name == WORK->name && open->handle == WORK->handle) {
 			open->reentries++;
 			return;
 		}
-		if (FRESH(thread)->region_depth < MAX_REGION_DEPTH / 2)
+		if (FRESH(thread)->region_depth < MAX_REGION_DEPTH / 2 || is_shared(WORK->handle) ||
+		    (FRESH(settings)->name && FRESH(settings)->handle))
 			break;
 	}
 	if (FRESH(thread)->region_depth >= MAX_REGION_DEPTH) {
@@ -163,8 +208,9 @@ INLINE void begin_pass(struct thread *thread, struct marker_settings *settings)
 	pass->handle = WORK->handle;
 	pass->path = FRESH(thread)->region;
 	pass->start_ns = WORK->clock_ns;
+	pass->began_ns = FRESH(thread)->now_ns;
 	pass->reentries = 0;
-	pass->flags = (WORK->action == MARK_EPOCH ? PASS_LAPSES : 0) | (recorded ? 0 : PASS_UNRECORDED);
+	pass->flags = IS_ONE_OF(WORK->action, 1 << MARK_EPOCH | 1 << MARK_ROOT) * PASS_LAPSES | (recorded ? 0 : PASS_UNRECORDED);
 	BARRIER();
 	FRESH(thread)->region_depth++;
 }

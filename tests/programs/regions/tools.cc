@@ -7,7 +7,10 @@
 #include <map>
 #include <string>
 
-#include "tools_double.h"
+#include "doubles/caliper.h"
+#include "doubles/others.h"
+#include "doubles/scorep.h"
+#include "doubles/tau.h"
 
 extern "C" void GOMP_barrier(void);
 
@@ -19,6 +22,10 @@ struct Tool {
 static void *step, *solve;
 static uint64_t solve_id;
 static unsigned iteration;
+static SCOREP_User_RegionClass *scorep_objects[2];
+static cali::Function *function;
+static cali::ScopeAnnotation *scope;
+static cali::Loop *loop;
 
 static void define_events(unsigned type, const char *name, std::initializer_list<const char *> labels)
 {
@@ -37,6 +44,11 @@ static std::map<std::string, Tool> tools = {
 		    DO(SCOREP_User_RegionEnd(solve)), SCOREP_User_DisableRecording, SCOREP_User_EnableRecording}},
 	{"scorep-by-name", {DO(SCOREP(RegionInit, solve, 0)), DO(SCOREP_User_RegionByNameBegin("step", 8, "", 0)),
 			    DO(SCOREP_User_RegionByNameEnd("step")), DO(SCOREP_User_RegionEnter(solve)), DO(SCOREP_User_RegionEnd(solve))}},
+	{"scorep-class", {NOTHING, DO(scorep_objects[0] = new SCOREP_User_RegionClass(&step, "step", 8, 0, 0, "", 0)),
+			  DO(delete scorep_objects[0]), DO(scorep_objects[1] = new SCOREP_User_RegionClass(&solve, "solve", 0, 0, 0, "", 0)),
+			  DO(delete scorep_objects[1])}},
+	{"scorep-rewind", {NOTHING, DO(SCOREP(RegionBegin, step, 8)), DO(SCOREP_User_RegionEnd(step)),
+			   DO(SCOREP(RewindRegionBegin, solve, 0)), DO(SCOREP_User_RewindRegionEnd(solve, false))}},
 	{"tau", {NOTHING, DO(Tau_static_phase_start("step")), DO(Tau_static_phase_stop("step")), DO(Tau_start("solve")),
 		 DO(Tau_stop("solve")), Tau_disable_all_groups, Tau_enable_all_groups}},
 	{"tau-timers", {DO(step = Tau_get_profiler("step", "", 0, ""); Tau_profile_c_timer(&solve, "solve", "", 0, "")),
@@ -44,6 +56,14 @@ static std::map<std::string, Tool> tools = {
 			DO(Tau_lite_stop_timer(solve))}},
 	{"tau-c++", {DO(tauCreateFI(&solve, "solve", "", 0, "")), DO(Tau_dynamic_start("step", 1)), DO(Tau_dynamic_stop("step", 1)),
 		     DO(Tau_lite_start_timer(solve, 0)), Tau_stop_current_timer}},
+	{"tau-strings", {DO(tauCreateFI(&solve, std::string("solve"), "", 0, ""); step = Tau_get_function_info("step", "", 0, "")),
+			 DO(Tau_start_timer(step, 0, 0)), DO(Tau_stop_timer(step, 0)), DO(Tau_lite_start_timer(solve, 0)),
+			 DO(Tau_lite_stop_timer(solve))}},
+	{"tau-tasks", {DO(Tau_profile_c_timer(&solve, "", "", 0, ""); Tau_profile_set_name(solve, "solve")),
+		       DO(Tau_pure_start_task("step", 0)), DO(Tau_pure_stop_task("step", 0); if (++iteration == 5) Tau_stop_top_level_timer_if_necessary()),
+		       DO(Tau_lite_start_timer(solve, 0)), DO(Tau_lite_stop_timer(solve))}},
+	{"tau-initialised", {Tau_init_initializeTAU, DO(Tau_start("step"); if (!iteration++) Tau_create_top_level_timer_if_necessary_task(1)),
+			     DO(Tau_stop("step")), DO(Tau_start("solve")), DO(Tau_stop("solve"))}},
 	{"geopm", {DO(geopm_prof_region("solve", 0, &solve_id)), geopm_prof_epoch, NOTHING, DO(geopm_prof_enter(solve_id)),
 		   DO(geopm_prof_exit(solve_id))}},
 	{"extrae", {DO(define_events(1000, "step", {"End", "Begin"}); define_events(2000, "part", {"End", "assemble", "solve"})),
@@ -56,6 +76,12 @@ static std::map<std::string, Tool> tools = {
 		      DO(TIMEPROF_regionStop("solve"))}},
 	{"caliper", {NOTHING, DO(cali_begin_region("step")), DO(cali_end_region("step")), DO(cali_begin_region("solve")),
 		     DO(cali_end_region("solve"))}},
+	{"caliper-phases", {NOTHING, DO(cali_begin_phase("step")), DO(cali_end_phase("step")), DO(cali_begin_comm_region("solve")),
+			    DO(cali_end_comm_region("solve"))}},
+	{"caliper-classes", {NOTHING, DO(function = new cali::Function("step")), DO(delete function),
+			     DO(scope = new cali::ScopeAnnotation("solve")), DO(delete scope)}},
+	{"caliper-loops", {NOTHING, DO(cali_begin_string(20, "step"); cali_begin_int(21, 0)), DO(cali_end(21); cali_end(20)),
+			   DO(loop = new cali::Loop("solve")), DO(if (iteration++ % 2) loop->end(); delete loop)}},
 };
 
 int main(int argc, char **argv)
