@@ -1,6 +1,7 @@
 /* Every header whose records user space declares too. Each compilation starts with this, for layout_checks.c. */
 #pragma once
 
+#include "holds.h"
 #include "records.h"
 #include "sampler.h"
 

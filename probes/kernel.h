@@ -59,6 +59,14 @@ INLINE void raise_to(u64 *highest, u64 value)
 	}
 }
 
+INLINE u64 kernel_word(u64 address)
+{
+	u64 word;
+
+	read_kernel(&word, 8, address);
+	return word;
+}
+
 /* The loader finds the offsets in the kernel's BTF. */
 #define TASK_FIELD(type, task, offset) (*(type *)((char *)(task) + (offset)))
 

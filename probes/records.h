@@ -54,7 +54,7 @@ enum map {
 	MAP_KERNEL_NAMES,
 	MAP_REGION_OF,
 	MAP_REGION_NAMES,
-	MAP_SAMPLING,     /* this and the rest are the sampler's: see sampler.h */
+	MAP_SAMPLING,     /* this and those up to MAP_LOOKS are the sampler's: see sampler.h */
 	MAP_WATCHES,
 	MAP_ODDS,
 	MAP_SAMPLES_0,
@@ -62,6 +62,8 @@ enum map {
 	MAP_SAMPLER_CPU,
 	MAP_LOOKS,
 	MAP_SPILLED_THREADS, /* an index with SPILLED: struct thread, once MAP_THREADS is full */
+	MAP_HOLD_FILTERS,    /* on a process's first thread: struct hold_filter */
+	MAP_DULL_FILES,      /* struct dull_files */
 };
 
 enum lost {
@@ -409,11 +411,6 @@ struct row {
 	u32 inverted_fastest_ns[SIZE_BUCKETS]; /* by size. Threads that race here may leave the slower of two calls */
 	u64 sizes[SIZE_BUCKETS];
 	u64 latency[LATENCY_BUCKETS]; /* their sum is the number of timed calls */
-};
-
-struct hold {
-	u64 held;
-	u64 signalled;
 };
 
 enum alert_kind {

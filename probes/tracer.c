@@ -7,7 +7,6 @@
 #include "enter.h"
 #include "leave.h"
 
-#define SIGURG 23
 #define MAX_TAKEN 64 /* return addresses that the kernel replaces in one thread */
 
 int probe(struct pt_regs *regs)
@@ -60,14 +59,6 @@ int thread_ends(void *ctx)
 	return 0;
 }
 
-INLINE u64 kernel_word(u64 address)
-{
-	u64 word;
-
-	read_kernel(&word, 8, address);
-	return word;
-}
-
 /*
  * Run by user space, for a call that is in flight. Reading the caller at entry would cost every call, and
  * now the stack holds only the trampoline. But the kernel keeps the addresses that it took in a list, newest first.
@@ -91,18 +82,6 @@ int find_caller(u64 *thread_and_level)
 			break;
 		}
 		taken = kernel_word(taken + NEXT_OFFSET);
-	}
-	return 0;
-}
-
-/* On the dynamic loader of a command that we started. The signal stops the thread for the ptracer, which swallows it. */
-int libraries_change(struct pt_regs *regs)
-{
-	struct hold *hold = task_storage(MAP(HOLDS), current_leader(), NULL, 0);
-
-	if (hold && hold->held) {
-		ADD(hold->signalled, 1);
-		signal_thread(SIGURG);
 	}
 	return 0;
 }

@@ -27,7 +27,7 @@ class BadBtf(Exception):
 
 
 def field_offsets(btf: bytes, fields: Collection[tuple[str, str]]) -> list[int]:
-    """The offset in bytes of each (structure, field)."""
+    """The offset in bytes of each (structure, field). A field may have several names, with `|` between them."""
     try:
         types = _Types(btf, {structure for structure, _ in fields})
         return [types.offset(structure, field) for structure, field in fields]
@@ -71,14 +71,14 @@ class _Types:
         while structure not in self._found:
             if not next(self._walk, False):
                 raise BadBtf(f"it does not describe struct {structure}")
-        name = f"{field}\0".encode()
+        names = tuple(f"{name}\0".encode() for name in field.split("|"))
         # Where the kernel's layouts are randomised, the fields are in a nameless inner structure.
         pending = [(self._found[structure], 0)]
         for type_id, base_bits in pending:
             for name_at, member_type, bits in self._members(type_id):
                 if not name_at:
                     pending.append((member_type, base_bits + bits))
-                elif self._names.startswith(name, name_at):
+                elif self._names.startswith(names, name_at):
                     return (base_bits + bits) // 8
         raise BadBtf(f"its struct {structure} has no field {field}")
 

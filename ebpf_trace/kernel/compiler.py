@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ebpf_trace import PROBES
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel import bcc_child, sampler_records  # noqa: F401 (it declares records to check)
+from ebpf_trace.kernel import bcc_child, hold_records, sampler_records  # noqa: F401 (they declare records to check)
 from ebpf_trace.kernel.c_types import layout_checks
 from ebpf_trace.kernel.compiled import Compiled, find, keep, key_of
 
@@ -30,8 +30,21 @@ _KERNEL_FIELDS = (
     ("task_struct", "nivcsw"),
     ("task_struct", "se"),
     ("sched_entity", "sum_exec_runtime"),
+    ("task_struct", "blocked"),
+    ("task_struct", "files"),
+    ("files_struct", "fdt"),
+    ("fdtable", "fd"),
+    ("file", "f_inode"),
+    ("inode", "i_ino"),
+    ("inode", "i_size"),
+    ("inode", "i_ctime_sec|__i_ctime|i_ctime"),
 )
-"""The fields of kernel structures that the probes read. Each one's offset becomes a macro, such as UTASK_OFFSET."""
+"""The fields of kernel structures that the probes read. Each one's offset becomes a macro, such as UTASK_OFFSET.
+
+A field that has been renamed has its names from the newest to the oldest.
+"""
+_NANOSECONDS = ("inode", "i_ctime_nsec|__i_ctime|i_ctime")
+"""Before Linux 6.11 a ctime is one structure, and its nanoseconds are its second word."""
 _SAMPLER_FIELDS = {
     "task_struct": "group_leader utask __state on_cpu pid comm thread_pid real_cred se min_flt maj_flt nvcsw nivcsw"
     " wake_cpu",
@@ -80,16 +93,20 @@ def compile_source(source: str, programs: Sequence[str], flags: Sequence[str] = 
 def _offset_flags() -> list[str]:
     from ebpf_trace.kernel import btf  # Only the first run on a kernel compiles, so the others skip this import.
 
+    fields = (*_KERNEL_FIELDS, _NANOSECONDS)
     try:
-        offsets = btf.field_offsets(Path(btf.VMLINUX).read_bytes(), _KERNEL_FIELDS)
+        offsets = btf.field_offsets(Path(btf.VMLINUX).read_bytes(), fields)
     except (OSError, btf.BadBtf) as error:
         raise TraceError(f"cannot read this kernel's BTF: {error}", "Run `ebpf-trace doctor`.") from None
-    return [f"-D{field.upper()}_OFFSET={offset}" for (_, field), offset in zip(_KERNEL_FIELDS, offsets, strict=True)]
+    macros = {field.partition("|")[0].upper(): offset for (_, field), offset in zip(fields, offsets, strict=True)}
+    macros["I_CTIME_NSEC"] += 8 * (macros["I_CTIME_NSEC"] == macros["I_CTIME_SEC"])
+    return [f"-D{name}_OFFSET={offset}" for name, offset in macros.items()]
 
 
 def compile_probes(readers: Iterable[str], timeline: bool = False, cached: bool = True) -> dict[str, bytes]:
     """Compiles the tracer's own programs and read_NAME for each reader, in two children at the same time."""
-    files, programs, readers = ["tracer.c"], ["probe", "thread_ends", "find_caller", "libraries_change"], set(readers)
+    files, readers = ["tracer.c", "holds.c"], set(readers)
+    programs = ["probe", "thread_ends", "find_caller", "libraries_change"]
     if _BESIDE_TRACER in readers:
         readers.remove(_BESIDE_TRACER)
         files.append(f"readers/{_BESIDE_TRACER}.c")

@@ -95,6 +95,8 @@ class MapId(IntEnum):
     SAMPLER_CPU = 27
     LOOKS = 28
     SPILLED_THREADS = 29
+    HOLD_FILTERS = 30
+    DULL_FILES = 31
 
 
 @enum("STATE")

@@ -15,6 +15,7 @@ from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.bpf import AttachType
 from ebpf_trace.kernel.constants import WINDOW_GENERATION, LinkRole
 from ebpf_trace.kernel.features import LinkKind
+from ebpf_trace.kernel.hold_records import LoaderSite
 from ebpf_trace.kernel.programs import Programs
 
 EVERY_PROCESS = 0
@@ -118,9 +119,10 @@ class Linker:
         points = frozenset(probe.point for probe in probes)
         return Link(0, points, self._link("probe", file, pid, [(self._plain, places, True)]))
 
-    def attach_loader(self, file: int, pid: int, offset: int) -> Link:
+    def attach_loader(self, file: int, pid: int, sites: Iterable[tuple[int, LoaderSite]]) -> Link:
+        """Each site comes with its offset."""
         assert pid != EVERY_PROCESS
-        return Link(0, frozenset(), self._link("libraries_change", file, pid, [(self._plain, [(offset, 0)], False)]))
+        return Link(0, frozenset(), self._link("libraries_change", file, pid, [(self._plain, [*sites], False)]))
 
     def _link(
         self, name: str, file: int, pid: int, steps: Iterable[tuple[AttachType, list[tuple[int, int]], bool]]

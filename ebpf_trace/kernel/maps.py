@@ -15,6 +15,7 @@ from ebpf_trace.kernel.bpf import MapType
 from ebpf_trace.kernel.c_types import field_bytes
 from ebpf_trace.kernel.constants import NODE_ACCOUNT, OVERFLOW_SLOTS, SPILLED, Lost, MapId, ProcessFlag, Table
 from ebpf_trace.kernel.features import on_demand_flag
+from ebpf_trace.kernel.hold_records import DullTable, HoldFilter, HoldRecord
 from ebpf_trace.kernel.reader_records import Abi, Request
 from ebpf_trace.kernel.records import (
     Alert,
@@ -23,7 +24,6 @@ from ebpf_trace.kernel.records import (
     Detail,
     DetailKey,
     Enrolment,
-    HoldRecord,
     PointRecord,
     ProcessRecord,
     Row,
@@ -107,6 +107,7 @@ class Maps:
         self.control.reserved[Table.THREADS] = self.threads.in_array
         self.rows = ChunkedArray("rows", Row, limits.rows, constants.CHUNK_ROWS)
         self.reserve_rows(1)
+        self.dull_files = SharedArray("dull_files", DullTable, 1)
         self.alerts = Ring("alerts", Alert, 1 << 16)
         self.timeline = Ring("timeline", CallRecord, 1 << 23) if timeline else None
 
@@ -128,6 +129,8 @@ class Maps:
             MapId.SAMPLED: hash_map("sampled", 8, ctypes.sizeof(SampledCost), sampled),
             MapId.THREAD_OF: bpf.create_task_storage("thread_of", 8),
             MapId.HOLDS: bpf.create_task_storage("holds", ctypes.sizeof(HoldRecord)),
+            MapId.HOLD_FILTERS: bpf.create_task_storage("hold_filters", ctypes.sizeof(HoldFilter)),
+            MapId.DULL_FILES: self.dull_files.fd,
             MapId.ALERTS: self.alerts.fd,
         }
         self.fds = _Descriptors(made)
@@ -156,6 +159,9 @@ class Maps:
 
     def set_held(self, pidfd: int, held: bool) -> None:
         self._store(MapId.HOLDS, pidfd, HoldRecord(held, self.hold(pidfd).signalled))
+
+    def set_hold_filter(self, pidfd: int, record: HoldFilter) -> None:
+        self._store(MapId.HOLD_FILTERS, pidfd, record)
 
     def hold(self, pidfd: int) -> HoldRecord:
         """Whether a process is held, and how often the loader probe has signalled it."""

@@ -254,12 +254,6 @@ class Row(Structure):
     latency: Annotated[list[U64], LATENCY_BUCKETS]
 
 
-@struct("hold")
-class HoldRecord(Structure):
-    held: U64
-    signalled: U64
-
-
 @struct("alert")
 class Alert(Structure):
     kind: U32

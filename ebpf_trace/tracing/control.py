@@ -78,7 +78,7 @@ class Control:
         self._notes = run_notes
         self._gained_library = gained_library
         self.attacher = Attacher(settings, maps, table, linker, selected, run_notes, collector.update)
-        self.holds = Holds(maps, linker)
+        self.holds = Holds(maps, linker, selected.inspector.parsers.scope)
         self._governor: Governor | None = None
         if settings.max_overhead is not None:
             jobs, links = self.attacher.jobs, self.attacher.links
@@ -222,6 +222,7 @@ class Control:
         else:
             from_start = self._starting or process.pid in self.unread
             late = not from_start and (not process.held or self.holds.has_run_on(process.pid))
+        late |= self.holds.follow(process, is_stopped=bool(stops) and not late)
         self._attach(process, late or self._awaiting_slot.get(process, False))
         if inspection.main_thread_gone and inspection.identity:
             if self._starting or process.outlived_main_thread:
@@ -280,7 +281,7 @@ class Control:
             self.attacher.never_ran(process)
             if process in self._awaiting_slot:
                 self._awaiting_slot[process] = False
-        elif self.attacher.may_have_unloaded(process):
+        elif self.holds.has_unloaded(pid) or self.attacher.may_have_unloaded(process):
             process.doubt_mappings()
         stop = _Stop(answer, process.inspections_begun + process.has_changed, first, late)
         self._stops.setdefault(process, []).append(stop)

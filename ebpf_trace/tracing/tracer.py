@@ -291,6 +291,7 @@ class Tracer:
         """Takes every probe off. The maps can still be read."""
         self._maps.control.running = False
         self._control.attacher.close()
+        self._control.holds.close()
         self._linker.shut_down([*self._control.attacher.links.links(), *self._control.holds.links()])
         self._programs.close()
 

@@ -47,6 +47,10 @@ def test_names_what_is_missing(btf, field, words):
         field_offsets(btf, [field])
 
 
+def test_a_field_is_found_under_any_of_its_names(btf):
+    assert field_offsets(btf, [("task", "newest|last|oldest")]) == [56]
+
+
 def test_refuses_what_is_truncated_or_is_not_btf(btf):
     for size in range(len(btf)):
         with pytest.raises(BadBtf):

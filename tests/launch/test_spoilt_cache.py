@@ -29,7 +29,7 @@ def test_a_library_on_an_overlay_is_parsed_once_and_garbage_is_replaced(run, gom
     (public / "empty").mkdir()
     overlay = f"mount -t overlay -o lowerdir={gomp.parent}:{public}/empty none {gomp.parent}"
     entries = run(overlay)
-    assert {path.parts[-3] for path in entries} == {"programs", "costs", "files", "contents"}
+    assert {path.parts[-3] for path in entries} == {"programs", "costs", "files", "contents", "dull"}
     assert run(overlay) == entries
     for path in entries:
         path.write_bytes(b"garbage")

@@ -155,8 +155,8 @@ class Attacher:
         for selected, process in self._processes.items():
             if file in process.files:
                 del process.files[file]
-                mappings = [code.mapping for code in process.inspection.space if code.file is file]
-                process.in_doubt |= dict.fromkeys(mappings, (file, process.inspection.facts[file].libs))
+                if mappings := [code.mapping for code in process.inspection.space if code.file is file]:
+                    process.in_doubt |= dict.fromkeys(mappings, (file, process.inspection.facts[file].libs))
                 self._changed.add(process)
                 mappers.append(selected)
         return mappers

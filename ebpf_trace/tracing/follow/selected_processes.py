@@ -59,7 +59,7 @@ class SelectedProcesses:
 
     def __init__(self, selection: Selection, inspector: Inspector, mailbox: Mailbox) -> None:
         self.selection = selection
-        self._inspector = inspector
+        self.inspector = inspector
         self.mailbox = mailbox
         self.ready = select.epoll()
         """Each selected process's pidfd is registered here."""
@@ -170,7 +170,7 @@ class SelectedProcesses:
 
         def judge(pids: tuple[int, ...] = tuple(pids)) -> None:
             try:
-                answer.set_result(all(map(self._inspector.survives_return_probes, pids)))
+                answer.set_result(all(map(self.inspector.survives_return_probes, pids)))
             except Exception:
                 answer.set_result(False)
 
@@ -259,7 +259,7 @@ class SelectedProcesses:
 
         def inspect() -> None:
             try:
-                result: Inspection | Exception = self._inspector.inspect(handle, last, changes)
+                result: Inspection | Exception = self.inspector.inspect(handle, last, changes)
             except Exception as error:
                 result = error.with_traceback(None)
             self.mailbox.post(partial(self._inspected, process, result))

@@ -13,6 +13,7 @@ from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86.epilogues import REGISTERS
 from ebpf_trace.binaries.x86.flow import WaysOut
 from ebpf_trace.binaries.x86.ifunc import Resolvers
+from ebpf_trace.binaries.x86.system_calls import MMAP, MUNMAP, call_sites
 from ebpf_trace.binaries.x86.tail_calls import BRIEF_FUNCTIONS, Callee
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.patterns import Patterns, alternatives
@@ -137,15 +138,21 @@ class FileAnalysis:
             )
         queries = ProcessFlag.HAS_FRAMEWORK * any(is_thread_query(function.api) for function in functions)
         hook = elf.c_functions.get(_LOADER_HOOK)
+        # A static program's loader, and musl's, share these calls with all of the program's other code.
+        is_only_loader = hook and not elf.is_executable and "pthread_create" not in elf.c_functions
+        bodies = tuple(region_bodies(elf))
         return FileFacts(
             functions=functions,
             libraries=tuple(Library(lib, self._path, version(elf, self._path)) for lib in libs),
-            bodies=tuple(region_bodies(elf)),
+            bodies=bodies,
             concerns=reduce(or_, (concerns(function.api) for function in functions), ProcessFlag.AT_EXITS | queries),
             risk=reason and f"{self._name} {reason}",
             hazards=hazards,
             switches_stacks=bool(reason and stack_switcher(elf, is_runtime)),
             loader_offset=elf.offset(hook.address) if hook else None,
+            loader_maps=call_sites(elf, MMAP) if is_only_loader else (),
+            loader_unmaps=call_sites(elf, MUNMAP) if is_only_loader else (),
+            is_dull=not (functions or bodies or reason or hazards or problems or self._may_have_sites()),
             is_executable=elf.is_executable,
             has_symtab=elf.has_symtab,
             is_program_code=self._is_program_code(libs),
@@ -153,6 +160,14 @@ class FileAnalysis:
             requests=tuple(map(catalog.requests.index, requests)),
             names=tuple({api.name for api in found.values()}) if requests else (),
         )
+
+    def _may_have_sites(self) -> bool:
+        """Whether a call that is counted may come from this file. A library's plugin calls only from inside it."""
+        elf, catalog = self._elf, self._settings.catalog
+        if catalog.requests or elf.is_executable or self._asks_the_loader:
+            return True
+        called = set(map(library_by_prefix, elf.imports)).intersection(catalog.specs)
+        return not called.issubset(catalog.with_plugin(self._name))
 
     def _is_program_code(self, libs: Collection[str]) -> bool:
         """A library's own parts, and tools' helpers, call it by its profiling names. Open MPI's plugins use both."""

@@ -35,6 +35,11 @@ class FileFacts:
     switches_stacks: bool = False
     loader_offset: int | None = None
     """In the dynamic loader, the offset of the function that it calls when the loaded libraries change."""
+    loader_maps: tuple[int, ...] = ()
+    loader_unmaps: tuple[int, ...] = ()
+    """In the dynamic loader, the offsets at which it is about to call mmap, and munmap."""
+    is_dull: bool = False
+    """It has nothing to probe or to harm, and calls no traced function by name. So nobody is held for loading it."""
     is_executable: bool = False
     has_symtab: bool = False
     unread: bool = False

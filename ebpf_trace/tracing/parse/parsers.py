@@ -49,6 +49,8 @@ class Parsers:
         self._readers = settings.readers
         self._pool = ParserPool(settings)
         self._stored = StoredAnswers(settings)
+        self.scope = self._stored.scope
+        """A hash of our code and the settings, on which every answer depends."""
         self._answers: Lru[Hashable, tuple[Any]] = Lru(_CACHED_BYTES)
         self._lock = threading.Lock()
         self._asking: weakref.WeakValueDictionary[Hashable, threading.Semaphore] = weakref.WeakValueDictionary()

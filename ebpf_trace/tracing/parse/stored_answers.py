@@ -54,8 +54,7 @@ class StoredAnswers:
         self._by_digest = self.enabled and not settings.shared_node
         options = [getattr(settings, each.name) for each in fields(settings) if each.name != "catalog"]
         names = [[each.name for each in kind] for kind in (catalog.libraries, catalog.markers)]
-        self.scope = source_hash(ascii((_version(), names, options)).encode())
-        """A hash of our code and the settings."""
+        self.scope = source_hash(ascii((_version(), names, options, self.enabled)).encode())
 
     def find(self, file: MappedFile, confinement: Confinement, question: Question) -> bytes | None:
         if confinement.mapped_by is None:
