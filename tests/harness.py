@@ -195,6 +195,15 @@ def ptracer_of(pid):
     return thread and int(procfs.status(thread).get(b"Tgid", [0])[0])
 
 
+@contextmanager
+def delayed(threads, system_call, delay):
+    """Each such system call of those threads waits before it begins."""
+    options = (f"--trace={system_call}", f"--inject={system_call}:delay_enter={delay}", "--output=/dev/null")
+    with running("strace", *options, *(f"--attach={each}" for each in threads), stderr=subprocess.DEVNULL):
+        until(lambda: all(ptracer_of(each) or not procfs.status(each) for each in threads))  # Some are brief.
+        yield
+
+
 def tracer_below(supervisor):
     """The PID of the tracer that a started command's supervisor runs, once it exists."""
 

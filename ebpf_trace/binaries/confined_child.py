@@ -2,11 +2,19 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import json
 import os
 import resource
+import signal
 import sys
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import Any
+
+from ebpf_trace.linux import procfs
+from ebpf_trace.linux.syscall import close_range
 
 NOBODY = 65534
 _ANSWER_BYTES = 64 << 20
@@ -15,7 +23,10 @@ _CAPABILITY_VERSION_3 = 0x20080522
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.buffer.read())
+    obey(json.loads(sys.stdin.buffer.read()), sys.stdout.fileno())
+
+
+def obey(order: Mapping[str, Any], answers: int) -> None:
     # The user may be unable to read our Python, so nothing can be imported later.
     module = importlib.import_module(order["module"])
     # The process's root is reached as /proc/self/cwd. After chroot, libdw would dlopen a container's libdebuginfod.
@@ -25,8 +36,26 @@ def main() -> None:
     _limit(resource.RLIMIT_CPU, order["cpu_s"])
     _limit(resource.RLIMIT_FSIZE, _ANSWER_BYTES)
     give_up_rights(order["uid"], order["gid"], order["memory_bytes"])
-    for answer in module.answer(order["request"]):
-        print(json.dumps(answer), flush=True)
+    with open(answers, "wb") as output:
+        for answer in module.answer(order["request"]):
+            output.write(json.dumps(answer).encode() + b"\n")
+            output.flush()
+
+
+def leave_parent(kept: Iterable[int]) -> None:
+    """In a fork of the tracer, closes every descriptor but these: its links and maps must be out of our reach."""
+    gc.freeze()  # An inherited object's finalizer would close a number that we have used again.
+    signal.set_wakeup_fd(-1)
+    os.setsid()
+    for before, after in pairwise([-1, *sorted(set(kept)), 2**31 - 1]):
+        close_range(before + 1, after)
+    os.chdir("/")
+    os.environ.clear()  # Without DEBUGINFOD_URLS, libdw asks no server.
+
+
+def data_bytes() -> int:
+    """What already counts against this process's limit on memory."""
+    return int(procfs.status(os.getpid())[b"VmData"][0]) << 10
 
 
 def _limit(kind: int, most: int) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ebpf_trace import PROBES
+from ebpf_trace.memos import remembered
 
 
 class Role(StrEnum):
@@ -73,7 +74,7 @@ def catalog_files() -> Mapping[str, Path]:
 def _top_keys() -> Mapping[str, Mapping[str, Any]]:
     """TOML puts a file's own keys before its first table."""
     texts = {name: path.read_text(encoding="utf-8") for name, path in catalog_files().items()}
-    return {name: tomllib.loads(text.partition("\n[")[0]) for name, text in texts.items()}
+    return {name: remembered(tomllib.loads, text.partition("\n[")[0]) for name, text in texts.items()}
 
 
 @cache

@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-import click
-
 from ebpf_trace.cli import COMMANDS
-from ebpf_trace.errors import TraceError
+from ebpf_trace.errors import TraceError, UsageError
 from ebpf_trace.imports import uncollected
 from ebpf_trace.text import printable
 
@@ -24,21 +22,9 @@ def main() -> NoReturn:
 
 
 def run(arguments: Sequence[str]) -> int:
-    name = arguments[0] if arguments and arguments[0] in COMMANDS else None
-    program = f"ebpf-trace {name}" if name else "ebpf-trace"
-    with uncollected():
-        command: click.Command = importlib.import_module(f"ebpf_trace.cli.{name or 'trace'}").command
     try:
-        with command.make_context(
-            program, list(arguments[bool(name) :]), help_option_names=["-h", "--help"]
-        ) as context:
-            status = command.invoke(context)
-        return status if isinstance(status, int) else 0
-    except click.exceptions.Exit as done:
-        return done.exit_code
-    except click.ClickException as error:
-        _complain(error.format_message(), f"See `{program} --help`.")
-        return error.exit_code
+        status = _supervise_unparsed(arguments)
+        return _parse_and_run(arguments) if status is None else status
     except TraceError as error:
         _complain(error.cause, error.cure)
         return error.status
@@ -55,6 +41,43 @@ def run(arguments: Sequence[str]) -> int:
     return 1
 
 
+def _supervise_unparsed(arguments: Sequence[str]) -> int | None:
+    """Runs `-- COMMAND` without first loading the parser of options, as the tracer checks them all anyway.
+
+    Returns None where a mistake must show sooner: before sudo asks for a password, and before ranks elect a tracer.
+    """
+    if "--" not in arguments[:-1] or arguments[0] in COMMANDS or os.geteuid():
+        return None
+    own, command = arguments[: (dashes := arguments.index("--"))], arguments[dashes + 1 :]
+    with uncollected():
+        from ebpf_trace.launch.user_side import step, supervisor
+
+    if step.current_step() or any(each.startswith(("-h", "--help", "--version")) for each in own):
+        return None
+    return supervisor.run(command, own)
+
+
+def _parse_and_run(arguments: Sequence[str]) -> int:
+    name = arguments[0] if arguments and arguments[0] in COMMANDS else None
+    program = f"ebpf-trace {name}" if name else "ebpf-trace"
+    with uncollected():
+        import click
+
+        command: click.Command = importlib.import_module(f"ebpf_trace.cli.{name or 'trace'}").command
+    try:
+        with command.make_context(
+            program, list(arguments[bool(name) :]), help_option_names=["-h", "--help"]
+        ) as context:
+            status = command.invoke(context)
+        return status if isinstance(status, int) else 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        kind = UsageError if isinstance(error, click.UsageError) else TraceError
+        raise kind(error.format_message(), f"See `{program} --help`.") from None
+
+
 def _complain(cause: str, cure: str | None) -> None:
-    with suppress(OSError):
-        click.echo(f"ebpf-trace: {printable(cause)}" + (f"\n{printable(cure)}" if cure else ""), err=True)
+    if sys.stderr:
+        with suppress(OSError):
+            print(f"ebpf-trace: {printable(cause)}" + (f"\n{printable(cure)}" if cure else ""), file=sys.stderr)

@@ -1,5 +1,6 @@
 """One run of the tracer: opening the outputs, tracing until the run ends, and writing the profile and the summary."""
 
+import importlib
 import os
 import queue
 import re
@@ -9,16 +10,17 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, TextIO
 
-from ebpf_trace.analysis.findings import with_findings
+from ebpf_trace.binaries import confined
 from ebpf_trace.catalog.load import built_in
 from ebpf_trace.catalog.roles import Role
 from ebpf_trace.cli.ending import signals_that_end
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import require_privileges
 from ebpf_trace.launch.output import Output, fill_standard_descriptors, open_stream
-from ebpf_trace.profile.file import to_json
+from ebpf_trace.memos import memos
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.text import say
 from ebpf_trace.tracing.attach.other_tracers import SECOND_TRACER
@@ -26,7 +28,6 @@ from ebpf_trace.tracing.notes import listed
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.tracer import Tracer
 from ebpf_trace.views import units
-from ebpf_trace.views.summary import print_summary
 from ebpf_trace.views.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 
 _PRIORITY = -10
 """A job keeps every CPU busy. The tracer must still run at once when a probe costs more than the budget allows."""
+_START_UP_S = 0.15
+"""A command is held most often as it starts, and an import on another thread would make each hold longer."""
 _STOP = "stop"
 
 
@@ -70,8 +73,9 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
 
             live.run(tracer.snapshot, run.done)
         else:
-            run.done.wait()
+            run.wait()
         run.finish(sys.stdout)
+        tracer.await_gone()
     if not tracer.live:
         libs = ", ".join(request.settings.catalog.names)
         raise TraceError(
@@ -93,11 +97,13 @@ def started(request: Request, spec: str) -> int:
         commands.follow(run.tracer)
         run.watch(quiet=False)
         run.stop_after(commands.done)
-        run.done.wait()
+        run.wait()
         commands.stop()
         for note in commands.notes:
             run.tracer.notes.add(note)
         run.finish(sys.stderr, launched=True)
+        run.close()
+        run.tracer.await_gone(commands.hang_up)
     return 0
 
 
@@ -124,6 +130,7 @@ class _Run(ExitStack):
         self._timeline = Timeline(stream) if stream else None
         self.enter_context(signals_that_end(self.ask_to_stop))
         raise_priority()
+        confined.allow_forks()
         self.tracer = Tracer(request.settings, selection, self._timeline, lambda: self._news.put(None))
         self.tracer.start()
         if self._server:
@@ -131,6 +138,11 @@ class _Run(ExitStack):
 
     def ask_to_stop(self) -> None:
         self._news.put(_STOP)
+
+    def wait(self) -> None:
+        self.done.wait(_START_UP_S)
+        _import_outputs()
+        self.done.wait()
 
     def stop_after(self, event: threading.Event) -> None:
         def wait() -> None:
@@ -172,6 +184,11 @@ class _Run(ExitStack):
 
     def finish(self, summary: TextIO | None, launched: bool = False) -> None:
         """Stops the tracer and writes every output, whatever becomes of the others. Then it reports each failure."""
+        _import_outputs()
+        from ebpf_trace.analysis.findings import with_findings
+        from ebpf_trace.profile.file import to_json
+        from ebpf_trace.views.summary import print_summary
+
         if self._server:
             self._server.close()
         profile = with_findings(replace(self.tracer.stop(), launched=launched))
@@ -200,7 +217,16 @@ class _Run(ExitStack):
         for failure in failures[:-1]:
             say(failure.cause if isinstance(failure, TraceError) else repr(failure))
         if failures:
+            self.tracer.await_gone()
             raise failures[-1]
+
+
+@cache
+def _import_outputs() -> None:
+    """Only the end of a run needs these modules, so they are imported while it runs."""
+    with memos("outputs"):
+        for module in ("analysis.findings", "profile.file", "views.summary"):
+            importlib.import_module(f"ebpf_trace.{module}")
 
 
 def raise_priority() -> None:

@@ -8,6 +8,7 @@ import click
 from ebpf_trace.cli import COMMANDS, options
 from ebpf_trace.errors import UsageError
 from ebpf_trace.imports import uncollected
+from ebpf_trace.memos import memos
 from ebpf_trace.text import printable
 
 
@@ -64,7 +65,7 @@ def command(
 ) -> int:
     """Show where a CUDA, HIP, MPI, OpenSHMEM or OpenMP job spends its time, with no rebuild and no restart."""
     started = context.meta["started"]
-    if started_by is None and bool(pids) + (job is not None) + (cgroup is not None) + bool(started) != 1:
+    if bool(pids) + (job is not None) + (cgroup is not None) + bool(started or started_by) != 1:
         raise UsageError(
             "Say what to trace: one of -p PID, --job ID, --cgroup PATH and -- COMMAND.", "See `ebpf-trace --help`."
         )
@@ -78,7 +79,7 @@ def command(
 
         return supervisor.run(started, context.meta["own"])
 
-    with uncollected():
+    with uncollected(), memos("tracer"):
         settings = options.settings_from(**choices)
         from ebpf_trace.cli import run
 

@@ -82,6 +82,7 @@ class Exporter:
     def stop(self) -> None:
         """Saves what has been seen of the jobs that still run."""
         profile = self.tracer.stop()
+        self.tracer.await_gone()
         self._note_running(set(map(JobLabels.of, profile.processes)) - self._jobs.keys())
         self._save([job for job, seen in self._jobs.items() if seen.quiet_since is None], lambda: profile)
         if self.tracer.failure:

@@ -1,5 +1,6 @@
 """Patches compiled BPF instructions, so that the kernel can load them."""
 
+import re
 import struct
 from collections.abc import Mapping
 
@@ -14,16 +15,21 @@ _Program = list[tuple[int, int, int, int]]
 
 
 def link(code: bytes, maps: Mapping[int, int]) -> bytes:
-    """Returns the code, ready to load. `maps` gives each map's descriptor, by its index in `enum map`.
+    """Returns patched code, ready to load. `maps` gives each map's descriptor, by its index in `enum map`."""
+    linked = bytearray(code)
+    for match in re.finditer(bytes([_LOAD_WIDE]), code[:: _INSTRUCTION.size]):
+        at = match.start() * _INSTRUCTION.size
+        opcode, registers, offset, immediate = _INSTRUCTION.unpack_from(code, at)
+        if registers >> 4:
+            _INSTRUCTION.pack_into(linked, at, opcode, registers, offset, maps[immediate])
+    return bytes(linked)
 
-    Each map's index becomes its descriptor, and each call to the compare-and-swap stand-in becomes the atomic
-    instruction.
-    """
+
+def patch(code: bytes) -> bytes:
+    """Makes the changes that are the same in every run. The stand-in for compare-and-swap becomes the instruction."""
     program = list(_INSTRUCTION.iter_unpack(code))
-    for at, (opcode, registers, offset, immediate) in enumerate(program[:]):
-        if opcode == _LOAD_WIDE and registers >> 4:
-            program[at] = (opcode, registers, offset, maps[immediate])
-        elif opcode == _CALL and immediate == CALL_COMPARE_AND_SWAP:
+    for at, (opcode, _, _, immediate) in enumerate(program[:]):
+        if opcode == _CALL and immediate == CALL_COMPARE_AND_SWAP:
             _detour(program, at, 1, [(_MOVE, 0x20, 0, 0), (_ATOMIC, 0x31, 0, _COMPARE_AND_SWAP)])
     # Until "bpf: fix control-flow graph checking in privileged mode" (Linux 6.7), only a jump may close a loop.
     for at, following in _back_edges(program):

@@ -13,7 +13,7 @@ from ebpf_trace import PROBES
 from ebpf_trace.cache import Shelf, files_below, stamp
 
 _SHELF = Shelf("programs", 4 << 20)
-_COMPILING_CODE = ("bcc_child.py", "btf.py", "compiled.py", "compiler.py")
+_COMPILING_CODE = ("bcc_child.py", "btf.py", "bytecode.py", "compiled.py", "compiler.py")
 
 
 class Compiled(NamedTuple):

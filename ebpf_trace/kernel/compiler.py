@@ -12,6 +12,7 @@ from pathlib import Path
 from ebpf_trace import PROBES
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import bcc_child, hold_records, sampler_records  # noqa: F401 (they declare records to check)
+from ebpf_trace.kernel.bytecode import patch
 from ebpf_trace.kernel.c_types import layout_checks
 from ebpf_trace.kernel.compiled import Compiled, find, keep, key_of
 
@@ -81,7 +82,10 @@ def compile_source(source: str, programs: Sequence[str], flags: Sequence[str] = 
                 request = {"source": source, "flags": [f"-I{probes}", *flags, *_offset_flags()], "programs": programs}
             answer, messages = child.communicate(json.dumps(request))
         if child.returncode == 0:
-            return Compiled(**json.loads(answer))
+            raw = Compiled(**json.loads(answer))
+            return raw._replace(
+                programs={name: patch(bytes.fromhex(code)).hex() for name, code in raw.programs.items()}
+            )
         if child.returncode != bcc_child.NO_BCC:
             lines = messages.splitlines() or [f"status {child.returncode}"]
             cause = next((line for line in lines if "error" in line), lines[-1])

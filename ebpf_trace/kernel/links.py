@@ -19,6 +19,7 @@ from ebpf_trace.kernel.hold_records import LoaderSite
 from ebpf_trace.kernel.programs import Programs
 
 EVERY_PROCESS = 0
+_POINT_BITS = 0xFFFFFF
 _CLOSERS = 512
 
 
@@ -133,6 +134,8 @@ class Linker:
                 if not places:
                     continue
                 program = self._programs.get(name, attach)
+                if name == "probe":
+                    self._programs.install_readers(attach, (cookie & _POINT_BITS for _, cookie in places))
                 if self.kind is LinkKind.PERF:
                     for offset, cookie in places:
                         fds.append(bpf.attach_uprobe_event(program, file, offset, cookie, pid, at_return))

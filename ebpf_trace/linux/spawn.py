@@ -13,9 +13,9 @@ _Opaque = ctypes.c_uint64 * 64
 
 def spawn_in_session(
     line: Sequence[str], environment: Mapping[str, str], descriptors: Mapping[int, int], default_signals: Iterable[int]
-) -> None:
-    """No signal is blocked in the child. `descriptors` maps each number in the child to one of the caller's."""
-    attributes, actions = _Opaque(), _Opaque()
+) -> int:
+    """Returns the PID. No signal is blocked in the child. `descriptors` maps each of its numbers to one of ours."""
+    pid, attributes, actions = (ctypes.c_int * 1)(), _Opaque(), _Opaque()
     libc.posix_spawnattr_init(attributes)
     libc.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSIGMASK | _SETSID)
     libc.posix_spawnattr_setsigdefault(attributes, _Opaque(sum(1 << (number - 1) for number in default_signals)))
@@ -23,10 +23,11 @@ def spawn_in_session(
     for number, source in descriptors.items():
         libc.posix_spawn_file_actions_adddup2(actions, source, number)
     arguments, variables = _strings(line), _strings([f"{name}={value}" for name, value in environment.items()])
-    error = libc.posix_spawn(None, os.fsencode(line[0]), actions, attributes, arguments, variables)
+    error = libc.posix_spawn(pid, os.fsencode(line[0]), actions, attributes, arguments, variables)
     libc.posix_spawn_file_actions_destroy(actions)
     if error:
         raise OSError(error, os.strerror(error), line[0])
+    return int(pid[0])
 
 
 def _strings(texts: Sequence[str]) -> "ctypes.Array[ctypes.c_char_p]":

@@ -6,6 +6,7 @@ It owns all of that state. It never reads a user's file or memory, so no job can
 import errno
 import os
 import select
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -87,8 +88,9 @@ class Control:
         self._awaiting_slot: dict[SelectedProcess, bool] = {}
         """With whether each is late."""
         self._tidy_due_ns: int | None = None
-        self._own_mounts = set(map(_mount_of, ("root", "cwd")))
+        self._own_mounts = set(map(_mount_of, ("/", "/proc/self/cwd")))
         """These are busy with or without us."""
+        self._mounts_seen: set[int] = set()
         self.uses_other_mounts = False
         self.mounts_to_free = 0
         """How often a mount's last process has ended. Any thread may read these two."""
@@ -132,6 +134,14 @@ class Control:
         self._selected.end_exited(self._wait(0))
         for process in self._selected.take_news().ended:
             self.attacher.detach(process)
+
+    def is_in_the_way(self) -> bool:
+        """Whether anyone could notice our links and open files now. Call it after `note_exits`.
+
+        The link of a process that has ended traps nobody. But it keeps its mount busy, as our own code does.
+        """
+        mounts = {*self._mounts_seen, *map(_mount_of, ("/", sys.executable, sys.prefix, __file__))}
+        return bool(self._selected.by_pid or self.attacher.links.any_shared or mounts - _first_root())
 
     def _wait(self, until_ns: int | None) -> list[int]:
         timeout_s = None if until_ns is None else max(until_ns - time.monotonic_ns(), 0) / 1e9
@@ -214,7 +224,8 @@ class Control:
 
     def _on_inspection(self, process: SelectedProcess) -> None:
         inspection = process.inspection
-        self.uses_other_mounts = self.uses_other_mounts or not inspection.mounts <= self._own_mounts
+        self._mounts_seen |= inspection.mounts
+        self.uses_other_mounts = not self._mounts_seen <= self._own_mounts
         for note in inspection.notes:
             self._notes.add(note, inspection.identity)
         if stops := self._stops.get(process):
@@ -308,8 +319,17 @@ class Control:
             process.held = False
 
 
-def _mount_of(folder: str) -> int:
-    fd = os.open(f"/proc/self/{folder}", os.O_PATH)
+def _first_root() -> set[int]:
+    """The mount that PID 1 has as its root, which nobody unmounts. A chroot or a mount namespace has another."""
+    try:
+        mounts = map(bytes.split, procfs.read("/proc/1/mountinfo").splitlines())
+    except OSError:
+        return set()
+    return {int(fields[0]) for fields in mounts if fields[4] == b"/"}
+
+
+def _mount_of(path: str) -> int:
+    fd = os.open(path, os.O_PATH)
     try:
         return procfs.mount_of(fd)
     finally:

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
-from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.analysis.ranks import notes_on_ranks
 from ebpf_trace.catalog.model import MARKER_READERS
 from ebpf_trace.errors import TraceError
@@ -94,7 +93,7 @@ class Tracer:
             self._inspector.slow_links = kind is LinkKind.PERF
             if kind is LinkKind.PERF:
                 self.notes.add(_SLOW_LINKS)
-            self._inspector.writers = Writers(self._before_write)
+            self._inspector.writers = self._writers = Writers(self._before_write)
             self._events = Events()
             # The processes' files are parsed while the programs are compiled and loaded.
             self._selected = selected = SelectedProcesses(self._selection, self._inspector, self._mailbox)
@@ -103,6 +102,8 @@ class Tracer:
 
             self._maps = maps = Maps(settings.limits, timeline, len(selected.by_pid))
             self._programs = programs = Programs(code.result(), maps)
+            if not settings.shared_node:
+                programs.foresee(self._selection.description.partition(" ")[0])
             self._linker = linker = Linker(programs, kind)
             maps.control.slower_than_ns = settings.slower_than_ns
             maps.control.running = True
@@ -126,7 +127,7 @@ class Tracer:
             self._threads[-1].start()
 
     def stop(self) -> Profile:
-        """Takes the probes off, and returns the last profile, without findings."""
+        """Begins to take the probes off, and returns the last profile, without findings. Call `await_gone` later."""
         self._collector.note_callers()
         self._maps.control.running = False
         self._stopped = time.monotonic_ns(), time.time()
@@ -137,16 +138,25 @@ class Tracer:
             thread.join()
         # The control thread has ended, so its state is ours now.
         self._control.note_exits()
+        self._control.holds.close()
         self._events.close()
-        with ThreadPoolExecutor(1) as closer:
-            closing = closer.submit(self._detach)
-            profile = self.measured()
-            self._sampler.close()
-            closing.result()
+        self._is_in_the_way = self._control.is_in_the_way()
+        self._gone = ThreadPoolExecutor(1).submit(self._detach)
+        profile = self.measured()
+        self._sampler.close()
         return profile
+
+    def await_gone(self, out_of_the_way: Callable[[], None] = lambda: None) -> None:
+        """Waits the 0.1 s that the kernel takes to close the links. If that delays nobody, it first says so."""
+        if not self._is_in_the_way:
+            self._writers.let_go_of_all()
+            out_of_the_way()
+        self._gone.result()
 
     def snapshot(self) -> Profile:
         """The profile for the live view, whose findings are about now."""
+        from ebpf_trace.analysis.findings import with_findings  # Probes are placed without waiting for this import.
+
         return with_findings(self.measured(), recent=True)
 
     def totals(self) -> Profile:
@@ -291,7 +301,6 @@ class Tracer:
         """Takes every probe off. The maps can still be read."""
         self._maps.control.running = False
         self._control.attacher.close()
-        self._control.holds.close()
         self._linker.shut_down([*self._control.attacher.links.links(), *self._control.holds.links()])
         self._programs.close()
 

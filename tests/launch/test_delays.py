@@ -1,25 +1,14 @@
 """A count stays exact however the tracer's threads are scheduled. strace delays them, as a busy machine would."""
 
 import json
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from ebpf_trace.linux import procfs
 from tests.drivers.on_cue import barrier_counts
-from tests.harness import OMP, ptracer_of, running, started, until
+from tests.harness import OMP, delayed, ptracer_of, started, until
 
 pytestmark = pytest.mark.kernel
-
-
-@contextmanager
-def delayed(threads, system_call, delay):
-    """Each such system call of those threads waits before it begins."""
-    options = (f"--trace={system_call}", f"--inject={system_call}:delay_enter={delay}", "--output=/dev/null")
-    with running("strace", *options, *(f"--attach={each}" for each in threads), stderr=subprocess.DEVNULL):
-        until(lambda: all(map(ptracer_of, threads)))
-        yield
 
 
 @pytest.fixture

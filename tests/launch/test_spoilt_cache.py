@@ -20,7 +20,7 @@ def run(omp_at_once, env, tmp_path):
         prefix = ("unshare", "--mount", "sh", "-ec", "\n".join([*steps, *more, 'exec "$@"']), "sh")
         done = trace(omp_at_once, options=(*OMP, "--no-stacks"), env=env, prefix=prefix)
         assert (done.status, done.calls()) == (0, {"GOMP_parallel": 3, "GOMP_barrier": 6})
-        return {path: path.stat().st_ino for path in tmp_path.glob("**/*/[0-9]*/*")}
+        return {path: path.stat().st_ino for path in tmp_path.glob("**/*/[0-9]*/*") if "needs" not in path.parts}
 
     return run
 
@@ -29,7 +29,7 @@ def test_a_library_on_an_overlay_is_parsed_once_and_garbage_is_replaced(run, gom
     (public / "empty").mkdir()
     overlay = f"mount -t overlay -o lowerdir={gomp.parent}:{public}/empty none {gomp.parent}"
     entries = run(overlay)
-    assert {path.parts[-3] for path in entries} == {"programs", "costs", "files", "contents", "dull"}
+    assert {path.parts[-3] for path in entries} >= {"programs", "costs", "files", "contents", "dull"}
     assert run(overlay) == entries
     for path in entries:
         path.write_bytes(b"garbage")

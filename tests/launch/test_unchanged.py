@@ -115,7 +115,14 @@ def test_a_command_that_cannot_run(name, status, reason):
 
 
 @pytest.mark.parametrize(
-    ("options", "status", "words"), [(("--lib", "mip"), 2, "mpi"), (("-o", "/nowhere/p.json"), 1, "cannot write")]
+    ("options", "status", "words"),
+    [
+        (("--lib", "mip"), 2, "mpi"),
+        (("--frob",), 2, "--frob"),
+        (("-o",), 2, "-o"),
+        (("-p", "1"), 2, "one of"),
+        (("-o", "/nowhere/p.json"), 1, "cannot write"),
+    ],
 )
 def test_the_command_does_not_run_if_the_tracer_cannot(options, status, words):
     with started("echo", "ran", options=options) as command:

@@ -2,11 +2,14 @@
 
 import os
 import shutil
+from collections import namedtuple
+from dataclasses import make_dataclass
 
 import pytest
 
 from ebpf_trace import cache
 from ebpf_trace.cache import Shelf
+from ebpf_trace.memos import memos, remembered
 
 SHELF = Shelf("things", 256 << 10)
 NOBODY = 65534
@@ -91,3 +94,22 @@ def test_the_oldest_entries_make_room(folders):
             os.utime(entry, (entry.stat().st_mtime - 1,) * 2)
     assert sum(entry.stat().st_size for entry in entries(folders[0])) <= 256 << 10
     assert [number for number in range(100) if SHELF.find(b"%d" % number)] == list(range(79, 100))
+
+
+def test_a_memo_is_worked_out_once_and_never_shared(folders):
+    parsed = []
+    for text in ("one two", "one two", "three"):
+        with memos("test"):
+            words = remembered(lambda text: parsed.append(text) or text.split(), text)
+        assert words == text.split()
+        words.clear()
+    assert parsed == ["one two", "three"]
+
+
+def test_classes_from_remembered_code_are_whole_and_their_own(folders):
+    for default in (1, 2):
+        with memos("test"):
+            kind = make_dataclass("Point", [("x", int, default)], frozen=True)
+            pair = namedtuple("Pair", "left right", defaults=[default])
+        assert (kind().x, kind(3) == kind(3), pair(0)) == (default, True, (0, default))
+    assert entries(folders[0])

@@ -37,8 +37,8 @@ def spawn_as_requested(link: socket.socket, arguments: Sequence[str]) -> None:
     spawn(arguments, dict(zip(request["numbers"], descriptors, strict=True)), environment)
 
 
-def spawn(arguments: Sequence[str], descriptors: Mapping[int, int], environment: Mapping[str, str]) -> None:
-    """Start the tracer. `descriptors` maps each descriptor number in the tracer to one of the caller's."""
+def spawn(arguments: Sequence[str], descriptors: Mapping[int, int], environment: Mapping[str, str]) -> int:
+    """Start the tracer and return its PID. `descriptors` maps each number in the tracer to one of the caller's."""
     # The sources are first copied above every target, so that no dup2 overwrites the source of a later one.
     with open(os.devnull, "r+b") as null:
         sources = {0: null.fileno(), 1: null.fileno(), **descriptors}  # Standard input and output are the command's.
@@ -46,7 +46,7 @@ def spawn(arguments: Sequence[str], descriptors: Mapping[int, int], environment:
             number: fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, max(sources) + 1) for number, each in sources.items()
         }
     try:
-        spawn_in_session(
+        return spawn_in_session(
             [sys.executable, "-I", "-m", "ebpf_trace", *arguments],
             {"PATH": _PATH, **_only((*_PRESENTATION, "SUDO_UID", "SUDO_GID"), environment)},
             copies,

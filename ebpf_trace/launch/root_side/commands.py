@@ -60,6 +60,7 @@ class StartedCommands:
         self._step = self._reporter.handover.step
         self._running: dict[socket.socket, _Supervisor] = {}
         self._holders: list[Holder] = []
+        self._has_hung_up = False
         self._server: threading.Thread | None = None
         self._stop_receiver, self._stop_sender = socket.socketpair()
         self.job = self._reporter.handover.job
@@ -77,6 +78,8 @@ class StartedCommands:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self.stop()
+        if self._has_hung_up:
+            return
         status = 0 if error is None else error.status if isinstance(error, TraceError) else 1
         for link in {self._reporter.link, *self._running}:
             send_ended(link, status)
@@ -85,6 +88,20 @@ class StartedCommands:
         if self._listener:
             # While this stays open, a late rank waits. It starts its own tracer only after the output file is written.
             self._listener.detach()
+
+    def hang_up(self) -> None:
+        """Lets the supervisors exit before the tracer does. It first gives up all that it inherited from them."""
+        self._has_hung_up = True
+        os.chdir("/")
+        with suppress(OSError):
+            sys.stderr.flush()
+        with open(os.devnull, "r+b") as null:
+            for number in self._reporter.handover.streams:
+                os.dup2(null.fileno(), number)
+        for supervisor in ({self._reporter.link: self._reporter} | self._running).values():
+            _dismiss(supervisor)
+        if self._listener:
+            self._listener.close()
 
     def output_pattern(self, pattern: str) -> str:
         """The name for `--output`, changed so that no other tracer of the same launch has it."""

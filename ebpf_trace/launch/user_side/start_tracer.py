@@ -16,14 +16,13 @@ _UNDER_SUDO = "ebpf_trace.launch.root_side.under_sudo"
 _CURE = "Tracing needs root: ask for the right to use sudo. Without a terminal, sudo must need no password."
 
 
-def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], command_pidfd: int) -> None:
-    """`descriptors` maps each descriptor number in the tracer to one of the supervisor's.
+def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], command_pidfd: int) -> int | None:
+    """Returns the tracer's PID, if it is our own child. `descriptors` maps each number there to one of ours.
 
     If the command is killed while sudo waits for a password, sudo is ended too.
     """
     if os.geteuid() == 0:
-        spawn(arguments, descriptors, os.environ)
-        return
+        return spawn(arguments, descriptors, os.environ)
     name = f"ebpf-trace/sudo/{os.urandom(16).hex()}"
     with new_socket() as listener:
         listener.bind(f"\0{name}")
@@ -40,6 +39,7 @@ def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], comma
             os.kill(sudo, signal.SIGTERM)
     elif os.waitpid(sudo, 0)[1]:
         raise TraceError("sudo did not start the tracer, so the command was not run", _CURE)
+    return None
 
 
 def _run_sudo(command: Sequence[str]) -> int:

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from itertools import count
 
 from ebpf_trace.errors import TraceError
@@ -71,12 +72,14 @@ def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[st
 
     Returns 0, or the tracer's exit status if it failed before the command could run.
     """
+    start = partial(_start_own_tracer, child, handover, arguments)
     try:
         if not child.is_runnable():
             return 0
         for _ in range(_ELECTIONS):
             election = elect(address_of(handover.step, arguments)) if handover.step else ElectionResult()
-            with election.link or _start_own_tracer(child, handover, arguments, election.listener) as link:
+            link, own_pid = (election.link, None) if election.link else start(election.listener)
+            with link:
                 if election.link:
                     with suppress(ConnectionError):
                         handover.send(link)
@@ -92,9 +95,7 @@ def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[st
             if _has_ended(child):
                 return 0
             if not election.link:
-                if answer.status is None:
-                    raise TraceError("the tracer died while it was starting, so the command was not run")
-                return answer.status or 1
+                return _early_status(own_pid) if answer.status is None else answer.status or 1
         raise TraceError("the other ranks' tracers did not start, so the command was not run")
     finally:
         child.abandon()
@@ -102,7 +103,7 @@ def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[st
 
 def _start_own_tracer(
     child: Command, handover: Handover, arguments: Sequence[str], listener: socket.socket | None
-) -> socket.socket:
+) -> tuple[socket.socket, int | None]:
     link, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
     handover.send(link)
     ends = [far_end, listener] if listener else [far_end]
@@ -110,11 +111,18 @@ def _start_own_tracer(
     sockets = {next(free): end.fileno() for end in ends}
     descriptors = {number: number for number in handover.streams} | sockets
     try:
-        start_tracer([*arguments, "--started-by", ",".join(map(str, sockets))], descriptors, child.pidfd)
+        return link, start_tracer(["--started-by", ",".join(map(str, sockets)), *arguments], descriptors, child.pidfd)
     finally:
         for end in ends:
             end.close()
-    return link
+
+
+def _early_status(tracer_pid: int | None) -> int:
+    """For a tracer that has ended without an answer. If it refused its options, it has said why."""
+    status = os.waitstatus_to_exitcode(os.waitpid(tracer_pid, 0)[1]) if tracer_pid else 0
+    if status <= 0:
+        raise TraceError("the tracer died while it was starting, so the command was not run")
+    return status
 
 
 def _await_answer(link: socket.socket, child: Command) -> Answer:

@@ -184,6 +184,10 @@ class LinkGroups:
                     self._changed.add(group)
 
     @property
+    def any_shared(self) -> bool:
+        return any(group.shared for group in self._groups.values())
+
+    @property
     def idle(self) -> bool:
         return not self._groups
 

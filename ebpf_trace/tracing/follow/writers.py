@@ -35,6 +35,13 @@ class Writers:
                 file.guarded = True
                 self._files.add(file)
 
+    def let_go_of_all(self) -> None:
+        """Call it once no file is probed or read any more."""
+        with self._lock:
+            for file in self._files:
+                leases.give_up(file.fd)
+            self._files.clear()
+
     def _listen(self, listening: threading.Event) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [leases.BREAK_SIGNAL])
         listening.set()

@@ -1,18 +1,15 @@
 """A parser process: it gives up the tracer's privileges, and then answers questions until its socket is closed."""
 
-import gc
 import os
 import pickle
-import signal
 import socket
 from collections.abc import Callable, Hashable
 
 import msgspec
 
-from ebpf_trace.binaries.confined_child import give_up_rights
+from ebpf_trace.binaries.confined_child import data_bytes, give_up_rights, leave_parent
 from ebpf_trace.catalog.roles import library_by_prefix
-from ebpf_trace.linux import procfs
-from ebpf_trace.linux.syscall import close_range, pidfd_open
+from ebpf_trace.linux.syscall import pidfd_open
 from ebpf_trace.tracing.parse.analysis import FileAnalysis
 from ebpf_trace.tracing.parse.questions import DEMANGLE, PIECE_BYTES, Answer, Question
 from ebpf_trace.tracing.settings import Settings
@@ -28,10 +25,9 @@ def fork_parser(settings: Settings, uid: int, gid: int) -> tuple[socket.socket, 
         if pid := os.fork():
             return ours, pidfd_open(pid)
         try:
-            _leave_parent(theirs.fileno())
+            leave_parent([theirs.fileno()])
             demangle = load_all_code()
-            inherited_bytes = int(procfs.status(os.getpid())[b"VmData"][0]) << 10
-            give_up_rights(uid, gid, inherited_bytes + _MEMORY_BYTES, must_switch=False)
+            give_up_rights(uid, gid, data_bytes() + _MEMORY_BYTES, must_switch=False)
             _Parser(settings, demangle).serve(theirs)
         finally:
             os._exit(0)
@@ -47,16 +43,6 @@ def load_all_code() -> Callable[[str], str]:
 
     library_by_prefix("")  # It reads the catalog's files the first time.
     return demangle
-
-
-def _leave_parent(kept: int) -> None:
-    """Closes every descriptor but one: the parent's links and maps must be out of our reach."""
-    gc.freeze()  # An inherited object's finalizer would close a number that we have used again.
-    signal.set_wakeup_fd(-1)
-    os.setsid()
-    close_range(0, kept)
-    close_range(kept + 1, 2**31 - 1)
-    os.chdir("/")
 
 
 class _Parser:
