@@ -1,0 +1,23 @@
+"""The machines that `make test-kernels` boots, and the tests that run in each.
+
+A test that starts the tracer takes about half a minute under emulation, so each list is short.
+"""
+
+from tests.qemu import arm64_root
+from tests.qemu.guest import Guest
+from tests.qemu.packages import Archive
+
+_DEBIAN_12 = Archive("bookworm", "amd64")
+_VERIFIER, _SAMPLER = "tests/qemu/test_verifier.py", "tests/qemu/test_sampler.py"
+_LINKS, _COUNTING = "tests/tracing/test_links.py", "tests/tracing/test_counting.py"
+
+GUESTS = {
+    "6.1": Guest(_DEBIAN_12, "linux-image-amd64", "perf", (_VERIFIER, _SAMPLER, _COUNTING)),
+    "arm64": Guest(
+        arm64_root.ARCHIVE,
+        "linux-image-arm64",
+        "perf",
+        (f"{_VERIFIER}::test_every_program_loads[plain]",),
+        arm64_root.root,
+    ),
+}
