@@ -3,6 +3,9 @@
 
 #include "tables.h"
 
+/* The program's own work has pushed the probes' code and records out of the nearest caches by then. */
+#define COLD_AFTER_NS 100000
+
 /* Sets thread->gate for a hit on this probe point. Each job has its own set of sampled functions. */
 INLINE void find_gate(struct thread *thread, struct point *point)
 {
@@ -59,26 +62,37 @@ INLINE void count_in_window(struct thread *thread, struct frame *frame)
 INLINE bool has_overspent(struct thread *thread, struct point *point)
 {
 	if (!(point->flags & POINT_CHEAP))
-		return thread->prior_paid_until_ns - thread->now_ns > CONTROL->burst_ns;
-	return thread->gate == GATE_OPEN && (thread->paid_until_ns - thread->prior_paid_until_ns > CONTROL->cheap_burst_ns);
+		return thread->prior_debt_ns > CONTROL->burst_ns;
+	return thread->gate == GATE_OPEN && thread->debt_ns - thread->prior_debt_ns > CONTROL->cheap_burst_ns;
+}
+
+/* The difference, or 0 if it is negative. Free of branches, each of which would multiply the verifier's work. */
+INLINE u64 left_of(u64 amount, u64 taken)
+{
+	s64 left = amount - taken, sign = left >> 63;
+
+	OPAQUE(sign);
+	return left & ~sign;
 }
 
 /* Adds a hit to the thread's debt, and alerts user space if the debt is too large. */
 INLINE void charge(struct thread *thread, struct point *point)
 {
-	u64 now = thread->now_ns;
+	u64 now = thread->now_ns, since_ns = now - thread->charged_ns;
+	s64 is_cold = (s64)(COLD_AFTER_NS - since_ns) >> 63;
 
-	thread->cost_ns += point->cost_ns;
-	if (!CONTROL->stretch)
+	OPAQUE(is_cold);
+	u64 cost_ns = point->cost_ns + (CONTROL->cold_ns & is_cold);
+
+	thread->charged_ns = now;
+	thread->cost_ns += cost_ns;
+	if (!CONTROL->income)
 		return;
-	if (thread->paid_until_ns < now)
-		thread->paid_until_ns = now;
-	if (thread->prior_paid_until_ns < now)
-		thread->prior_paid_until_ns = now;
-	u64 owed_ns = point->cost_ns * CONTROL->stretch / 16;
+	/* After days without a call this can overflow, which at worst leaves an old debt unpaid. */
+	u64 paid_ns = since_ns * CONTROL->income >> INCOME_BITS;
 
-	thread->paid_until_ns += owed_ns;
-	thread->prior_paid_until_ns += owed_ns * (1 - (point->flags / POINT_CHEAP & 1));
+	thread->debt_ns = left_of(thread->debt_ns, paid_ns) + cost_ns;
+	thread->prior_debt_ns = left_of(thread->prior_debt_ns, paid_ns) + cost_ns * (1 - (point->flags / POINT_CHEAP & 1));
 	if (thread->until_sample--)
 		return;
 
@@ -89,7 +103,7 @@ INLINE void charge(struct thread *thread, struct point *point)
 	thread->recent[thread->samples++ % RECENT_POINTS] = now / 1000 << 17 | passes_by << 16 | (u16)thread->cookie;
 
 	/* Alert again only if the debt has grown since the last alert. */
-	u64 debt_ns = thread->paid_until_ns - now;
+	u64 debt_ns = thread->debt_ns;
 	if (debt_ns < thread->alerted_debt_ns) {
 		thread->alerted_debt_ns = debt_ns;
 	} else if (debt_ns > thread->alerted_debt_ns + CONTROL->step_ns && has_overspent(thread, point)) {

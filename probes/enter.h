@@ -160,6 +160,8 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 	frame->point = thread->cookie & 0xffffff;
 	frame->generation = thread->cookie >> 32;
 	frame->function = point->function;
+	frame->step_ns = point->step_ns;
+	frame->errors = point->errors;
 	frame->detail_kind = DETAIL_NONE;
 	frame->row = 0;
 	if (!frame->flags && !(point->flags & POINT_SILENT)) {

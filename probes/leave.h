@@ -5,13 +5,19 @@
 #include "stack.h"
 #include "stints.h"
 
-INLINE bool has_failed(struct point *point, u64 result)
+INLINE bool is_benign(struct frame *frame)
 {
-	switch (point->errors) {
+	struct point *point = point_of(frame->point);
+
+	return point && frame->result == point->benign;
+}
+
+INLINE bool has_failed(struct frame *frame, u64 result)
+{
+	switch (frame->errors) {
 	case ERRORS_NONZERO:
-		return (s32)result && (s32)result != point->benign;
 	case ERRORS_NEGATIVE:
-		return (s32)result < 0 && (s32)result != point->benign;
+		return (frame->errors == ERRORS_NONZERO ? (s32)result : (s32)result < 0) && !is_benign(frame);
 	case ERRORS_NULL:
 		return !result;
 	case ERRORS_MINUS_ONE:
@@ -220,11 +226,11 @@ INLINE void look_past_epilogue(struct pt_regs *regs, struct thread *thread)
 }
 
 /* A step can be quicker than it was in calibration, so a little of the time is always left. */
-INLINE u64 without_step(struct point *point, u64 time_ns)
+INLINE u64 without_step(struct frame *frame, u64 time_ns)
 {
 	u64 most_ns = time_ns - time_ns / 16;
 
-	return time_ns - (point->step_ns < most_ns ? point->step_ns : most_ns);
+	return time_ns - (frame->step_ns < most_ns ? frame->step_ns : most_ns);
 }
 
 /* `sp` is the stack pointer that the function was entered with, unless its exit lies before its epilogue. */
@@ -279,21 +285,18 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		lose_sight(regs, thread, frame);
 		return;
 	}
-	struct point *point = point_of(thread->cookie);
-	if (!point)
-		return;
 	thread->depth--;
-	thread->word = without_step(point, thread->now_ns - frame->start_ns);
-	if (!(point->flags & POINT_AT_EXITS))
+	thread->word = without_step(frame, thread->now_ns - frame->start_ns);
+	if (!(frame->point_flags & POINT_AT_EXITS))
 		frame->caller = IP(regs);
-	if (!(point->flags & POINT_BINDING)) {
+	if (!(frame->point_flags & POINT_BINDING)) {
 		frame->result = thread->result;
-		if (has_failed(point, thread->result))
+		if (has_failed(frame, thread->result))
 			frame->flags |= FRAME_FAILED;
 	}
-	if (point->flags & (POINT_POLL | POINT_CHEAP)) {
+	if (frame->point_flags & (POINT_POLL | POINT_CHEAP)) {
 		thread->poll_end_ns = thread->now_ns;
-		if (point->flags & POINT_POLL)
+		if (frame->point_flags & POINT_POLL)
 			thread->poll_caller = frame->caller;
 	}
 	if (thread->depth) {
@@ -354,7 +357,9 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 		count_party(thread, frame);
 	OPAQUE(thread);
 	OPAQUE(frame);
-	if (frame->point_flags & POINT_READ_RETURN && (point = point_of(thread->cookie))) {
+	struct point *point = frame->point_flags & POINT_READ_RETURN ? point_of(thread->cookie) : NULL;
+
+	if (point) {
 		thread->returning = true;
 		tail_call(regs, MAP(READERS), point->reader);
 	}

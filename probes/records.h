@@ -22,6 +22,7 @@
 #define RECENT_POINTS 256
 #define HITS_PER_SAMPLE 32 /* on average */
 #define WINDOW_UNIT_BITS 8
+#define INCOME_BITS 20
 #define OVERFLOW_SLOTS 8 /* the first slots have no rows: they take the processes that find no slot, by kind of timing */
 #define CALL_COMPARE_AND_SWAP 0x7ca5 /* a helper number that no kernel uses */
 
@@ -239,6 +240,8 @@ struct frame {
 	u16 function;
 	u16 point_flags;
 	u16 flags;
+	u16 step_ns; /* this and `errors` are its point's */
+	u8 errors;
 	u8 detail_kind;
 };
 
@@ -285,8 +288,9 @@ struct thread {
 	u64 task;
 	u64 ended_ns;
 	u64 cost_ns;       /* what the probes have cost it */
-	u64 paid_until_ns; /* when the budget will have covered that */
-	u64 prior_paid_until_ns; /* and when the part without POINT_CHEAP, which is paid first */
+	u64 debt_ns;       /* the part of that which the budget had not covered at charged_ns */
+	u64 prior_debt_ns; /* likewise without POINT_CHEAP, which is paid last */
+	u64 charged_ns;
 	u64 alerted_debt_ns;
 	u64 window_cost;   /* the number of its last sampling window << 32 | what sampled functions cost it there */
 	u64 poll_start_ns; /* 0 outside a run of polls */
@@ -447,7 +451,8 @@ struct control {
 	u64 running;
 	u64 pid_namespace_device; /* 0 in the first PID namespace */
 	u64 pid_namespace_inode;
-	u64 stretch;  /* sixteenths of a nanosecond of run time that pay for 1 ns of probes; 0 without a budget */
+	u64 income;   /* the share of a thread's time that probes may take, times 1 << INCOME_BITS; 0 without a budget */
+	u64 cold_ns;  /* what a call costs more if the thread has made none for COLD_AFTER_NS */
 	u64 burst_ns; /* how far ahead a thread may spend */
 	u64 cheap_burst_ns; /* how far on points with POINT_CHEAP, before user space has a look */
 	u64 step_ns;  /* how much further before the next alert */

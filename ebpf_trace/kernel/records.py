@@ -89,6 +89,8 @@ class Frame(Structure):
     function: U16
     point_flags: U16
     flags: U16
+    step_ns: U16
+    errors: U8
     detail_kind: U8
 
 
@@ -132,8 +134,9 @@ class ThreadRecord(Structure):
     task: U64
     ended_ns: U64
     cost_ns: U64
-    paid_until_ns: U64
-    prior_paid_until_ns: U64
+    debt_ns: U64
+    prior_debt_ns: U64
+    charged_ns: U64
     alerted_debt_ns: U64
     window_cost: U64
     poll_start_ns: U64
@@ -284,7 +287,8 @@ class Control(Structure):
     running: U64
     pid_namespace_device: U64
     pid_namespace_inode: U64
-    stretch: U64
+    income: U64
+    cold_ns: U64
     burst_ns: U64
     cheap_burst_ns: U64
     step_ns: U64

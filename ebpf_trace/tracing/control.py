@@ -35,8 +35,8 @@ from ebpf_trace.tracing.read.collector import Collector
 from ebpf_trace.tracing.settings import Settings
 
 _TIDY_NS = 1_000_000_000
-_DOZE_S = 0.05
-"""With no process to trace, the node exporter lets events gather: each program that starts would wake it ten times."""
+_DOZE_NS, _IDLE_DOZE_NS = 25_000_000, 50_000_000
+"""Events gather for this long, as each program that starts on the node would wake the tracer ten times or more."""
 _START_NS = 5_000_000_000
 """On a shared node, one slow file keeps the other jobs waiting at the start for no longer than this."""
 _HOT_MARKERS = (
@@ -97,7 +97,7 @@ class Control:
         self._starting = True
         self.unread: frozenset[int] = frozenset()
         """The processes that were there at the start, and that `start` did not wait for. Any thread may read it."""
-        self._stopping = False
+        self._stopping = self._only_others = False
         for descriptor in (*events.filenos(), maps.alerts.fd, selected.mailbox.fd):
             selected.ready.register(descriptor, select.EPOLLIN)
 
@@ -122,9 +122,20 @@ class Control:
             due_ns = self._step(ready)
             if self._stopping or self._selected.is_over():
                 return
-            ready = self._wait(due_ns)
-            if self._selected.selection.by_mappings and not self._selected.by_pid:
-                select.select([self._selected.mailbox.fd], [], [], _DOZE_S if ready else 0)
+            ready = self._doze(due_ns) or self._wait(due_ns)
+
+    def _doze(self, due_ns: int | None) -> list[int]:
+        """After events that were all of other processes, waits a moment for anything but more events."""
+        if not self._only_others or self.attacher.links.any_shared:
+            return []
+        until_ns = time.monotonic_ns() + (_DOZE_NS if self._selected.by_pid else _IDLE_DOZE_NS)
+        for descriptor in self._events.filenos():
+            self._selected.ready.modify(descriptor, 0)
+        try:
+            return self._wait(min(until_ns, due_ns or until_ns))
+        finally:
+            for descriptor in self._events.filenos():
+                self._selected.ready.modify(descriptor, select.EPOLLIN)
 
     def stop(self) -> None:
         self._stopping = True
@@ -152,7 +163,7 @@ class Control:
         selected = self._selected
         # Mail and alerts can be about a process whose fork or exec has not been read yet, so they are taken first.
         mail, alerts = selected.mailbox.take(), self._maps.alerts.read()
-        selected.follow(self._events.read())
+        self._only_others = selected.follow(self._events.read()) and not {*ready}.isdisjoint(self._events.filenos())
         selected.end_exited(ready)
         self._handle_news()
         for work in mail:
@@ -165,6 +176,8 @@ class Control:
         if self._tidy_due_ns is None or time.monotonic_ns() >= self._tidy_due_ns:
             selected.tidy()
             self.attacher.tidy()
+            if self._governor:
+                self._governor.leave_room(self._collector.meter.crowding.tracer_load)
             idle = selected.idle and self.attacher.links.idle
             self._tidy_due_ns = None if idle else time.monotonic_ns() + _TIDY_NS
         inspection_due_ns = selected.start_inspections(everything=self._starting)

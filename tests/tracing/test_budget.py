@@ -111,6 +111,12 @@ def test_clocks_and_polls_leave_the_allowance_to_the_messages(build, cheap):
         assert (rows[name]["calls"], rows[name]["exact"]) == (steps, True)
 
 
+@pytest.mark.parametrize(("tracer_load", "left"), [(0, 0.016), (0.002, 0.016), (0.007, 0.011), (0.2, 0.008)])
+def test_the_probes_leave_room_for_the_tracer(tracer_load, left):
+    budget = Budget(0.02, tracer_load)
+    assert budget.steady + budget.sampling == pytest.approx(left)
+
+
 def test_what_stays_fits_the_budget():
     chance = random.Random(4)
     for _ in range(500):

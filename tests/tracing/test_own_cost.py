@@ -20,6 +20,8 @@ def test_quick_calls(build, return_probes):
         assert (rows[name]["calls"], rows[name]["untimed_calls"], rows[name]["exact"]) == (calls, 0, True)
     assert rows["MPI_Sendrecv"]["error_codes"] == {"6": CALLS // 4}
     emulated = ["MPI_Wtime", "MPI_Sendrecv"] + ["GOMP_critical_start", "GOMP_critical_end"] * (return_probes == "auto")
-    assert {rows[name]["probe_ns"] for name in emulated} == {min(row["probe_ns"] for row in rows.values())}
-    assert rows["omp_get_thread_num"]["step_ns"] > rows["MPI_Wtime"]["step_ns"] == 0
+    step_ns = rows["omp_get_thread_num"]["step_ns"]
+    assert max(rows[name]["probe_ns"] for name in emulated) < rows["MPI_Wtime"]["probe_ns"] + step_ns
+    assert rows["MPI_Wtime"]["probe_ns"] + step_ns <= rows["omp_get_thread_num"]["probe_ns"]
+    assert step_ns > rows["MPI_Wtime"]["step_ns"] == 0
     assert "omp_locks" not in run.findings

@@ -31,6 +31,8 @@ from ebpf_trace.tracing.traced_process import NumberedFunction
 BODY_NAME = "parallel region body"
 """One function number stands for the body of every OpenMP region."""
 _LONGEST_STEP_NS = 0xFFFF
+_READER_SHARE, _COLD_SHARE = 0.15, 0.6
+"""What reading the arguments adds to a call's calibrated cost, and what cold caches do."""
 
 
 class TableFull(TraceError):
@@ -78,6 +80,7 @@ class PointTable:
         self._maps = maps
         self._programs = programs
         self._costs = costs
+        maps.control.cold_ns = round(costs.emulated_ns * _COLD_SHARE)
         libraries = settings.catalog.specs.values()
         self._bits = {library.name: 1 << place for place, library in enumerate(libraries)}
         self._hides = {
@@ -209,7 +212,10 @@ class PointTable:
         """Sets what the budget charges for a hit on points that each have this many links."""
         for index in indices:
             point = self.points[index]
-            self._maps.points[index].cost_ns = self._costs.of_call(point.stepped, links)
+            reader_ns = (
+                round(self._costs.emulated_ns * _READER_SHARE) if point.api.reader_config or point.api.value else 0
+            )
+            self._maps.points[index].cost_ns = self._costs.of_call(point.stepped, links) + reader_ns
             records = [self._maps.points[each] for each in self._points_of[point.function][1]]
             self.functions[point.function] = self.functions[point.function]._replace(
                 cost_ns=max(each.cost_ns for each in records), step_ns=max(each.step_ns for each in records)

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import accumulate
+from math import ceil
 from typing import Protocol
 
-from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, MARKERS_OFF, REQUESTS_OFF
+from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, INCOME_BITS, MARKERS_OFF, REQUESTS_OFF
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
 from ebpf_trace.tracing.attach.point_table import PointTable
@@ -98,9 +99,14 @@ class Governor:
         self.due_ns: int | None = None
         """When the next window opens."""
         control = maps.control
-        control.burst_ns, control.step_ns = round(BURST_NS / budget.steady), round(STEP_NS / budget.steady)
-        control.cheap_burst_ns = round(CHEAP_BURST_NS / budget.steady)
-        control.stretch, control.window_ns = round(16 / budget.steady), WINDOW_NS
+        control.burst_ns, control.cheap_burst_ns, control.step_ns = BURST_NS, CHEAP_BURST_NS, STEP_NS
+        control.window_ns = WINDOW_NS
+        self.leave_room(0)
+
+    def leave_room(self, tracer_load: float) -> None:
+        """Says what share of a CPU the tracer itself takes from the jobs. The probes get that much less."""
+        self._budget = Budget(self._budget.max_overhead, tracer_load)
+        self._maps.control.income = ceil(self._budget.steady * (1 << INCOME_BITS))
 
     def over_budget(self, thread_index: int) -> None:
         """Takes probes off a job whose thread has overspent.
@@ -113,11 +119,7 @@ class Governor:
             return
         watch = self._watches.setdefault(job, _Watch())
         samples = self._latest([sample for sample in thread.recent[:] if sample >> _TIME > watch.changed_us])
-        prior_ns, cheap_ns = (
-            thread.prior_paid_until_ns - thread.now_ns,
-            thread.paid_until_ns - thread.prior_paid_until_ns,
-        )
-        debt = Debt(prior_ns * self._budget.steady, cheap_ns * self._budget.steady)
+        debt = Debt(thread.prior_debt_ns, thread.debt_ns - thread.prior_debt_ns)
         dropped = self._choose(job, debt, samples) if len(samples) >= _FEWEST_SAMPLES else {}
         if not dropped:
             return

@@ -29,17 +29,26 @@ class Debt(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """60% goes to the functions that stay exact, and 20% to sampling. The rest allows for cache misses."""
+    """60% goes to the functions that stay exact, and 20% to sampling. The ticks have 10%, and the tracer the rest.
+
+    If the tracer takes more from the jobs, the first two shrink, to half at the least.
+    """
 
     max_overhead: float
+    tracer_load: float = 0
+
+    @property
+    def _for_probes(self) -> float:
+        usual = self.max_overhead * 0.8
+        return min(max(self.max_overhead * 0.9 - self.tracer_load, usual / 2), usual)
 
     @property
     def steady(self) -> float:
-        return self.max_overhead * 0.6
+        return self._for_probes * 0.75
 
     @property
     def sampling(self) -> float:
-        return self.max_overhead * 0.2
+        return self._for_probes * 0.25
 
     def shed(self, loads: Mapping[int, float], worth: Mapping[int, int]) -> set[int]:
         """The functions whose probes must come off for a thread to fit the budget. Only those in `worth` can."""

@@ -4,7 +4,7 @@ import os
 import select
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import partial
@@ -177,10 +177,11 @@ class SelectedProcesses:
         self._workers.submit(_NO_USER, judge)
         return not wait([answer], _BYSTANDER_WAIT_S).not_done and answer.result()
 
-    def follow(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if not self._follow(event):
-                self._news.others.append(event)
+    def follow(self, events: Sequence[Event]) -> bool:
+        """Returns whether all were of other processes."""
+        others = [event for event in events if not self._follow(event)]
+        self._news.others.extend(others)
+        return len(others) == len(events) and not any(isinstance(event, Overrun) for event in others)
 
     def _follow(self, event: Event) -> bool:
         """Returns whether the event is a selected process's."""
