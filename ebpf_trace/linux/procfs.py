@@ -112,6 +112,14 @@ def ran_ns(thread: int) -> int | None:
         return None
 
 
+def own_children(thread: int) -> list[int]:
+    """The processes that one of our threads has started and not reaped. Empty if that thread has ended."""
+    try:
+        return list(map(int, read(f"/proc/self/task/{thread}/children").split()))
+    except OSError:
+        return []
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

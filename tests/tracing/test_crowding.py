@@ -1,5 +1,7 @@
 """What the tracer's own CPU time costs a job. The clocks are doubles."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -17,12 +19,12 @@ def metered(monkeypatch, cpus, cores_by_job, tracer_share):
     now_ns = 0
     monkeypatch.setattr(crowding, "time", clock)
     monkeypatch.setattr(crowding.os, "sched_getaffinity", lambda _: set(range(cpus)))
-    monkeypatch.setattr(crowding, "_tracer_cpu_ns", lambda: now_ns * tracer_share)
+    monkeypatch.setattr(crowding, "_tracer_cpu_ns", lambda _: now_ns * tracer_share)
     monkeypatch.setattr(crowding, "cpu_ns", lambda pid: now_ns * cores_by_job[pid][1])
     meter, uses = crowding.Meter(), [crowding.CpuUse(pid, job) for pid, (job, _) in enumerate(cores_by_job)]
     for second in range(11):
         now_ns = second * SECOND_NS
-        meter.read(uses, (), 0)
+        meter.read(uses, ())
     return uses, meter
 
 
@@ -41,6 +43,16 @@ def test_only_jobs_that_fill_every_core_pay_for_the_tracer(monkeypatch, cpus, co
     assert [entry.tracer_overhead for entry in entries] == pytest.approx(lost, rel=0.03)
     assert [entry.overhead - 0.01 for entry in entries] == pytest.approx(lost, rel=0.03)
     assert meter.crowding.tracer_load == pytest.approx(0.02 * any(lost), rel=0.03)
+
+
+def test_a_childs_time_counts_while_it_runs_and_once_it_has_ended():
+    work = "import time\nwhile time.process_time() < 0.1: pass\nprint(flush=True); input()"
+    before_ns = crowding._tracer_cpu_ns(())
+    with subprocess.Popen([sys.executable, "-c", work], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        assert crowding._tracer_cpu_ns(()) - before_ns > 0.1 * SECOND_NS
+        child.communicate(b"\n")
+    assert crowding._tracer_cpu_ns(()) - before_ns > 0.1 * SECOND_NS
 
 
 def test_python_looks_keep_to_a_quarter_of_a_full_nodes_budget():

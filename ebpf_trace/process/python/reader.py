@@ -93,10 +93,6 @@ class _Child:
         before_ns, self._counted_ns = self._counted_ns, clocks.cpu_ns(self._running[0].pid) or self._counted_ns
         return self._counted_ns - before_ns
 
-    @property
-    def running_cpu_ns(self) -> int:
-        return self._counted_ns if self._running else 0
-
     def close(self) -> None:
         if self._running:
             (child, link), self._running = self._running, None
@@ -135,10 +131,6 @@ class PythonReader:
     def cpu_ns(self) -> int:
         """The CPU time that the children have spent on the calling thread's reads."""
         return getattr(self._spent, "ns", 0)
-
-    def running_cpu_ns(self) -> int:
-        """The CPU time of the children that have not ended, up to their last reads."""
-        return sum(child.running_cpu_ns for child in list(self._children.values()))
 
     def read(self, process: ProcessHandle, interpreter: Interpreter) -> dict[int, PythonThread]:
         """The threads that have Python frames, by their IDs in our PID namespace, as far as they can be trusted.

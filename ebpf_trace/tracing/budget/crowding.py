@@ -2,12 +2,14 @@
 
 import os
 import resource
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ebpf_trace.linux import procfs
 from ebpf_trace.linux.clocks import cpu_ns
 from ebpf_trace.profile.model import Process
 
@@ -31,8 +33,6 @@ class CpuUse:
     pid: int
     job: Hashable
     used_ns: int | None = None
-    cores: float = 0
-    """How many it kept busy lately."""
     taken_ns: float = 0
     """What its job has lost to the tracer in this process's life. Ranks wait for each other, so each loses it all."""
 
@@ -49,23 +49,20 @@ class Meter:
     def __init__(self) -> None:
         self.crowding = Crowding()
         self._own_cpus = os.sched_getaffinity(0)
-        self._read_ns, self._spent_ns = time.monotonic_ns(), _tracer_cpu_ns()
+        self._read_ns, self._spent_ns = time.monotonic_ns(), _tracer_cpu_ns(())
 
     def is_due(self, now_ns: int) -> bool:
         return now_ns - self._read_ns >= _SHORTEST_SPAN_NS
 
-    def read(self, uses: Collection[CpuUse], cpus: Collection[int], helpers_ns: int) -> None:
-        """`cpus` are those that the processes may run on. `helpers_ns` is the CPU time of our running children."""
-        now_ns, spent_ns = time.monotonic_ns(), max(_tracer_cpu_ns() + helpers_ns, self._spent_ns)
+    def read(self, uses: Collection[CpuUse], cpus: Collection[int]) -> None:
+        """`cpus` are those that the processes may run on."""
+        now_ns, spent_ns = time.monotonic_ns(), max(_tracer_cpu_ns({use.pid for use in uses}), self._spent_ns)
         span_ns, new_ns = max(now_ns - self._read_ns, 1), spent_ns - self._spent_ns
         self._read_ns, self._spent_ns = now_ns, spent_ns
         by_job: dict[Hashable, float] = defaultdict(float)
         for use in uses:
-            # A process that has gone is taken to have kept its pace to the end.
-            if (used_ns := cpu_ns(use.pid)) is not None:
-                use.cores = 0 if use.used_ns is None else max(used_ns - use.used_ns, 0) / span_ns
-                use.used_ns = used_ns
-            by_job[use.job] += use.cores
+            before_ns, use.used_ns = use.used_ns, cpu_ns(use.pid)
+            by_job[use.job] += max(use.used_ns - before_ns, 0) / span_ns if before_ns is not None and use.used_ns else 0
         busy = sum(by_job.values())
         full = fullness(busy + new_ns / span_ns, len(self._own_cpus.union(cpus))) if busy else 0
         for use in uses if full else ():
@@ -75,6 +72,11 @@ class Meter:
         self.crowding = Crowding(full, load + (full * new_ns / span_ns - load) * weight)
 
 
-def _tracer_cpu_ns() -> int:
+def _tracer_cpu_ns(traced: Collection[int]) -> int:
+    """With its children, which parse files, unwind stacks and compile. In this order, none is counted twice."""
     ended = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time_ns() + round((ended.ru_utime + ended.ru_stime) * 1e9)
+    # There can be hundreds of threads that only close links.
+    parents = (each.native_id for each in threading.enumerate() if not each.name.startswith("close"))
+    children = (pid for thread in parents if thread for pid in procfs.own_children(thread))
+    running_ns = sum(cpu_ns(pid) or 0 for pid in children if pid not in traced)
+    return time.process_time_ns() + round((ended.ru_utime + ended.ru_stime) * 1e9) + running_ns

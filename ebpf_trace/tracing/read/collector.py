@@ -212,7 +212,7 @@ class Collector:
         if self.meter.is_due(now_ns):
             processes = self._processes.values()
             cpus = set().union(*{each.affinity for each in processes})
-            self.meter.read([each.cpu for each in processes], cpus, self._sampler.helpers_cpu_ns())
+            self.meter.read([each.cpu for each in processes], cpus)
             self._sampler.fullness = self.meter.crowding.fullness
 
     def _extend_histories(self, now_ns: int) -> None:

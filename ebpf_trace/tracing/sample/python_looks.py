@@ -106,9 +106,6 @@ class PythonLooks:
         else:
             self.close()
 
-    def helpers_cpu_ns(self) -> int:
-        return self._reader.running_cpu_ns()
-
     def forget(self, process: SampledProcess) -> None:
         if self._targets.pop(process, None) and not self._targets:
             self.close()

@@ -116,10 +116,6 @@ class Sampler:
         self.fullness = 0.0
         """The collector sets it: see `Crowding`."""
 
-    def helpers_cpu_ns(self) -> int:
-        """The CPU time of the children that it keeps running. It needs no lock."""
-        return self._python.helpers_cpu_ns() if self._python else 0
-
     def update(self, traced: TracedProcess) -> None:
         """The control thread calls this. It never waits."""
         if not self._stopping:
