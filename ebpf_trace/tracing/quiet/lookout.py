@@ -175,7 +175,8 @@ class Lookout:
         # The threads of a process that has ended did so a moment before it, so their calls seem younger.
         slack_ns = _TICK_NS if traced.ended_ns else 0
         for call in waits:
-            if call.age_ns and not call.polling and now_ns - call.age_ns > progress.moved_ns + slack_ns:
+            # A call that began after `now_ns` has an age of 0.
+            if call.age_ns is not None and not call.polling and now_ns - call.age_ns > progress.moved_ns + slack_ns:
                 progress.move(now_ns - call.age_ns)
         followed.waiting = {call.thread for call in blocked if not call.runs_user_code}
         main = [call for call in blocked if call.thread == traced.handle.pid and call.category != "lock"]

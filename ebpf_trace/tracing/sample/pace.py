@@ -39,9 +39,12 @@ def tick_ns(age_ns: int, max_overhead: float | None) -> float:
     return min(max(wanted_ns, affordable_ns), _LONGEST_TICK_NS)
 
 
-def collect_ns(age_ns: int, processes: int) -> int:
-    """How long the kernel sums samples before they are taken out. Each process adds to what that costs."""
-    usual_ns = max(min(age_ns // 8, 3 * _SECOND_NS), FIRST_NS)
+def collect_ns(age_ns: int, processes: int, fullness: float = 0) -> int:
+    """How long the kernel sums samples before they are taken out. Each process adds to what that costs.
+
+    Jobs that fill every core pay for it, so a young one's are taken out half as often.
+    """
+    usual_ns = min(round(max(age_ns // 8, FIRST_NS) * (1 + fullness)), 3 * _SECOND_NS)
     fills_ns = _TICKS_THAT_FIT * tick_ns(age_ns, None)
     return max(usual_ns, round(min(processes * _COLLECT_NS_EACH, max(age_ns, _SECOND_NS), fills_ns)))
 

@@ -310,7 +310,7 @@ class Sampler:
         assert self._kernel
         alive = [process for process in self._processes.values() if process.traced.ended_ns is None]
         age_ns = now_ns - max((process.began_ns for process in alive), default=0)
-        self._collect_due_ns = now_ns + pace.collect_ns(age_ns, len(alive))
+        self._collect_due_ns = now_ns + pace.collect_ns(age_ns, len(alive), self.fullness)
         if alive:
             # A period that keeps changing cannot fall in step with a loop.
             period_ns = pace.tick_ns(age_ns, self._settings.max_overhead) * random.uniform(1, 1.15)
