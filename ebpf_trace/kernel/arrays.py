@@ -103,15 +103,17 @@ class ChunkedArray(Generic[R]):
         self._chunks.append(chunk)
 
     def __getitem__(self, index: int) -> R:
-        """The live record."""
-        return self._chunks[index // self._each][index % self._each]
+        """The live record. Its chunk is mapped whole, so keeping it keeps no mapping that has been replaced."""
+        chunk = self._chunks[index // self._each]
+        return self.record.from_buffer(chunk.memory(self._each), index % self._each * chunk.size)
 
     def __setitem__(self, index: int, record: R) -> None:
         self.reserve(index + 1)
         self._chunks[index // self._each][index % self._each] = record
 
     def copy(self, index: int) -> R:
-        return self._chunks[index // self._each].copy(index % self._each)
+        chunk = self._chunks[index // self._each]
+        return self.record.from_buffer_copy(chunk.memory(self._each), index % self._each * chunk.size)
 
     def clear(self, index: int) -> None:
         self[index] = self.record()

@@ -4,12 +4,13 @@ import random
 from collections import Counter
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from ebpf_trace.analysis.findings import with_findings
 from ebpf_trace.profile.stacks import STATES
 from ebpf_trace.views.prometheus import NODE
+from ebpf_trace.views.prometheus.exposition import exposition
 from ebpf_trace.views.prometheus.ledger import Ledger
-from ebpf_trace.views.prometheus.metrics import families
 from tests.cluster.made_up import sampled_rank
 from tests.cluster.rule_cases import alert, run_case, written
 from tests.made_up_jobs import profile
@@ -26,7 +27,9 @@ def exported(*phases, minutes=8):
     steps = {}
     for phase in phases:
         for process in (at(60) for at in phase):
-            for family in families(Ledger(NODE).update(profile(process)), NODE.bounds_ns):
+            for family in text_string_to_metric_families(
+                exposition(Ledger(NODE).update(profile(process)), NODE.bounds_ns)
+            ):
                 for name, labels, value, *_ in family.samples:
                     if "rank" in labels:
                         key = name + written(labels | {"instance": "ab"[process.rank == 1]})

@@ -3,18 +3,19 @@
 import random
 import re
 from dataclasses import replace
-from types import SimpleNamespace
+from functools import cache
 
 import pytest
-from prometheus_client import generate_latest
+from prometheus_client.openmetrics import parser as open_metrics
+from prometheus_client.parser import text_string_to_metric_families
 
 from ebpf_trace.profile.histogram import LATENCY
 from ebpf_trace.profile.labels import labels_of
 from ebpf_trace.profile.merge import fold
 from ebpf_trace.profile.model import FunctionRow, InFlight, Kernel, Region, RegionCall
 from ebpf_trace.views.prometheus import DETAILED, NODE, metrics
+from ebpf_trace.views.prometheus.exposition import exposition
 from ebpf_trace.views.prometheus.ledger import Ledger
-from ebpf_trace.views.prometheus.metrics import families
 from tests.made_up_jobs import SECOND, process, profile, row, solver
 from tests.prometheus_server import check_metrics, samples, total
 
@@ -22,19 +23,25 @@ CALLS = "call_duration_seconds_count"
 SERVERS_OWN = 7
 
 
+@cache
+def parsed(series):
+    """The parser is slow, and most series are in every scrape."""
+    [family] = text_string_to_metric_families(f"{series} 0\n")
+    return family.samples[0].name, frozenset(family.samples[0].labels.items())
+
+
 class Exporter:
     def __init__(self, limits=NODE):
         self.ledger, self.limits = Ledger(limits), limits
 
-    def families(self, of):
-        return list(families(self.ledger.update(of), self.limits.bounds_ns))
-
     def text(self, of):
-        return generate_latest(SimpleNamespace(collect=lambda: self.families(of))).decode()
+        return exposition(self.ledger.update(of), self.limits.bounds_ns)
 
     def scrape(self, *processes, **fields):
-        listed = [sample for family in self.families(profile(*processes, **fields)) for sample in family.samples]
-        found = {(sample.name, frozenset(sample.labels.items())): sample.value for sample in listed}
+        listed = [
+            line.rpartition(" ") for line in self.text(profile(*processes, **fields)).splitlines() if line[0] != "#"
+        ]
+        found = {parsed(series): float(value) for series, _, value in listed}
         assert len(found) == len(listed) <= self.limits.series - SERVERS_OWN
         return found
 
@@ -267,3 +274,13 @@ def test_the_docs_list_every_metric(pytestconfig):
     listed = set(re.findall(r"^\| `(\w+?)(?:_total)?` \| (counter|gauge|histogram) ", page, re.MULTILINE))
     defined = (metric for metric in vars(metrics).values() if isinstance(metric, metrics.Metric))
     assert listed == {(metric.name.removeprefix("ebpf_trace_"), metric.kind) for metric in defined}
+
+
+def test_both_formats_give_back_the_same_series_whatever_a_name_holds():
+    name = 'a"b},c="d\\'
+    series = Ledger(DETAILED).update(profile(process(row(name), rank=0), *greedy(1, ranks=2, functions=3)))
+    plain = text_string_to_metric_families(exposition(series, DETAILED.bounds_ns))
+    strict = open_metrics.text_string_to_metric_families(exposition(series, DETAILED.bounds_ns, True) + "# EOF\n")
+    listed = [(family.type, sample[:3]) for family in plain for sample in family.samples]
+    assert listed == [(family.type, sample[:3]) for family in strict for sample in family.samples]
+    assert name in {labels.get("function") for _, (_, labels, _) in listed}

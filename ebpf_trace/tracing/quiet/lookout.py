@@ -11,6 +11,7 @@ from ebpf_trace.analysis.stuck import STUCK_EARLY_NS, can_hang
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.kernel.records import Row
 from ebpf_trace.kernel.sampling import CAN_LOOK
 from ebpf_trace.linux import procfs
 from ebpf_trace.process import activity
@@ -45,6 +46,9 @@ class _Followed:
     progress: Progress
     finished: int = 0
     """A number that changes whenever a call that counts as progress returns."""
+    rows: Sequence[int] = ()
+    telling: Sequence[Row] = ()
+    """Its rows' indices, and the live records of those whose calls are progress."""
     waiting: Collection[int | None] = ()
     """The threads that the probes show waiting for another process, a GPU or a lock."""
     calls: Sequence[InFlight] = ()
@@ -160,7 +164,7 @@ class Lookout:
             self._children.popitem()[1][0].close()
 
     def _follow(
-        self, traced: TracedProcess, rows: Iterable[int], threads: Iterable[int], calls: Sequence[InFlight], now_ns: int
+        self, traced: TracedProcess, rows: Sequence[int], threads: Iterable[int], calls: Sequence[InFlight], now_ns: int
     ) -> _Followed:
         """Notes what the probes and the ticks show."""
         began_ns = traced.began_ns or now_ns
@@ -184,7 +188,7 @@ class Lookout:
         starts_ns = (now_ns - (call.age_ns or 0) for call in main if call.polling or not call.sampled)
         progress.waits_since_ns = min(starts_ns, default=None)
 
-        finished = self._finished(rows)
+        finished = self._finished(followed, rows)
         if finished != followed.finished:
             followed.finished = finished
             # What a library calls while it waits, as MPI calls CUDA, is no progress.
@@ -200,16 +204,19 @@ class Lookout:
             progress.move(now_ns)
         return followed
 
-    def _finished(self, rows: Iterable[int]) -> int:
-        records = (self._maps.rows[index] for index in rows)
-        return sum(row.total_ns + row.untimed for row in records if self._counts(self._functions[row.function].api))
+    def _finished(self, followed: _Followed, rows: Sequence[int]) -> int:
+        if rows != followed.rows:
+            records = map(self._maps.rows.__getitem__, rows)
+            followed.rows = rows
+            followed.telling = [row for row in records if self._counts(self._functions[row.function].api)]
+        return sum([row.total_ns + row.untimed for row in followed.telling])
 
     def _with_last_polls(
         self, followed: _Followed, calls: tuple[InFlight, ...], records: KernelRecords
     ) -> tuple[InFlight, ...]:
         """Adds the runs of polls that a process was in when it ended. The probes keep none past a thread's end."""
         quiet_ns = records.until_ns - followed.progress.moved_ns
-        if quiet_ns < STUCK_EARLY_NS or followed.finished != self._finished(records.rows):
+        if quiet_ns < STUCK_EARLY_NS or followed.finished != self._finished(followed, records.rows):
             return calls
         later_ns = max(records.until_ns - followed.polls_ns, 0)
         blocked = {call.thread for call in calls if call.category != "poll" and not call.runs_user_code}

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from operator import add
 from struct import Struct
 from typing import NamedTuple
 
@@ -118,18 +119,21 @@ def times_by_party(
     rows: Mapping[tuple[str, str], FunctionRow],
 ) -> tuple[tuple[CommunicatorTime, ...], tuple[PeerWait, ...]]:
     """`rows` are by library and name."""
-    times, waits = [], []
+    # Most functions share a few parties, and plain numbers add up many times faster than rows.
+    totals: defaultdict[tuple[int, str, bool], list[int]] = defaultdict(lambda: [0, 0])
     for function, packed, (calls, total_ns, _, _) in entries:
-        api, party = functions[function].api, communicators.party(packed)
-        row = rows.get((api.lib, api.name))
-        if not (row and calls):
-            continue
-        calls, total_ns = whole_run_numbers(row, calls, total_ns)
+        api = functions[function].api
+        if calls and (row := rows.get((api.lib, api.name))):
+            total = totals[packed, api.lib, row.sampled]
+            total[:] = map(add, total, whole_run_numbers(row, calls, total_ns))
+    times, waits = [], []
+    for (packed, lib, sampled), (calls, total_ns) in totals.items():
+        party = communicators.party(packed)
         collective = (calls, total_ns) if party.code == With.ALL else (0, 0)
         communicator = party.communicator or Communicator()
-        times.append(CommunicatorTime(communicator, calls, total_ns, *collective, sampled=row.sampled))
+        times.append(CommunicatorTime(communicator, calls, total_ns, *collective, sampled=sampled))
         if party.code not in (With.ALL, With.NOBODY):
-            waits.append(PeerWait(api.lib, party.rank, calls, total_ns, party.wildcard, row.sampled))
+            waits.append(PeerWait(lib, party.rank, calls, total_ns, party.wildcard, sampled))
     return (
         tuple(sorted(sums.combine(times), key=lambda each: -each.total_ns)),
         tuple(sorted(sums.combine(waits), key=lambda each: -each.total_ns)),

@@ -1,13 +1,7 @@
-"""The metrics: their names and meanings, and the prometheus-client families that carry them."""
+"""The metrics: their names and meanings."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-
-from prometheus_client import Metric as Family
-from prometheus_client.utils import floatToGoString
-
-from ebpf_trace.profile.stacks import STATES
 
 Labels = tuple[tuple[str, str], ...]
 
@@ -102,27 +96,5 @@ START_TIME = _metric("start_time_seconds", "gauge", "When tracing began, since t
 
 
 def series_in(values: Values, bounds_ns: Sequence[int]) -> int:
-    """How many series `families` makes of these values."""
+    """How many series these values make."""
     return sum((len(bounds_ns) + 3) * (part == SUM) if metric.kind == "histogram" else 1 for metric, part in values)
-
-
-def families(series: Iterable[tuple[Labels, Values]], bounds_ns: Sequence[int]) -> Iterator[Family]:
-    bounds = [*(floatToGoString(bound / 1e9) for bound in bounds_ns), "+Inf"]  # type: ignore[no-untyped-call]
-    found: dict[Metric, Family] = {}
-    for pairs, values in series:
-        # To Prometheus, an empty label is an absent one.
-        labels = {name: value for name, value in pairs if value}
-        for (metric, part), value in values.items():
-            if metric not in found:
-                found[metric] = Family(metric.name, metric.help, metric.kind)
-            add = found[metric].add_sample
-            if metric.kind != "histogram":
-                named = {**labels, "state": STATES[part]} if metric.by_state else labels
-                add(metric.name + "_total" * (metric.kind == "counter"), named, value / metric.per_unit)
-            elif part == SUM:
-                counts = list(accumulate(values.get((metric, index), 0) for index in range(len(bounds))))
-                for bound, count in zip(bounds, counts, strict=True):
-                    add(f"{metric.name}_bucket", {**labels, "le": bound}, count)
-                add(f"{metric.name}_count", labels, counts[-1])
-                add(f"{metric.name}_sum", labels, value / metric.per_unit)
-    return iter(found.values())

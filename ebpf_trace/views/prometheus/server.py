@@ -1,25 +1,28 @@
 """The HTTP server behind /metrics and /healthz."""
 
+import gc
+import gzip
 import socket
 import socketserver
 import ssl
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
-from prometheus_client import Metric as Family
-from prometheus_client.registry import Collector
+from prometheus_client.exposition import choose_encoder, gzip_accepted
 
 from ebpf_trace.errors import TraceError, UsageError
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.text import printable
 from ebpf_trace.views.prometheus import metrics
+from ebpf_trace.views.prometheus.exposition import exposition
 from ebpf_trace.views.prometheus.ledger import Ledger
 from ebpf_trace.views.prometheus.limits import DETAILED, Limits
+from ebpf_trace.views.prometheus.metrics import Labels, Values
 
 MAX_CONNECTIONS = 32
 _SILENCE_S = 10
@@ -53,7 +56,7 @@ class Server:
 
     def start(self, snapshot: Callable[[], Profile], healthy: Callable[[], bool] = lambda: True) -> None:
         collector = self._collector = ProfileCollector(snapshot, self._limits)
-        self._listener.registry.register(collector)
+        self._listener.text = collector.text
         self._listener.healthy = lambda: healthy() and not collector.failing
         # `close` wakes the loop through its socket, so an idle exporter need not poll.
         threading.Thread(target=self._listener.serve_forever, args=(3600,), name="metrics", daemon=True).start()
@@ -82,7 +85,7 @@ def split_address(address: str) -> tuple[str, int]:
     return (host[1:-1] if bracketed else host) or "127.0.0.1", int(port)
 
 
-class ProfileCollector(Collector):
+class ProfileCollector:
     """Takes one snapshot at a time. Scrapes that arrive during one share the next, so no scrape gets old data."""
 
     def __init__(self, snapshot: Callable[[], Profile], limits: Limits) -> None:
@@ -91,23 +94,25 @@ class ProfileCollector(Collector):
         self._ledger = Ledger(limits)
         self._lock = threading.Lock()
         self._begun_ns = 0
-        self._families: list[Family] = []
+        self._series: list[tuple[Labels, Values]] = []
         self.failing = False
 
-    def collect(self) -> Iterable[Family]:
+    def text(self, open_metrics: bool) -> str:
         asked_ns = time.monotonic_ns()
         with self._lock:
             if self._snapshot and self._begun_ns <= asked_ns:
                 begun_ns = time.monotonic_ns()
+                gc.disable()  # A profile is many objects, and all are freed here without it.
                 try:
                     series = self._ledger.update(self._snapshot())
                 except Exception:
                     self.failing = True
                     raise
+                finally:
+                    gc.enable()
                 series.append(((), {(metrics.SNAPSHOT_TIME, 0): time.monotonic_ns() - begun_ns}))
-                self._families = list(metrics.families(series, self._limits.bounds_ns))
-                self._begun_ns, self.failing = begun_ns, False
-            return self._families
+                self._series, self._begun_ns, self.failing = series, begun_ns, False
+            return exposition(self._series, self._limits.bounds_ns, open_metrics)
 
     def close(self) -> None:
         with self._lock:
@@ -123,6 +128,7 @@ class _Listener(socketserver.ThreadingTCPServer):
         self.address_family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self.text: Callable[[bool], str] = lambda open_metrics: ""
         self.healthy: Callable[[], bool] = lambda: False
         self._connections: list[socket.socket] = []
         self._lock = threading.Lock()
@@ -157,9 +163,8 @@ class _Handler(MetricsHandler):
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
         if path == "/metrics":
-            self.registry = self.server.registry
             try:
-                super().do_GET()
+                self._scrape()
             except TraceError as error:
                 self._say(HTTPStatus.INTERNAL_SERVER_ERROR, str(error))
         elif path != "/healthz":
@@ -168,6 +173,17 @@ class _Handler(MetricsHandler):
             self._say(HTTPStatus.OK, "ok")
         else:
             self._say(HTTPStatus.SERVICE_UNAVAILABLE, "the tracer is not answering")
+
+    def _scrape(self) -> None:
+        encode, content_type = choose_encoder(self.headers.get("Accept", ""))
+        body = self.server.text("openmetrics" in content_type).encode() + encode(self.server.registry)
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Type", content_type)
+        if gzip_accepted(self.headers.get("Accept-Encoding", "")):
+            self.send_header("Content-Encoding", "gzip")
+            body = gzip.compress(body, compresslevel=1)
+        self.end_headers()
+        self.wfile.write(body)
 
     def _say(self, status: HTTPStatus, text: str) -> None:
         self.send_response(status)
