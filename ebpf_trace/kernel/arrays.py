@@ -7,7 +7,9 @@ import os
 import struct
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from typing import Generic, TypeVar
 
 from ebpf_trace.kernel import bpf
@@ -22,10 +24,11 @@ _INDEX = struct.Struct("=I")
 _UPDATE_S = 0.0001
 
 
-def _column(memory: mmap.mmap | bytes, record: type[ctypes.Structure], field: str, count: int) -> list[int]:
+def _column(memory: mmap.mmap | bytes, record: type[ctypes.Structure], field: str, count: int) -> "memoryview[int]":
+    """A view of one field, of 32 or 64 bits, of the first `count` records."""
     size, place = ctypes.sizeof(record), getattr(record, field)
     words = memoryview(memory).cast("Q") if place.size == 8 else memoryview(memory).cast("I")
-    return words[place.offset // place.size : count * size // place.size : size // place.size].tolist()
+    return words[place.offset // place.size : count * size // place.size : size // place.size]
 
 
 class SharedArray(Generic[R]):
@@ -59,8 +62,7 @@ class SharedArray(Generic[R]):
         self[index] = self.record()
 
     def column(self, field: str, count: int) -> list[int]:
-        """One field, of 32 or 64 bits, of the first `count` records."""
-        return _column(self.memory(count), self.record, field, count)
+        return _column(self.memory(count), self.record, field, count).tolist()
 
 
 class ChunkedArray(Generic[R]):
@@ -76,6 +78,7 @@ class ChunkedArray(Generic[R]):
         self._each = chunk_entries
         first = SharedArray(name, record, chunk_entries)
         self._chunks: list[SharedArray[R]] = []
+        self._views: dict[str, list[memoryview]] = {}
         self.fd = bpf.create_map(name, MapType.ARRAY_OF_MAPS, 4, 4, -(-entries // chunk_entries), inner=first.fd)
         self._add(first)
 
@@ -103,7 +106,7 @@ class ChunkedArray(Generic[R]):
         self._chunks.append(chunk)
 
     def __getitem__(self, index: int) -> R:
-        """The live record. Its chunk is mapped whole, so keeping it keeps no mapping that has been replaced."""
+        """The live record."""
         chunk = self._chunks[index // self._each]
         return self.record.from_buffer(chunk.memory(self._each), index % self._each * chunk.size)
 
@@ -118,11 +121,22 @@ class ChunkedArray(Generic[R]):
     def clear(self, index: int) -> None:
         self[index] = self.record()
 
+    def _views_of(self, field: str, count: int) -> "list[memoryview[int]]":
+        """Of the chunks that hold the first `count` records. The others stay unmapped."""
+        views = self._views.get(field, [])
+        if len(views) * self._each < count:
+            chunks = self._chunks[: -(-count // self._each)]
+            views = [_column(chunk.memory(self._each), self.record, field, self._each) for chunk in chunks]
+            self._views[field] = views
+        return views
+
     def column(self, field: str, count: int) -> list[int]:
-        values: list[int] = []
-        for chunk, first in zip(self._chunks, range(0, count, self._each), strict=False):
-            values += chunk.column(field, min(count - first, self._each))
-        return values
+        return list(islice(chain.from_iterable(map(memoryview.tolist, self._views_of(field, count))), count))
+
+    def values(self, field: str, indices: Sequence[int]) -> list[int]:
+        """One field of these records, many times faster than through the records themselves."""
+        views, each = self._views_of(field, max(indices, default=-1) + 1), self._each
+        return [views[index // each][index % each] for index in indices]
 
     def close_chunks(self) -> None:
         for chunk in self._chunks:

@@ -107,6 +107,7 @@ class Maps:
         self.control.reserved[Table.THREADS] = self.threads.in_array
         self.rows = ChunkedArray("rows", Row, limits.rows, constants.CHUNK_ROWS)
         self.reserve_rows(1)
+        self._row_owners: tuple[list[int], Mapping[int, list[int]]] = [], {}
         self.dull_files = SharedArray("dull_files", DullTable, 1)
         self.alerts = Ring("alerts", Alert, 1 << 16)
         self.timeline = Ring("timeline", CallRecord, 1 << 23) if timeline else None
@@ -195,12 +196,11 @@ class Maps:
         raw = bpf.lookup(self.fds[MapId.REQUESTS], _WORD.pack(serial) + _WORD.pack(handle), ctypes.sizeof(Request))
         return Request.from_buffer_copy(raw) if raw else None
 
-    def row_column(self, field: str) -> list[int]:
-        """One field of every row, by index."""
-        return self.rows.column(field, self.control.used[Table.ROWS])
-
-    def rows_by_serial(self) -> dict[int, list[int]]:
-        return _by_serial(enumerate(self.row_column("serial")))
+    def rows_by_serial(self) -> Mapping[int, list[int]]:
+        serials = self.rows.column("serial", self.control.used[Table.ROWS])
+        if serials != self._row_owners[0]:  # In a steady job they never change.
+            self._row_owners = serials, _by_serial(enumerate(serials))
+        return self._row_owners[1]
 
     def threads_by_serial(self) -> dict[int, list[int]]:
         return _by_serial(self.threads.columns(self.control.used[Table.THREADS], "serial"))

@@ -1,5 +1,6 @@
 """One selected process, from one exec to the next. Only the control thread reads or writes this."""
 
+import mmap
 import os
 import time
 import weakref
@@ -34,6 +35,7 @@ class SelectedProcess:
     _relist: bool = True
     _bodies: frozenset[int] = frozenset()
     _new_bodies: bool = False
+    _grown_since: Inspection | None = None
 
     def __post_init__(self) -> None:
         # Other threads may still be using the handle when the process ends, so the last of them closes it.
@@ -57,6 +59,15 @@ class SelectedProcess:
             self._announced.append(mapping)
         else:
             self._relist = True
+
+    def may_have_unmapped(self, library_kb: int | None) -> bool:
+        """At its first probe, the kernel maps a page of code of its own. That alone is not worth an inspection."""
+        listed_kb = self.inspection.library_kb
+        if listed_kb is not None and library_kb == listed_kb + mmap.PAGESIZE // 1024:
+            self._grown_since = self.inspection
+            return False
+        has_grown, self._grown_since = self._grown_since is self.inspection, None
+        return library_kb != listed_kb or has_grown
 
     def doubt_mappings(self) -> None:
         """It has unmapped a file, or events were lost."""

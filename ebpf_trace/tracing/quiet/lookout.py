@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from ebpf_trace.analysis.stuck import STUCK_EARLY_NS, can_hang
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.kernel.maps import Maps
-from ebpf_trace.kernel.records import Row
 from ebpf_trace.kernel.sampling import CAN_LOOK
 from ebpf_trace.linux import procfs
 from ebpf_trace.process import activity
@@ -30,6 +30,8 @@ from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
 _TICK_NS = 900_000_000
+_TICK_NS_EACH, _LONGEST_TICK_NS = 10_000_000, 2_500_000_000
+"""Each process adds to what a tick costs. The probes date its progress, so a later tick loses none of that."""
 _QUIET_NS = 500_000_000
 """A process that has moved since this long ago costs no reading of /proc."""
 _TOGETHER_NS = 1_500_000_000
@@ -47,8 +49,8 @@ class _Followed:
     finished: int = 0
     """A number that changes whenever a call that counts as progress returns."""
     rows: Sequence[int] = ()
-    telling: Sequence[Row] = ()
-    """Its rows' indices, and the live records of those whose calls are progress."""
+    telling: Sequence[int] = ()
+    """The indices of its rows, and of those whose calls are progress."""
     waiting: Collection[int | None] = ()
     """The threads that the probes show waiting for another process, a GPU or a lock."""
     calls: Sequence[InFlight] = ()
@@ -90,7 +92,7 @@ class Lookout:
     def tick(self, processes: Iterable[TracedProcess], now_ns: int) -> None:
         if now_ns < self._due_ns:
             return
-        self._due_ns = now_ns + _TICK_NS
+        self._due_ns = now_ns + max(_TICK_NS, min(len(self._followed) * _TICK_NS_EACH, _LONGEST_TICK_NS))
         rows, threads = self._maps.rows_by_serial(), self._maps.threads_by_serial()
         for traced in processes:
             if traced.ended_ns is not None or not traced.slot.serial:
@@ -122,7 +124,7 @@ class Lookout:
             self._read_proc(followed, now_ns)
         found = progress.found_still
         older_ns = self._called_by_ns(followed, now_ns)
-        entry = replace(entry, quiet_ns=progress.quiet_ns(now_ns, since_start=older_ns == progress.moved_ns))
+        quiet_ns = progress.quiet_ns(now_ns, since_start=older_ns == progress.moved_ns)
         state = None
         if found:
             in_flight = tuple(with_looked(entry.in_flight, found.in_flight, max(now_ns - older_ns, 0)))
@@ -130,7 +132,7 @@ class Lookout:
             entry = replace(entry, free_threads=found.free_threads, lost_ranks=found.lost_ranks)
             entry = replace(entry, thread_stacks=found.thread_stacks)
             state = found.state if found.state in ("outside", "uninterruptible") else None
-        return replace(entry, quiet_state="stopped" if followed.stopped else state)
+        return replace(entry, quiet_ns=quiet_ns, quiet_state="stopped" if followed.stopped else state)
 
     def unseen_wait_ns(self, serial: int, now_ns: int) -> int | None:
         """Since when a process's main thread has been in MPI or SHMEM, if only a look can say that it is."""
@@ -205,11 +207,11 @@ class Lookout:
         return followed
 
     def _finished(self, followed: _Followed, rows: Sequence[int]) -> int:
+        table = self._maps.rows
         if rows != followed.rows:
-            records = map(self._maps.rows.__getitem__, rows)
-            followed.rows = rows
-            followed.telling = [row for row in records if self._counts(self._functions[row.function].api)]
-        return sum([row.total_ns + row.untimed for row in followed.telling])
+            apis = (self._functions[number].api for number in table.values("function", rows))
+            followed.rows, followed.telling = rows, list(compress(rows, map(self._counts, apis)))
+        return sum(table.values("total_ns", followed.telling)) + sum(table.values("untimed", followed.telling))
 
     def _with_last_polls(
         self, followed: _Followed, calls: tuple[InFlight, ...], records: KernelRecords
