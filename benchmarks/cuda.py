@@ -1,14 +1,15 @@
 """What tracing adds to a kernel launch, on a late attach. Without a GPU the launches fail, and the figures say so."""
 
-import statistics
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 
 from benchmarks import tracers
 from benchmarks.bench import Bench, Worker, expect, using, worker
 from benchmarks.callers import CALLS, added_ns, rounds
-from benchmarks.figures import Figure
+from benchmarks.figures import Figure, mean
+from benchmarks.rounds import OURS, UNTRACED, race
 from tests.gpu.machine import driver
 from tests.paths import PROGRAMS
 
@@ -35,11 +36,12 @@ def run(bench: Bench) -> Iterator[Figure]:
         yield Figure(f"{launch}: what `--exact` adds", cost_ns, "ns")
 
         with tracers.ebpf_trace(bench, traced.pid, "--lib", "cuda"):
-            pairs = (
-                [each.ask("launch", _LONG_ROUND) for each in (traced, untraced)] for _ in range(bench.size(41, 11))
-            )
-            slowdown = statistics.median(ours / plain for ours, plain in pairs)
-        yield Figure(f"{launch}: a loop of them, under the budget", slowdown, "x")
+            loops = {
+                OURS: partial(traced.ask, "launch", _LONG_ROUND),
+                UNTRACED: partial(untraced.ask, "launch", _LONG_ROUND),
+            }
+            pairs = zip(*race(loops, bench.rounds(41, 11)).values(), strict=True)
+        yield mean(f"{launch}: a loop of them, under the budget", [ours / plain for ours, plain in pairs], "x")
 
 
 def _best_ns(launcher: Worker) -> float:
