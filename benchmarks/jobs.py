@@ -124,12 +124,15 @@ class Job:
         return replace(run, profile=attaching[0].profile())
 
     @contextmanager
-    def contestants(self, lib: str, limit_s: float | None = None) -> Iterator[dict[str, Callable[[], Run]]]:
+    def contestants(
+        self, lib: str, limit_s: float | None = None, like: "Job | None" = None
+    ) -> Iterator[dict[str, Callable[[], Run]]]:
         """The untraced pair and the peers, which trace the functions that ebpf-trace saw the job call.
 
-        That first traced run also fills the caches. bpftrace's runs are cut off after `limit_s`.
+        That first traced run, which may be of a smaller job `like` it, also fills the caches. bpftrace's runs are cut
+        off after `limit_s`.
         """
-        first = self.started()
+        first = (like or self).started()
         functions = sorted({row["name"] for row in first.rows() if row["lib"] == lib and row["calls"]})
         if not functions:
             raise Unmeasurable(f"ebpf-trace counted no call: {first.stderr[-500:]}")

@@ -73,10 +73,12 @@ def _sized(application: Application, size: int, growth: float, seconds: float) -
 
 def _run_long(bench: Bench, lib: str, application: Application, size: int, growth: float = 1) -> Iterator[Figure]:
     seconds = bench.size(10, 2)
-    job = _sized(application, size, growth, seconds)
-    with gauged(bench) as gauge, job.contestants(lib, _CUT_OFF * 1.1 * seconds) as others:
-        ours = {_ATTACHED: job.attached, _STARTED: job.started}
-        runs = race(others | ours, bench.rounds(3, 1), guests=_PEERS)
+    small = application(size // 2)
+    with gauged(bench) as gauge:
+        job = _sized(application, size, growth, seconds)
+        with job.contestants(lib, _CUT_OFF * 1.1 * seconds, like=small) as others:
+            ours = {_ATTACHED: job.attached, _STARTED: job.started}
+            runs = race(others | ours, bench.rounds(3, 1), guests=_PEERS)
         yield from _uncut(runs)
         timings = _timed(runs, lambda run: _whole(gauge, run))
     yield from slowdowns("The whole command", timings, {_ATTACHED: 1.02, _STARTED: 1.05})
