@@ -44,7 +44,7 @@ def run_ready(bench: Bench) -> Iterator[Figure]:
         with caller(bench, lib, is_private=False) as (target, _):
             _once(bench, lib, target, settle_s=_SETTLE_S)  # It fills the caches.
             contestants = {name: partial(_once, bench, lib, target, prefix=prefix) for name, prefix in caches.items()}
-            runs = race(contestants, 2, bench.seconds(15), guests=["first ever"], guests_every=3)
+            runs = race(contestants, 2, bench.seconds(10), guests=["first ever"], guests_every=3)
         for name, own in runs.items():
             yield mean(f"lib{lib}: {name}", [run.ready_s for run in own], "s", targets.get(name))
 

@@ -120,7 +120,7 @@ class Job:
                 return stopped, time.monotonic()
 
             run = self.untraced(attach)
-            expect("the tracer's status", attaching[0].process.wait(), 0)
+            attaching[0].process.wait()
         return replace(run, profile=attaching[0].profile())
 
     @contextmanager

@@ -32,14 +32,14 @@ def run_true(bench: Bench) -> Iterator[Figure]:
 def run_mpi(bench: Bench) -> Iterator[Figure]:
     job = applications.polls(bench)(0)
     with job.contestants("mpi") as others:
-        yield from delays("Two ranks", _seconds(others | {OURS: job.started}, bench.seconds(25)), {OURS: 0.35})
+        yield from delays("Two ranks", _seconds(others | {OURS: job.started}, bench.seconds(20)), {OURS: 0.35})
 
 
 def run_torch(bench: Bench) -> Iterator[Figure]:
     job = Job(bench, [python(), "-c", "import torch"], bench.folder())
     job.started()
     contestants = {UNTRACED: job.untraced, CONTROL: job.untraced, OURS: job.started}
-    yield from delays("`import torch`", _seconds(contestants, bench.seconds(45)), {OURS: 0.6})
+    yield from delays("`import torch`", _seconds(contestants, bench.seconds(36)), {OURS: 0.6})
 
 
 def run_short(bench: Bench) -> Iterator[Figure]:

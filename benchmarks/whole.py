@@ -41,7 +41,7 @@ def _uncut(runs: dict[str, list[Run]]) -> Iterator[Figure]:
 def run_melt(bench: Bench) -> Iterator[Figure]:
     job = replace(applications.lammps(bench)(1500), report=r"Loop time of (\S+)")
     with gauged(bench) as gauge, job.contestants("mpi") as others:
-        runs = race(others | {OURS: job.started}, 2, bench.seconds(125), _PEERS, guests_every=4)
+        runs = race(others | {OURS: job.started}, 2, bench.seconds(110), _PEERS, guests_every=4)
         yield from slowdowns("Its own loop time", _timed(runs, lambda run: _loop(gauge, run)), {OURS: 1.02})
         yield from slowdowns("The whole command", _timed(runs, lambda run: _whole(gauge, run)), {OURS: 1.2})
     rows = [row for run in runs[OURS] for row in run.rows() if row["category"] in _MUST_BE_EXACT]
@@ -54,7 +54,7 @@ def run_polls(bench: Bench) -> Iterator[Figure]:
     polls, calls, seconds = applications.polls(bench), 3_000_000, 1.5
     job = polls(round(calls * seconds / polls(calls).untraced().report[0]))
     with gauged(bench) as gauge, job.contestants("mpi", _CUT_OFF * seconds) as others:
-        runs = race(others | {OURS: job.started}, 2, bench.seconds(55), _PEERS)
+        runs = race(others | {OURS: job.started}, 2, bench.seconds(42), _PEERS)
         yield from _uncut(runs)
         timings = _timed(runs, lambda run: _loop(gauge, run, together=False))
     yield from slowdowns("The loop's CPU time", timings, {OURS: 1.02})
@@ -64,7 +64,7 @@ def _sized(application: Application, size: int, growth: float, seconds: float) -
     """The job for a problem that takes a little over `seconds` here. Time grows about as this power of the size."""
     idle_s = application(1).untraced().seconds if growth == 1 else 0
     while (taken_s := application(size).untraced().seconds - idle_s) < seconds:
-        factor = 1.1 * seconds / max(taken_s, 0.01)
+        factor = (1.03 if growth == 1 else 1.1) * seconds / max(taken_s, 0.01)
         size = int(size * min(factor, 10) ** (1 / growth))
         if growth == 1 and factor < 10:
             break
@@ -76,7 +76,7 @@ def _run_long(bench: Bench, lib: str, application: Application, size: int, growt
     small = application(size // 2)
     with gauged(bench) as gauge:
         job = _sized(application, size, growth, seconds)
-        with job.contestants(lib, _CUT_OFF * 1.1 * seconds, like=small) as others:
+        with job.contestants(lib, _CUT_OFF * seconds, like=small) as others:
             ours = {_ATTACHED: job.attached, _STARTED: job.started}
             runs = race(others | ours, bench.rounds(3, 1), guests=_PEERS)
         yield from _uncut(runs)

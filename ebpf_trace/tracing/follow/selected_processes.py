@@ -300,8 +300,8 @@ class SelectedProcesses:
         self._unchecked = self._unchecked or list(self.by_pid)
         turn, self._unchecked = self._unchecked[:_UNMAP_CHECKS_PER_TIDY], self._unchecked[_UNMAP_CHECKS_PER_TIDY:]
         for process in filter(None, map(self.by_pid.get, turn)):
-            inspection = process.inspection
-            if inspection.user and process not in self._due_ns and inspection.library_kb != library_kb(process.pid):
+            is_settled = process.inspection.user and process not in self._due_ns
+            if is_settled and process.may_have_unmapped(library_kb(process.pid)):
                 process.doubt_mappings()
                 self._inspect_soon(process)
 
