@@ -5,7 +5,7 @@
 
 #define LOOK_PAGES 7 /* of the stack. A per-CPU value can have at most 32 KiB */
 #define LOOK_RETURNS 16
-#define LOOK_REGISTERS 34
+#define LOOK_REGISTERS 36
 #define ALWAYS 0x10000 /* the odds of a certainty */
 
 /* The first seven are STATES of ebpf_trace/profile/stacks.py. */

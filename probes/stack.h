@@ -4,12 +4,13 @@
 #include "tables.h"
 
 #define RUN_AGAIN 0 /* in MAP_READERS, the probe program itself */
+#define ADDRESS_MASK (~0ULL >> 16) /* on aarch64, the bits above may hold a return address's signature */
 
 /* The return address of a call that is being entered. */
 INLINE u64 caller_at(struct pt_regs *regs, struct thread *thread, u64 sp)
 {
 #if defined(__TARGET_ARCH_arm64)
-	return regs->regs[30];
+	return regs->regs[30] & ADDRESS_MASK;
 #else
 	read_user(&thread->word, 8, sp);
 	return thread->word;

@@ -1,10 +1,14 @@
 """Where NVIDIA's driver keeps a kernel's name, and NCCL a communicator's rank and size, from their own getters."""
 
-from capstone import CS_ARCH_X86, CS_MODE_64, Cs
-from capstone.x86 import X86_OP_IMM, X86_OP_MEM, X86_OP_REG
-
-from ebpf_trace.abi.accessor import HANDLE, Answer, Equals, Load, Value, Walker
+from ebpf_trace.abi.accessor import Walker, getters
 from ebpf_trace.abi.layout import CollectivesLayout, NameLayout
+from ebpf_trace.abi.values import (
+    HANDLE,
+    Answer,
+    Equals,
+    Load,
+    Value,
+)
 from ebpf_trace.binaries.elf.file import ElfFile
 
 _NAME_GETTERS = ("cuFuncGetName", "cuKernelGetName")
@@ -17,8 +21,8 @@ _LONGEST_FUNCTION = 1 << 14
 
 def kernel_names(elf: ElfFile) -> tuple[NameLayout, ...]:
     """One layout for each kind of handle that a launch takes, if its getter's code leaves no doubt."""
-    getters = [name for name in _NAME_GETTERS if name in elf.c_functions]
-    found = (_name_layout(Walker(elf).checked_answers(name, out_first=True)) for name in getters)
+    present = [name for name in _NAME_GETTERS if name in elf.c_functions]
+    found = (_name_layout(Walker(elf).checked_answers(name, out_first=True)) for name in present)
     # A layout that tests the handle's kind must be tried before one that takes any handle.
     return tuple(sorted(dict.fromkeys(filter(None, found)), key=lambda layout: not layout.kind))
 
@@ -74,23 +78,14 @@ def _only_field(elf: ElfFile, getter: str) -> int | None:
 
 
 def _counts_at(elf: ElfFile) -> int | None:
-    """The offset of the array to whose elements the counting function atomically adds 1, if there is just one."""
+    """The offset of the array to whose elements the counting function atomically adds 1, if there is just one.
+
+    On aarch64 the addition is a call to a helper, which is not recognised.
+    """
     symbol = elf.functions.get(_COUNTS_COLLECTIVES)
-    if not symbol or not elf.is_code(symbol.address):
+    if not symbol or elf.machine != "x86_64" or not elf.is_code(symbol.address):
         return None
-    decoder = Cs(CS_ARCH_X86, CS_MODE_64)
-    decoder.detail = True
-    added: dict[int, int] = {}
-    offsets = set()
-    for each in decoder.disasm(elf.read(symbol.address, min(symbol.size, _LONGEST_FUNCTION)), symbol.address):
-        kinds = [operand.type for operand in each.operands]
-        if each.mnemonic == "lock add" and kinds == [X86_OP_MEM, X86_OP_IMM]:
-            target, amount = each.operands
-            if (target.size, target.mem.scale, amount.imm) == (8, 8, 1):
-                # The compiler puts the array's offset in the displacement, or adds it to the index.
-                offsets.add(target.mem.disp + 8 * added.get(target.mem.index, 0))
-        elif each.mnemonic == "add" and kinds == [X86_OP_REG, X86_OP_IMM]:
-            added[each.operands[0].reg] = each.operands[1].imm
-        elif kinds[:1] == [X86_OP_REG]:
-            added.pop(each.operands[0].reg, None)
+    offsets = getters(elf.machine).counted_arrays(
+        elf.read(symbol.address, min(symbol.size, _LONGEST_FUNCTION)), symbol.address
+    )
     return offset if len(offsets) == 1 and 0 < (offset := offsets.pop()) < _LARGEST_COMMUNICATOR else None

@@ -3,8 +3,18 @@
 from collections.abc import Callable
 from functools import partial
 
-from ebpf_trace.abi.accessor import FILE, HANDLE, Calls, Compares, Equals, Load, Reads, Value, Walker
+from ebpf_trace.abi.accessor import Walker
 from ebpf_trace.abi.layout import MpiLayout
+from ebpf_trace.abi.values import (
+    FILE,
+    HANDLE,
+    Calls,
+    Compares,
+    Equals,
+    Load,
+    Reads,
+    Value,
+)
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.kernel.constants import MpiFamily
 

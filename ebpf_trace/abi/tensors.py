@@ -1,21 +1,24 @@
 """Where PyTorch keeps a tensor's size and a process group's identity, found from the code of its own getters."""
 
-import re
+from collections.abc import Callable
 from contextlib import suppress
 
-from ebpf_trace.abi.accessor import HANDLE, Load, Value, Walker
+from ebpf_trace.abi.accessor import Walker, getters
+from ebpf_trace.abi.values import (
+    HANDLE,
+    Load,
+    Value,
+)
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile
-from ebpf_trace.binaries.x86 import instructions as x86
 
 _GROUP = "_ZNK4c10d12ProcessGroup"
 _MOST_OFFSET = 4096
 _GETTER_BYTES = 96
-_OPERANDS = re.compile(r"[er]ax, (?:[dq]word ptr )?\[(rdi|rax)(?: \+ (0x[0-9a-f]+|\d))?\]")
 
 
 def discover(elf: ElfFile) -> dict[str, int] | None:
     """Fields of `tensor_abi`. Those that the code leaves in doubt are left out. None if the file has no such getter."""
-    if elf.machine != "x86_64" or "aoti_torch_get_numel" not in elf.c_functions:
+    if "aoti_torch_get_numel" not in elf.c_functions:
         return None
     fields: dict[str, int] = {}
     with suppress(BadElf):
@@ -35,11 +38,12 @@ def _of_tensor(elf: ElfFile) -> dict[str, int]:
 
 
 def _of_group(elf: ElfFile) -> dict[str, int]:
-    getters = elf.cxx_functions_with([_GROUP])
+    functions = elf.cxx_functions_with([_GROUP])
+    straight_steps: Callable[[bytes, int], list[tuple[str, int]]] = getters(elf.machine).straight_steps
 
     def steps(name: str) -> list[tuple[str, int]]:
-        symbol = getters.get(_GROUP + name)
-        return _steps(elf, symbol.address) if symbol else []
+        symbol = functions.get(_GROUP + name)
+        return straight_steps(elf.read(symbol.address, _GETTER_BYTES), symbol.address) if symbol else []
 
     fields: dict[str, int] = {}
     match steps("7getRankEv"), steps("7getSizeEv"):
@@ -52,22 +56,3 @@ def _of_group(elf: ElfFile) -> dict[str, int]:
         case [("add", description_at)]:
             fields["description_at"] = description_at
     return fields
-
-
-def _steps(elf: ElfFile, address: int) -> list[tuple[str, int]]:
-    """The loads and additions that lead from `this` to a getter's result. Empty unless it does nothing else.
-
-    A branch is taken to lead to an error.
-    """
-    steps: list[tuple[str, int]] = []
-    for each in x86.disassemble(elf.read(address, _GETTER_BYTES), address):
-        found = _OPERANDS.fullmatch(each.operands)
-        if each.mnemonic == "ret":
-            return steps
-        if each.mnemonic in ("mov", "lea") and found and (found[1] == "rax") == bool(steps):
-            steps.append(("load" if each.mnemonic == "mov" else "add", int(found[2] or "0", 0)))
-        elif each.mnemonic == "add" and steps and re.fullmatch(r"rax, (0x[0-9a-f]+|\d)", each.operands):
-            steps.append(("add", int(each.operands[5:], 0)))
-        elif each.mnemonic not in ("endbr64", "cmp", "test", "je"):
-            break
-    return []

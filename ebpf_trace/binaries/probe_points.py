@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ebpf_trace.binaries.aarch64 import instructions as aarch64
+from ebpf_trace.binaries.code.flow import Flow, WaysOut
+from ebpf_trace.binaries.code.processors import Instruction, decode
+from ebpf_trace.binaries.code.tail_calls import Callee, TailCalls, called_name
 from ebpf_trace.binaries.effect import Effect
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.x86 import instructions as x86
 from ebpf_trace.binaries.x86.epilogues import EarlyExit, early_exit
-from ebpf_trace.binaries.x86.flow import MAX_FUNCTION_BYTES, Flow, WaysOut
-from ebpf_trace.binaries.x86.tail_calls import Callee, TailCalls, called_name
 
 _PROLOGUE_BYTES = 96
 _MOST_LEAF_BYTES = 2_000
@@ -37,7 +37,7 @@ class EntryPoints:
     """The probe points that can stand for one function's entry."""
 
     fast: ProbePoint
-    """The cheapest at which the return address is on top of the stack, as a return probe needs."""
+    """The cheapest at which the return address is where the call left it, as a return probe needs."""
     spare: ProbePoint | None
     """Another, for processes that must keep their return addresses.
 
@@ -67,17 +67,14 @@ class Chooser:
         if not self._elf.is_code(address):
             return None
         self._effort.begin_function()
-        code = self._elf.read(address, min(size or _PROLOGUE_BYTES, _PROLOGUE_BYTES))
-        is_x86 = self._elf.machine == "x86_64"
-        instructions = (x86 if is_x86 else aarch64).disassemble(code, address)
+        instructions = decode(self._elf, address, min(size or _PROLOGUE_BYTES, _PROLOGUE_BYTES))
         prologue, points = _walk(instructions, arguments, self._is_brief if late and not arguments else None)
         if not points:
             return None
-        join = self._flow.first_join(address, size, prologue) if is_x86 else self._first_loop(address, size, prologue)
+        join = self._flow.first_join(address, size, prologue)
         if join is not None:
             points = [point for point in points if point.address < join or point.address == address]
-        eligible = [point for point in points if (point.sp_delta == 0 if is_x86 else point.address == address)]
-        fast = _cheapest(eligible)
+        fast = self._for_return_probe(address, points)
         if fast is None:
             return None
         return EntryPoints(fast, _cheapest(point for point in points if point != fast), countable=join != address)
@@ -87,9 +84,14 @@ class Chooser:
             return called_name(self._elf, instruction) in _CLOCKS
         return instruction.only_stores
 
+    @property
+    def steps_returns(self) -> bool:
+        """Whether the kernel single-steps a probed `ret`. On aarch64 it emulates it."""
+        return self._elf.machine == "x86_64"
+
     def early_exit(self, address: int, size: int, ways: WaysOut) -> EarlyExit | None:
         """An emulated instruction that can stand for the function's `ret`, if it has only one of its own."""
-        own = [at for at in ways.returns if 0 <= at - address < size]
+        own = [at for at in ways.returns if 0 <= at - address < size and self.steps_returns]
         return early_exit(self._elf, self._flow, self._effort, address, size, own[0]) if len(own) == 1 else None
 
     def exits(self, address: int, size: int) -> tuple[int, ...] | None:
@@ -102,8 +104,7 @@ class Chooser:
     ) -> WaysOut | None:
         """Where the function's calls return, and the tail calls that cannot be followed to such a place.
 
-        None unless all are known and can be probed, so always on aarch64. `kind_of` is asked about each function that
-        is tail-called by name.
+        None unless all are known and can be probed. `kind_of` is asked about each function that is tail-called by name.
         """
         ways = self._own_ways_out(address, size)
         if ways is None:
@@ -113,7 +114,7 @@ class Chooser:
         return ways if self._can_probe(ways, address) else None
 
     def _own_ways_out(self, address: int, size: int) -> WaysOut | None:
-        if self._elf.machine != "x86_64" or not self._elf.is_code(address):
+        if not self._elf.is_code(address):
             return None
         self._effort.begin_function()
         return self._flow.ways_out(address, size)
@@ -131,33 +132,29 @@ class Chooser:
     def _fast_point(self, start: int) -> int | None:
         if start not in self._fast_points:
             self._effort.spend(_PROLOGUE_BYTES)
-            _, points = _walk(x86.disassemble(self._elf.read(start, _PROLOGUE_BYTES), start), frozenset())
-            fast = _cheapest(point for point in points if point.sp_delta == 0)
+            _, points = _walk(decode(self._elf, start, _PROLOGUE_BYTES), frozenset())
+            fast = self._for_return_probe(start, points)
             self._fast_points[start] = fast.address if fast else None
         return self._fast_points[start]
 
     def is_leaf(self, address: int, size: int) -> bool:
         """Whether a function is sure to run no code but its own. A system call counts, as it could be cancelled."""
-        if self._elf.machine != "x86_64" or not 0 < size <= _MOST_LEAF_BYTES:
+        if not 0 < size <= _MOST_LEAF_BYTES:
             return False
         self._effort.spend(size // 2)
         end = address
-        for instruction in x86.disassemble(self._elf.read(address, size), address):
+        for instruction in decode(self._elf, address, size):
             leaves = instruction.is_jump and not 0 <= (instruction.target or -1) - address < size
-            if leaves or instruction.mnemonic in ("call", "syscall"):
+            if leaves or instruction.is_call or instruction.is_system_call:
                 return False
             end = instruction.end
         return end == address + size
 
-    def _first_loop(self, address: int, size: int, prologue: set[int]) -> int | None:
-        """The first prologue instruction that a branch leads to, on aarch64.
-
-        Only the function itself is searched, as compilers do not split off cold parts there.
-        """
-        code = self._elf.read(address, min(size, MAX_FUNCTION_BYTES))
-        self._effort.spend(len(code) // 2)
-        targets = {instruction.target for instruction in aarch64.disassemble(code, address)}
-        return min((at for at in prologue if at in targets), default=None)
+    def _for_return_probe(self, start: int, points: Iterable[ProbePoint]) -> ProbePoint | None:
+        """On aarch64 that is only the entry, as the first instruction may sign the return address."""
+        if self._elf.machine == "aarch64":
+            return next((point for point in points if point.address == start), None)
+        return _cheapest(point for point in points if point.sp_delta == 0)
 
     @cached_property
     def _flow(self) -> Flow:
@@ -169,7 +166,7 @@ class Chooser:
 
 
 def _walk(
-    instructions: Iterable[x86.Instruction | aarch64.Instruction],
+    instructions: Iterable[Instruction],
     arguments: frozenset[int],
     may_pass: Callable[[x86.Instruction], bool] | None = None,
 ) -> tuple[set[int], list[ProbePoint]]:
@@ -198,9 +195,8 @@ def _walk(
     return addresses, points
 
 
-def _is_emulated_branch(instruction: x86.Instruction | aarch64.Instruction) -> bool:
-    is_branch = isinstance(instruction, x86.Instruction) and instruction.is_jump and instruction.mnemonic != "jmp"
-    return is_branch and instruction.emulated
+def _is_emulated_branch(instruction: Instruction) -> bool:
+    return instruction.is_jump and not instruction.always_jumps and instruction.emulated
 
 
 def _cheapest(points: Iterable[ProbePoint]) -> ProbePoint | None:

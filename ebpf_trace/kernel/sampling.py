@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from itertools import takewhile
 from typing import NamedTuple
 
+from ebpf_trace.binaries.dwarf.unwind import Taken
 from ebpf_trace.kernel import bpf, bytecode
 from ebpf_trace.kernel.arrays import SharedArray
 from ebpf_trace.kernel.bpf import AttachType, MapType, ProgramType
@@ -28,11 +29,11 @@ from ebpf_trace.kernel.sampler_records import (
     Watch,
 )
 from ebpf_trace.linux import perf
-from ebpf_trace.linux.syscall import MACHINE, read_memory
+from ebpf_trace.linux.registers import NATIVE, SP
+from ebpf_trace.linux.syscall import read_memory
 
-CAN_LOOK = MACHINE == "x86_64"
-_PT_REGS = ("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi")
-_SYSTEM_CALL, _RIP, _RSP = 15, 16, 19
+_GENERAL = [(name, NATIVE.kernel.index(name)) for name in NATIVE.dwarf]
+_SYSTEM_CALL, _SP = NATIVE.kernel.index("system_call"), NATIVE.kernel.index(SP)
 _KEY, _SAMPLE = struct.Struct("=QQIHH"), struct.Struct("=QIIQ16s")
 assert (_KEY.size, _SAMPLE.size) == (ctypes.sizeof(SampleKey), ctypes.sizeof(Sample))
 _SAMPLES_PER_CPU = 256
@@ -43,7 +44,7 @@ _TRIES = 3
 
 
 class RawLook(NamedTuple):
-    """A copy of a thread's registers and stack. Return probes' changes to the stack are undone."""
+    """A copy of a thread's registers and stack. Return probes' changes to the stack are undone, or are in `taken`."""
 
     serial: int
     state: int
@@ -54,6 +55,8 @@ class RawLook(NamedTuple):
     """How often the thread had left a CPU. None if it was running."""
     faults: int = 0
     in_system_call: bool = False
+    taken: Taken = ()
+    """Only where calls use a link register. It takes unwinding to find where a function has saved that."""
 
 
 class KernelSampler:
@@ -130,7 +133,7 @@ class KernelSampler:
         """The looks that ticks have taken at running threads."""
         for record in self._looks.read_bytes():
             look = LookRecord.from_buffer_copy(record)
-            yield _restored(look, record[ctypes.sizeof(look) + look.registers[_RSP] % PAGE_BYTES :], look.weight_ns)
+            yield _restored(look, record[ctypes.sizeof(look) + look.registers[_SP] % PAGE_BYTES :], look.weight_ns)
 
     def look_at(self, index: int, weight_ns: int, in_waits: bool) -> RawLook | None:
         """Looks at a watched thread, if it is off the CPU and stays so while its stack is read.
@@ -140,7 +143,7 @@ class KernelSampler:
         look = self._off_cpu(index)
         if not look or (look.state == State.WAITING and not in_waits):
             return None
-        stack = read_memory(self.watches[index].tid, look.registers[_RSP], LOOK_PAGES * PAGE_BYTES)
+        stack = read_memory(self.watches[index].tid, look.registers[_SP], LOOK_PAGES * PAGE_BYTES)
         after = self._off_cpu(index)
         has_not_run = after and (after.serial, after.switches) == (look.serial, look.switches)
         return _restored(look, stack, weight_ns)._replace(switches=look.switches) if has_not_run else None
@@ -156,7 +159,7 @@ class KernelSampler:
                 if look.state == State.RUNNING:
                     bpf.run_program(self._look_here, index, cpu=look.cpu)
                     if look.state != State.GONE:
-                        return _restored(look, bytes(self.control.stack)[look.registers[_RSP] % PAGE_BYTES :], 0)
+                        return _restored(look, bytes(self.control.stack)[look.registers[_SP] % PAGE_BYTES :], 0)
                     continue
                 if earlier and look.state != State.GONE and look.switches == earlier.switches:
                     return earlier
@@ -191,14 +194,15 @@ def _until(closing: ExitStack, fd: int) -> int:
 
 def _restored(look: LookRecord, stack: bytes, weight_ns: int) -> RawLook:
     values = look.registers[:]
-    if look.slots[0]:
+    taken = tuple(zip(takewhile(bool, look.slots), look.returns, strict=False))
+    if taken and not NATIVE.link:
         copy = bytearray(stack)
-        for slot, address in zip(takewhile(bool, look.slots), look.returns, strict=False):
-            at = slot - values[_RSP]
+        for slot, address in taken:
+            at = slot - values[_SP]
             # The trampoline starts a page. After a longjmp, the kernel may list a slot that holds something else.
             if 0 <= at <= len(copy) - 8 and int.from_bytes(copy[at : at + 8], "little") % PAGE_BYTES == 0:
                 copy[at : at + 8] = address.to_bytes(8, "little")
-        stack = bytes(copy)
-    registers = dict(zip(_PT_REGS, values, strict=False)) | {"rip": values[_RIP], "rsp": values[_RSP]}
-    in_system_call = values[_SYSTEM_CALL] < 1 << 31  # An interrupt or a fault leaves -1 there.
-    return RawLook(look.serial, look.state, weight_ns, registers, stack, None, look.faults, in_system_call)
+        stack, taken = bytes(copy), ()
+    registers = {name: values[index] for name, index in _GENERAL}
+    in_system_call = not values[_SYSTEM_CALL] & 1 << 31  # An interrupt or a fault leaves -1 there.
+    return RawLook(look.serial, look.state, weight_ns, registers, stack, None, look.faults, in_system_call, taken)

@@ -12,11 +12,13 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
+from ebpf_trace.linux.registers import NATIVE, X86_64
 from ebpf_trace.linux.syscall import MACHINE, TGKILL, last_error, libc, syscall
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_STOP = 1, 2, 3, 4, 128
 
-_PEEKTEXT, _PEEKUSER, _POKEUSER, _CONT, _GETREGS, _DETACH = 1, 3, 6, 7, 12, 17
+_PEEKTEXT, _PEEKUSER, _POKEUSER, _CONT, _DETACH = 1, 3, 6, 7, 17
+_GETREGSET, _NT_PRSTATUS = 0x4204, 1
 _GETEVENTMSG, _GETSIGINFO, _SEIZE, _INTERRUPT, _LISTEN = 0x4201, 0x4202, 0x4206, 0x4207, 0x4208
 _PEEKSIGINFO, _GETSIGMASK, _SETSIGMASK, _GET_SYSCALL_INFO = 0x4209, 0x420A, 0x420B, 0x420E
 # PTRACE_O_EXITKILL is left out, because the job must outlive us.
@@ -27,12 +29,9 @@ _SI_KERNEL = 0x80
 _ERESTARTNOHAND = 514
 
 _X86 = MACHINE == "x86_64"
-_X86_REGISTERS = (  # struct user_regs_struct
-    *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi"),
-    *("orig_rax", "rip", "cs", "eflags", "rsp", "ss", "fs_base", "gs_base", "ds", "es", "fs", "gs"),
-)
-_RAX, _ORIG_RAX = (8 * _X86_REGISTERS.index(name) for name in ("rax", "orig_rax"))
+_RAX, _ORIG_RAX = (8 * X86_64.kernel.index(name) for name in ("rax", "system_call"))
 _X86_CLOSE = 3
+CAN_HIDE_INTERRUPTION = _X86
 _SVC = 0xD4000001  # aarch64's system call instruction
 
 libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
@@ -124,11 +123,12 @@ def detach(thread: int, deliver: int = 0) -> None:
     _request(_DETACH, thread, 0, deliver)
 
 
-def x86_registers(thread: int) -> dict[str, int]:
-    """The registers of a stopped thread, on x86-64. "orig_rax" is the number of the system call that it is in."""
-    words = (ctypes.c_uint64 * len(_X86_REGISTERS))()
-    _request(_GETREGS, thread, 0, words)
-    return dict(zip(_X86_REGISTERS, words, strict=True))
+def registers(thread: int) -> dict[str, int]:
+    """The registers of a stopped thread. On x86-64, "system_call" is the number of the one that it is in."""
+    words = (ctypes.c_uint64 * len(NATIVE.kernel))()
+    vector = (ctypes.c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    _request(_GETREGSET, thread, _NT_PRSTATUS, vector)
+    return dict(zip(NATIVE.kernel, words[: vector[1] // 8], strict=False))
 
 
 def event_thread(thread: int) -> int:

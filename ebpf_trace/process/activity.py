@@ -5,9 +5,10 @@ from contextlib import suppress
 from itertools import islice
 
 from ebpf_trace.linux import procfs
+from ebpf_trace.linux.waiting_calls import NAMES
 
-_SLEEPS = (b"35 ", b"230 ")
-"""How /proc shows an x86-64 thread that is in nanosleep or clock_nanosleep."""
+_SLEEPS = tuple(b"%d " % number for number, name in NAMES.items() if number and name.endswith("nanosleep"))
+"""How /proc shows a thread that is in nanosleep or clock_nanosleep."""
 _MOST_THREADS = 256
 MOST_DESCENDANTS = 64
 

@@ -8,9 +8,10 @@ from collections.abc import Collection
 from typing import Self
 
 from ebpf_trace.linux import perf
+from ebpf_trace.linux.registers import NATIVE
 
 MAX_BREAKPOINTS = 4
-"""x86 has this many debug registers."""
+"""x86-64 has this many debug registers. An aarch64 processor has 2 to 16, and usually 6."""
 
 
 class Breakpoints:
@@ -30,7 +31,7 @@ class Breakpoints:
                         flags=perf.DISABLED | perf.EXCLUDE_KERNEL | perf.EXCLUDE_HV,
                         bp_type=kind,
                         config1=address,
-                        config2=8,
+                        config2=4 if NATIVE.link and kind == perf.BREAKPOINT_X else 8,
                     )
                     self._fds.append(perf.open_event(attributes, thread))
                     perf.enable_once(self._fds[-1])

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from ebpf_trace.binaries.dwarf.unwind import PRESERVED, Frame
+from ebpf_trace.binaries.dwarf.unwind import Frame
+from ebpf_trace.linux.registers import NATIVE, PRESERVED, SP
 from ebpf_trace.process.stacks.image import ProcessImage
-from ebpf_trace.stuck.argument_copies import Copy, Holdings, Place, argument_places, holdings
+from ebpf_trace.stuck.argument_copies import argument_places, holdings
+from ebpf_trace.stuck.holdings import Copy, Holdings, Place
 
 _DEEPEST = 8
 
@@ -22,16 +24,16 @@ def kept_arguments(
     """For each argument of the function in hand, which of the first call's arguments it is."""
     start: int | None = entry
     for caller, frame in pairwise(frames[: _DEEPEST + 1]):
-        top = frame.sp - caller.sp + 8
+        top = frame.sp - caller.sp + NATIVE.pushed_bytes
         held = None if frame.exact else _held(image, frame, start)
-        if held is None or held.get("rsp", top) != top:
+        if held is None or held.get(SP, top) != top:
             break
         copies = {
             place: passed[each.argument]
             for place, each in held.items()
             if isinstance(each, Copy) and each.argument in passed and each.bytes >= sizes[passed[each.argument]]
         }
-        here = set(_values(image, frame, caller.sp - 8, copies, sizes))
+        here = set(_values(image, frame, caller.sp - NATIVE.pushed_bytes, copies, sizes))
         # Copies that differ show that we went wrong, as when a call through a pointer was passed on in another order.
         if any((found | dict(here))[number] != value or found.get(number, value) != value for number, value in here):
             break
@@ -70,7 +72,7 @@ def _in_terms_of(held: Holdings, at_jump: Holdings) -> Holdings:
     for place, each in held.items():
         if not isinstance(each, Copy):
             found[place] = each
-        elif isinstance(first := at_jump.get(argument_places(8)[each.argument]), Copy):
+        elif isinstance(first := at_jump.get(argument_places(NATIVE.pushed_bytes)[each.argument]), Copy):
             found[place] = Copy(first.argument, min(first.bytes, each.bytes))
     return found
 

@@ -6,9 +6,14 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ebpf_trace.abi import mpi
-from ebpf_trace.abi.accessor import FILE, Load, Value, Walker
+from ebpf_trace.abi.accessor import Walker
 from ebpf_trace.abi.layout import MpiLayout
 from ebpf_trace.abi.objects import MpiObjects
+from ebpf_trace.abi.values import (
+    FILE,
+    Load,
+    Value,
+)
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile
 from ebpf_trace.process.handle import Unreadable
 from ebpf_trace.process.stacks.image import ProcessImage

@@ -10,8 +10,10 @@ from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
+from ebpf_trace.binaries.dwarf.unwind import is_trampoline
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.linux import procfs
+from ebpf_trace.linux.registers import NATIVE
 from ebpf_trace.process.python.merge import PythonThread
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.look import Look
@@ -176,4 +178,9 @@ def _watch(evidence: Evidence) -> Breakpoints | None:
         fits = len(evidence.loop.exits) <= MAX_BREAKPOINTS
         return Breakpoints(evidence.thread, executed=evidence.loop.exits) if fits else None
     call = evidence.looks[0].call if evidence.looks else None
-    return Breakpoints(evidence.thread, written=[call.slot]) if call and not is_poll(call.api) else None
+    if not call or is_poll(call.api):
+        return None
+    if not NATIVE.link:  # The next call from the same frame overwrites it.
+        return Breakpoints(evidence.thread, written=[call.caller.slot])
+    # The next call may keep its own elsewhere. A return probe's trampoline is shared by the calls within this one.
+    return None if is_trampoline(call.caller.pc) else Breakpoints(evidence.thread, executed=[call.caller.pc])

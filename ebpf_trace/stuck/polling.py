@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from ebpf_trace.binaries.code.processors import Instruction
 from ebpf_trace.binaries.dwarf.unwind import Frame
-from ebpf_trace.binaries.x86.instructions import Instruction
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.profile.waits import WaitsFor
@@ -45,17 +45,10 @@ def waiting_loop(image: ProcessImage, frame: Frame) -> WaitsFor | None:
     """Whether a frame is in a loop that counts nothing, and makes no call but a nap. A second call may be a clock's."""
     walk = _walk(image, frame)
     cycle = walk.cycle if walk else []
-    calls = sum(each.mnemonic == "call" for each in cycle)
-    if not cycle or calls > 1 or not all(each.is_jump or _changes_nothing(each) for each in cycle):
+    calls = sum(each.is_call for each in cycle)
+    if not cycle or calls > 1 or not all(each.is_jump or each.is_repeatable for each in cycle):
         return None
-    return WaitsFor.SLEEP if calls and all(each.mnemonic == "jmp" for each in cycle if each.is_jump) else WaitsFor.FLAG
-
-
-def _changes_nothing(instruction: Instruction) -> bool:
-    """Whether it leaves the same state when it is run again."""
-    if instruction.mnemonic.startswith(("mov", "lea", "xor", "and", "set")):
-        return "[" not in instruction.operands.partition(",")[0]
-    return instruction.mnemonic.startswith(("cmp", "test", "nop", "pause", "call", "xchg", "mfence", "ucomi", "comi"))
+    return WaitsFor.SLEEP if calls and all(each.always_jumps for each in cycle if each.is_jump) else WaitsFor.FLAG
 
 
 def _walk(image: ProcessImage, frame: Frame) -> _Walk | None:
@@ -74,9 +67,9 @@ def _walk(image: ProcessImage, frame: Frame) -> _Walk | None:
     for at in pending:
         instruction = listing.instructions.get(at)
         following: list[int] = []
-        if instruction is None or instruction.mnemonic.startswith(("ret", "syscall", "ud", "hlt")):
+        if instruction is None or instruction.is_return or instruction.is_system_call or instruction.is_trap:
             pass
-        elif instruction.mnemonic == "call":
+        elif instruction.is_call:
             api = image.api_called(instruction.end + loaded.bias)
             if api and is_poll(api):
                 polls[instruction.end] = api
@@ -85,7 +78,7 @@ def _walk(image: ProcessImage, frame: Frame) -> _Walk | None:
         elif not instruction.is_jump:
             following = [instruction.end]
         elif instruction.target is not None:
-            following = [instruction.target] if instruction.mnemonic == "jmp" else [instruction.target, instruction.end]
+            following = [instruction.target] if instruction.always_jumps else [instruction.target, instruction.end]
         if not following:
             exits.add(at + loaded.bias)
         for address in following:

@@ -10,8 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.linux.registers import PC, PRESERVED
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.look import Look
 from ebpf_trace.profile.waits import WaitsFor
@@ -126,8 +126,8 @@ def _moves(image: ProcessImage, evidence: Evidence, verdict: Verdict) -> bool:
         return True
     if _is_busy(evidence):
         registers = [look.snapshot.registers for look in looks]
-        spins = len({each["rip"] for each in registers}) <= _SPIN_ADDRESSES and all(each.own[0].exact for each in looks)
-        return not (spins and _all_agree(registers, ignored="rip") and _keeps_variables(looks))
+        spins = len({each[PC] for each in registers}) <= _SPIN_ADDRESSES and all(each.own[0].exact for each in looks)
+        return not (spins and _all_agree(registers, ignored=PC) and _keeps_variables(looks))
     napping = [look for look in looks if naps(image, look)]
     return 2 * len(napping) <= len(looks) or not _keeps_variables(napping)
 

@@ -11,9 +11,10 @@ from typing import NamedTuple
 from ebpf_trace.abi.objects import MpiObjects
 from ebpf_trace.abi.requests import Requests
 from ebpf_trace.analysis.calls import direction
-from ebpf_trace.binaries.dwarf.unwind import PRESERVED, Frame
+from ebpf_trace.binaries.dwarf.unwind import Frame
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.linux.registers import PRESERVED
 from ebpf_trace.process.handle import Unreadable
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.look import Look

@@ -29,8 +29,6 @@ T = TypeVar("T")
 
 def survey(selection: Selection, wait_s: float) -> Profile:
     """Finds where each of the selected workers is, and whether it moves on within `wait_s`."""
-    if os.uname().machine != "x86_64":
-        raise TraceError("`stuck` reads only x86-64 stacks.", "Use a debugger, or `eu-stack -p PID`.")
     start_time = time.time()
     catalog = Catalog(tuple(library for library in built_in() if library.roles.intersection(PARALLEL)))
     with ExitStack() as resources:

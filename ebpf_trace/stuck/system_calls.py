@@ -1,4 +1,4 @@
-"""What a sleeping thread waits for, from the system call that /proc shows it in. The numbers are those of x86-64."""
+"""What a sleeping thread waits for, from the system call that /proc shows it in."""
 
 import os
 import struct
@@ -8,20 +8,22 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ebpf_trace.linux import procfs
+from ebpf_trace.linux.waiting_calls import NAMES
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.profile.waits import WaitsFor
 
 LONG_SLEEP_S = 300
 
-_FUTEX, _NANOSLEEP, _CLOCK_NANOSLEEP, _RESTARTED = 202, 35, 230, 219
-_POLL, _PPOLL, _SELECT, _PSELECT = 7, 271, 23, 270
-_TRANSFERS = frozenset({0, 1, 19, 20, 42, 44, 45, 46, 47, 299, 307})
-"""read, write, connect, send, recv and their variants. The first argument of each is a descriptor."""
-_BY_NUMBER = {
-    **dict.fromkeys([61, 247], WaitsFor.CHILD),  # wait4, waitid
-    **dict.fromkeys([43, 288, 232, 281, 441, 426], WaitsFor.EVENTS),  # accept, epoll, io_uring_enter
-    **dict.fromkeys([65, 220, 72, 73], WaitsFor.LOCK),  # semop, fcntl, flock
-    **dict.fromkeys([34, 128, 130], WaitsFor.SLEEP),  # pause, sigtimedwait, sigsuspend
+_TRANSFERS = frozenset(
+    {"read", "write", "readv", "writev", "connect", "sendto", "recvfrom", "sendmsg", "recvmsg", "recvmmsg", "sendmmsg"}
+)
+"""The first argument of each is a descriptor."""
+_KINDS = {
+    **dict.fromkeys(["wait4", "waitid"], WaitsFor.CHILD),
+    **dict.fromkeys(["accept", "accept4", "io_uring_enter"], WaitsFor.EVENTS),
+    **dict.fromkeys(["epoll_wait", "epoll_pwait", "epoll_pwait2"], WaitsFor.EVENTS),
+    **dict.fromkeys(["semop", "semtimedop", "fcntl", "flock"], WaitsFor.LOCK),
+    **dict.fromkeys(["pause", "rt_sigtimedwait", "rt_sigsuspend"], WaitsFor.SLEEP),
 }
 _FUTEX_COMMAND, _FUTEX_PRIVATE, _FUTEX_REALTIME, _FUTEX_WAIT_BITSET = 0x7F, 0x80, 0x100, 9
 _CONTENDED, _OWNER_OFFSET = 2, 8
@@ -47,34 +49,34 @@ def wait_of(image: ProcessImage, thread: int) -> Wait | None:
     """None if the thread runs, or is in a call that is not known here."""
     with suppress(OSError, ValueError, struct.error):
         number, *arguments = (int(word, 0) for word in procfs.read(f"/proc/{thread}/task/{thread}/syscall").split())
-        return _wait(image, number, arguments) if len(arguments) >= 6 else None
+        return _wait(image, NAMES.get(number, ""), arguments) if len(arguments) >= 6 else None
     return None
 
 
-def _wait(image: ProcessImage, number: int, arguments: list[int]) -> Wait | None:
+def _wait(image: ProcessImage, call: str, arguments: list[int]) -> Wait | None:
     first, second, third, fourth, fifth = arguments[:5]
-    if number == _RESTARTED:
+    if call == "restart_syscall":
         # A stop has replaced the number of a call with a time limit. Its arguments are still there.
         is_futex = second & ~(_FUTEX_PRIVATE | _FUTEX_REALTIME) in (0, _FUTEX_WAIT_BITSET)
-        number = _CLOCK_NANOSLEEP if first < 16 else _FUTEX if is_futex else _POLL
-    if number == _FUTEX:
+        call = "clock_nanosleep" if first < 16 else "futex" if is_futex else "poll"
+    if call == "futex":
         return _futex(image, first, second, third, fourth)
-    if number == _NANOSLEEP:
+    if call == "nanosleep":
         return _sleep(_seconds(image, first))
-    if number == _CLOCK_NANOSLEEP:
+    if call == "clock_nanosleep":
         return _sleep(_seconds(image, third, clock=first if second & 1 else None))
-    if number in _TRANSFERS:
+    if call in _TRANSFERS:
         return _on_descriptors(image, [first & 0xFFFFFFFF], None)
-    if number in (_POLL, _PPOLL):
+    if call in ("poll", "ppoll"):
         entries = struct.iter_unpack("ihh", image.read(first, 8 * min(second, _MOST_DESCRIPTORS)))
-        limit_s = _seconds(image, third) if number == _PPOLL else None if third >> 31 else third / 1000
+        limit_s = _seconds(image, third) if call == "ppoll" else None if third >> 31 else third / 1000
         return _on_descriptors(image, [fd for fd, _, _ in entries if fd >= 0], limit_s)
-    if number in (_SELECT, _PSELECT):
+    if call in ("select", "pselect6"):
         count = min(first, _MOST_DESCRIPTORS)
         sets = [image.number(address, (count + 7) // 8) or 0 for address in (second, third) if address]
-        limit_s = _seconds(image, fifth, unit_s=1e-6 if number == _SELECT else 1e-9)
+        limit_s = _seconds(image, fifth, unit_s=1e-6 if call == "select" else 1e-9)
         return _on_descriptors(image, [fd for fd in range(count) if any(each >> fd & 1 for each in sets)], limit_s)
-    return Wait(_BY_NUMBER[number]) if number in _BY_NUMBER else None
+    return Wait(_KINDS[call]) if call in _KINDS else None
 
 
 def _futex(image: ProcessImage, address: int, operation: int, value: int, timeout: int) -> Wait:

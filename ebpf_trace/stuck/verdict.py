@@ -122,7 +122,7 @@ def _stays(evidence: Evidence, clear: Sequence[Look], calls: Sequence[tuple[Look
         return False
     if all(is_poll(call.api) for _, call in calls):
         # A return probe may have hidden the loop from us. The looks that fall between two polls show no call.
-        return 2 * len(calls) >= len(clear) and len({call.slot for _, call in calls}) <= 2 and _unchanged(calls)
+        return 2 * len(calls) >= len(clear) and len({call.caller.sp for _, call in calls}) <= 2 and _unchanged(calls)
     if len(calls) < len(clear) or len({call.identity for _, call in calls}) > 1:
         return False
     return evidence.moved is not None or _unchanged(calls)

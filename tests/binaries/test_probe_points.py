@@ -236,7 +236,6 @@ def test_aarch64_is_probed_at_the_entry(load, build, tmp_path, code, spare, coun
     (tmp_path / "f").write_bytes(tiny_elf(text, machine=183))
     chooser = Chooser(load(tmp_path / "f"))
     points = chooser.choose(CODE_ADDRESS, len(text), frozenset({0}))
-    assert chooser.exits(CODE_ADDRESS, len(text)) is None
     if countable is None:
         assert points is None
     else:

@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from ebpf_trace.binaries.dwarf.unwind import PRESERVED
 from ebpf_trace.catalog.load import Catalog
+from ebpf_trace.linux.registers import PRESERVED
 from ebpf_trace.process.stacks.modules import Module
-from ebpf_trace.stuck.argument_copies import Copy, holdings
+from ebpf_trace.stuck.argument_copies import holdings
+from ebpf_trace.stuck.holdings import Copy
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="The program is x86-64 assembly.")
 

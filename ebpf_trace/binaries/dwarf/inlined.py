@@ -9,12 +9,12 @@ from contextlib import suppress
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_size_t, c_ssize_t, c_uint64, c_void_p
 from typing import Any
 
+from ebpf_trace.binaries.code.frames import Frames
 from ebpf_trace.binaries.demangle import demangle
 from ebpf_trace.binaries.dwarf import libdw
 from ebpf_trace.binaries.dwarf.debuginfo import DebugInfo
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile
-from ebpf_trace.binaries.x86.frames import Frames
 
 _Die = ctypes.c_uint64 * 4
 """Dwarf_Die, an entry of the debug information. A Dwarf_Attribute fits in one too.

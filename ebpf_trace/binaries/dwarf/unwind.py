@@ -1,4 +1,4 @@
-"""Unwinds x86-64 threads from copies of their registers and stacks.
+"""Unwinds threads from copies of their registers and stacks.
 
 A *rule* says how to find a frame's caller, for a range of instructions. libdw reads rules from a file's unwind tables,
 in a confined child. They are kept, so a stack that passes only known code takes microseconds and no child.
@@ -11,13 +11,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ebpf_trace.binaries import confined
+from ebpf_trace.linux.registers import NATIVE, PC, PRESERVED, SP
 from ebpf_trace.linux.syscall import memfd_create
 from ebpf_trace.lru import Lru
 
-REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip")
-"""The registers, in the order of their DWARF numbers."""
-PRESERVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
-"""The callee-saved registers. Only these can be recovered for every frame."""
+REGISTERS = NATIVE.dwarf
 FRAME_ADDRESS, PLUS_CONSTANT = 0x9C, 0x23
 """DWARF operations, like the rest below."""
 _BREGX, _DEREFERENCE = 0x92, 0x06
@@ -47,22 +45,38 @@ class Code(NamedTuple):
 
 class Frame(NamedTuple):
     registers: dict[str, int]
-    """The registers whose values are known. rip and rsp always are."""
+    """The registers whose values are known. The program counter and the stack pointer always are."""
     exact: bool = True
     """False where `pc` is a return address, and so just past the call that the frame is in."""
+    saved_at: int = 0
+    """Only where calls use a link register: see `slot`."""
+
+    @property
+    def slot(self) -> int:
+        """The stack word that holds `pc`, for a frame that is in a call. 0 while the link register holds it."""
+        return self.saved_at if NATIVE.link else self.sp - 8
 
     @property
     def pc(self) -> int:
-        return self.registers["rip"]
+        return self.registers[PC]
 
     @property
     def sp(self) -> int:
-        return self.registers["rsp"]
+        return self.registers[SP]
 
     @property
     def inside(self) -> int:
         """An address within the instruction that the frame is at."""
         return self.pc if self.exact else self.pc - 1
+
+
+Taken = tuple[tuple[int, int], ...]
+"""For each call with a return probe, its stack pointer and the return address that the probe replaced."""
+
+
+def is_trampoline(address: int) -> bool:
+    """A return probe puts the kernel's trampoline in place of a return address. That starts a page."""
+    return address != 0 and not address & 0xFFF
 
 
 class Start(NamedTuple):
@@ -73,6 +87,7 @@ class Start(NamedTuple):
     frame: Frame
     memory: bytes
     """The stack, from the frame's `sp` up."""
+    taken: Taken = ()
 
 
 class Stack(NamedTuple):
@@ -94,10 +109,13 @@ class Rule(NamedTuple):
     """These two are offsets in the file."""
     frame_address: Expression
     """It gives the caller's stack pointer. Empty where the file has no unwind table."""
-    saved: tuple[tuple[str, int | Expression], ...]
-    """Where the caller's registers are. A number is a distance from the frame's address. The first frame has no rip."""
+    saved: tuple[tuple[str, int | str | Expression], ...]
+    """Where the caller's registers are: at a distance from the frame's address, in a register, or at an address.
+
+    The thread's first frame has no program counter here.
+    """
     interrupted: bool
-    """This is a signal's frame, so its caller's rip is no return address."""
+    """This is a signal's frame, so its caller's program counter is no return address."""
 
 
 class _Unknown(Exception):
@@ -125,18 +143,26 @@ def walk(start: Start, rule_at: Callable[[Code, int], Rule]) -> Stack:
             if not rule.frame_address:
                 return Stack(tuple(frames), no_table=True)
             address = _evaluate(rule.frame_address, registers, 0, read)
-            caller = {name: registers[name] for name in PRESERVED if name in registers} | {"rsp": address}
+            caller = {name: registers[name] for name in PRESERVED if name in registers} | {SP: address}
+            saved_at = 0
             for name, where in rule.saved:
-                # In an epilogue, the rule for a register that has been popped may point below the stack pointer.
-                if not isinstance(where, int):
+                if isinstance(where, str):
+                    caller[name] = registers[where]
+                elif not isinstance(where, int):
                     caller[name] = read(_evaluate(where, registers, address, read))
-                elif address + where >= registers["rsp"]:
+                # In an epilogue, the rule for a register that has been popped may point below the stack pointer.
+                elif address + where >= registers[SP]:
                     caller[name] = read(address + where)
-            if not caller.get("rip"):
-                return Stack(tuple(frames), "rip" not in dict(rule.saved))
-            if caller["rsp"] < frame.sp:
+                    if name == PC and NATIVE.link:
+                        saved_at = address + where
+            if not caller.get(PC):
+                return Stack(tuple(frames), PC not in dict(rule.saved))
+            if caller[SP] < frame.sp:
                 break
-            frame = Frame(caller, rule.interrupted)
+            caller[PC] &= NATIVE.address_mask
+            if start.taken and is_trampoline(caller[PC]):
+                caller[PC] = next((taken for sp, taken in start.taken if sp == caller[SP]), caller[PC])
+            frame = Frame(caller, rule.interrupted, saved_at)
             frames.append(frame)
     return Stack(tuple(frames))
 
@@ -198,7 +224,10 @@ class Unwinder:
         spaces = {id(start.code): start.code for start in starts}
         contents = {code.fd: code.content for space in spaces.values() for code in space}
         with open(memfd_create("stacks"), "w+b") as memory:
-            threads = [(str(id(each.code)), each.frame, memory.tell(), memory.write(each.memory)) for each in starts]
+            threads = [
+                (str(id(each.code)), each.frame, each.taken, memory.tell(), memory.write(each.memory))
+                for each in starts
+            ]
             memory.flush()
             plain = {key: [code._replace(content=None) for code in space] for key, space in spaces.items()}
             request = {"memory": memory.fileno(), "spaces": plain, "threads": threads}
@@ -218,5 +247,11 @@ def _rule(start: Any, end: Any, frame_address: Any, saved: Any, interrupted: Any
     def expression(operations: Any) -> Expression:
         return tuple((int(code), int(first), int(second)) for code, first, second in operations[:_LONGEST_EXPRESSION])
 
-    places = {REGISTERS[REGISTERS.index(name)]: at if type(at) is int else expression(at) for name, at in saved}
+    def register(name: Any) -> str:
+        return REGISTERS[REGISTERS.index(name)]
+
+    def place(at: Any) -> int | str | Expression:
+        return at if type(at) is int else register(at) if type(at) is str else expression(at)
+
+    places = {register(name): place(at) for name, at in saved}
     return Rule(int(start), int(end), expression(frame_address), tuple(places.items()), bool(interrupted))

@@ -11,7 +11,6 @@ from ebpf_trace.binaries.dwarf import libdw
 from ebpf_trace.binaries.dwarf.unwind import (
     FRAME_ADDRESS,
     PLUS_CONSTANT,
-    PRESERVED,
     REGISTERS,
     Code,
     Expression,
@@ -20,6 +19,13 @@ from ebpf_trace.binaries.dwarf.unwind import (
     Start,
     walk,
 )
+from ebpf_trace.linux.registers import NATIVE, PC, PRESERVED
+
+if NATIVE.link:
+    from ebpf_trace.binaries.aarch64.untabled import rule_without_table
+
+_IN_REGISTER = 0x90
+"""DW_OP_regx."""
 
 
 class _Operation(ctypes.Structure):
@@ -39,29 +45,40 @@ _register = libdw.function("dwarf_frame_register", c_int, c_void_p, c_int, POINT
 _open = functools.cache(libdw.open_file)
 
 
-def _expression(function: Any, *arguments: object) -> Expression:
+def _expression(function: Any, *arguments: object) -> Expression | None:
+    """None if the register still has the caller's value. Empty if that value is lost."""
     operations, count = POINTER(_Operation)(), c_size_t()
-    found = operations[: count.value] if function(*arguments, operations, count) == 0 and count.value else ()
-    return tuple((each.code, each.first, each.second) for each in found)
+    if function(*arguments, operations, count):
+        return ()
+    return tuple((each.code, each.first, each.second) for each in operations[: count.value]) if operations else None
 
 
 def _read_rule(fd: int, path: str, offset: int) -> Rule:
     module, segments = _open(fd, path)
     address, bias, row = libdw.address_of(segments, offset), c_uint64(), c_void_p()
     if address is None or all(_row_at(table(module, bias), address - bias.value, row) for table in _TABLES):
-        return Rule(offset, offset + 1, (), (), False)
+        return (rule_without_table(fd, offset) if NATIVE.link else None) or Rule(offset, offset + 1, (), (), False)
     start, end, interrupted = c_uint64(), c_uint64(), c_bool()
-    _extent(row, start, end, interrupted)
-    saved: list[tuple[str, int | Expression]] = []
-    for name in REGISTERS if interrupted else (*PRESERVED, "rip"):
-        where = _expression(_register, row, REGISTERS.index(name), (_Operation * 3)())
-        if [code for code, _, _ in where] == [FRAME_ADDRESS, PLUS_CONSTANT]:
-            saved.append((name, where[1][1]))
-        elif where:
-            saved.append((name, where))
+    return_column = _extent(row, start, end, interrupted)
+    saved: list[tuple[str, int | str | Expression]] = []
+    for name in REGISTERS if interrupted else (*PRESERVED, PC):
+        number = return_column if name == PC else REGISTERS.index(name)
+        match _expression(_register, row, number, (_Operation * 3)()):
+            case None if name == PC and NATIVE.link and 0 <= number < len(REGISTERS):
+                saved.append((name, REGISTERS[number]))
+            case [(code, other, _)] if (
+                code == _IN_REGISTER and name == PC and NATIVE.link and 0 <= other < len(REGISTERS)
+            ):
+                saved.append((name, REGISTERS[other]))
+            case [(first, _, _), (second, distance, _)] if (first, second) == (FRAME_ADDRESS, PLUS_CONSTANT):
+                saved.append((name, distance))
+            case [(code, _, _)] if code == FRAME_ADDRESS:
+                saved.append((name, 0))
+            case where if where:
+                saved.append((name, where))
     # After DW_CFA_restore_state, libdw gives the start of the row that was remembered. So only the end is believed.
     to_offset = offset - address + bias.value
-    return Rule(offset, end.value + to_offset, _expression(_frame_address, row), tuple(saved), interrupted.value)
+    return Rule(offset, end.value + to_offset, _expression(_frame_address, row) or (), tuple(saved), interrupted.value)
 
 
 def answer(request: Mapping[str, Any]) -> Iterator[tuple[int, Rule]]:
@@ -76,7 +93,7 @@ def answer(request: Mapping[str, Any]) -> Iterator[tuple[int, Rule]]:
             new.append((code.fd, rules[code.fd, offset]))
         return rules[code.fd, offset]
 
-    for key, frame, offset, size in request["threads"]:
-        walk(Start(spaces[key], Frame(*frame), os.pread(request["memory"], size, offset)), rule_at)
+    for key, frame, taken, offset, size in request["threads"]:
+        walk(Start(spaces[key], Frame(*frame), os.pread(request["memory"], size, offset), taken), rule_at)
         yield from new
         new.clear()

@@ -55,7 +55,7 @@ _DT_GNU_HASH, _DT_VERSYM, _DT_FLAGS_1 = 0x6FFFFEF5, 0x6FFFFFF0, 0x6FFFFFFB
 _DF_1_PIE = 0x08000000
 _VERSYM_HIDDEN = 0x8000
 _NT_GNU_BUILD_ID = 3
-_R_X86_64_GLOB_DAT, _R_X86_64_JUMP_SLOT = 6, 7
+_FILLS_A_SLOT = {"x86_64": (6, 7), "aarch64": (1025, 1026)}  # GLOB_DAT and JUMP_SLOT
 
 
 def _of_type(*types: int) -> frozenset[int]:
@@ -287,10 +287,10 @@ class ElfFile:
         return int(_SYMBOL.unpack(entry)[3] + addend) or None
 
     def symbol_in_slot(self, address: int) -> str | None:
-        """The name of the symbol whose address the loader stores in a slot of the GOT, on x86-64."""
+        """The name of the symbol whose address the loader stores in a slot of the GOT."""
         table = self._dynamic_table
         found = _relocation_of(address, self._plt_relocations) or _relocation_of(address, self._relocations)
-        if table is None or found is None or found[0] not in (_R_X86_64_GLOB_DAT, _R_X86_64_JUMP_SLOT):
+        if table is None or found is None or found[0] not in _FILLS_A_SLOT[self.machine]:
             return None
         name = _SYMBOL.unpack(self._pread(table.offset + found[1] * _SYMBOL.size, _SYMBOL.size))[0]
         return self._string(table.strings_offset, table.strings_size, name)

@@ -129,7 +129,7 @@ def _handler_may_call_runtime(elf: ElfFile, is_runtime: bool) -> bool:
         return True
     if not any(map(library_by_prefix, elf.imports)):
         return False
-    from ebpf_trace.binaries.x86.callbacks import callback_may_call  # few files get this far
+    from ebpf_trace.binaries.code.callbacks import callback_may_call  # few files get this far
 
     return callback_may_call(elf, library_by_prefix)
 

@@ -7,11 +7,11 @@ drops its frame and moves its result into place.
 from collections import deque
 from typing import NamedTuple
 
+from ebpf_trace.binaries.code.flow import Flow
+from ebpf_trace.binaries.code.tail_calls import called_name
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.x86 import instructions as x86
-from ebpf_trace.binaries.x86.flow import Flow
-from ebpf_trace.binaries.x86.tail_calls import called_name
 
 _MOST_INSTRUCTIONS = 12
 _MOST_FUNCTION_BYTES = 16 << 10

@@ -67,6 +67,42 @@ class Instruction(NamedTuple):
         return self.mnemonic.startswith(("j", "loop", "xbegin"))
 
     @property
+    def always_jumps(self) -> bool:
+        return self.mnemonic == "jmp"
+
+    @property
+    def is_call(self) -> bool:
+        return self.mnemonic == "call"
+
+    @property
+    def is_return(self) -> bool:
+        return self.mnemonic.startswith(("ret", "iret", "ljmp", "sysret"))
+
+    @property
+    def is_plain_return(self) -> bool:
+        """Whether it pops nothing but the return address, and can be probed."""
+        return self.mnemonic == "ret" and not self.operands and self.can_be_probed
+
+    @property
+    def is_system_call(self) -> bool:
+        return self.mnemonic == "syscall"
+
+    @property
+    def is_trap(self) -> bool:
+        return self.mnemonic in ("ud2", "ud1", "ud0", "int3", "hlt")
+
+    @property
+    def is_padding(self) -> bool:
+        return self.mnemonic == "nop"
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it leaves the same state when it is run again."""
+        if self.mnemonic.startswith(("mov", "lea", "xor", "and", "set")):
+            return "[" not in self.operands.partition(",")[0]
+        return self.mnemonic.startswith(("cmp", "test", "nop", "pause", "call", "xchg", "mfence", "ucomi", "comi"))
+
+    @property
     def target(self) -> int | None:
         """Where a direct jump or call goes."""
         if (self.is_jump or self.mnemonic == "call") and self.operands[:1].isdigit():

@@ -1,4 +1,4 @@
-"""Reads the stacks of a live x86-64 process, without BPF and without disturbing it.
+"""Reads the stacks of a live process, without BPF and without disturbing it.
 
 A *look* is one unwinding of one thread's stack. To take some, open a `ProcessImage` and pass its threads to
 `unwinding.take_looks`. That copies each thread's registers and stack (`snapshots`), unwinds the copies in a confined

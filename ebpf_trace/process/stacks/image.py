@@ -1,22 +1,22 @@
 """What reading stacks needs of one process: the module at an address, its memory, and where its calls lead."""
 
 import os
-import re
 from bisect import bisect
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, Self
 
+from ebpf_trace.binaries.code.processors import processor
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.linux import maps, procfs
+from ebpf_trace.linux.syscall import MACHINE
 from ebpf_trace.process.address_space import AddressSpace, Code, open_code, vdso_at
 from ebpf_trace.process.handle import ProcessHandle
 from ebpf_trace.process.stacks.modules import Module, Modules
 
 _STACK_BYTES = 128 << 10
-# A PLT entry: perhaps endbr64, mold's index and a bnd prefix, then a jump through the GOT.
-_STUB = re.compile(rb"(?:\xf3\x0f\x1e\xfa)?(?:\x41\xbb....)?\xf2?\xff\x25(....)", re.DOTALL)
+_PROCESSOR = processor(MACHINE)
 
 
 class Loaded(NamedTuple):
@@ -94,18 +94,17 @@ class ProcessImage:
         size = min(self._writable[index].stop - sp, _STACK_BYTES) if index < len(self._writable) else 0
         return known + self.read(sp + len(known), size - len(known)) if size > len(known) else known
 
+    def call_before(self, return_address: int) -> tuple[int | None, int | None] | None:
+        """As `Processor.call_before`."""
+        return _PROCESSOR.call_before(self._instructions, return_address)
+
     def callee(self, return_address: int) -> int | None:
         """The function that the call before a return address leads to, past any PLT stub. None if it is indirect."""
         if return_address not in self._callees:
-            code = self._instructions(return_address - 6, 6)
-            target: int | None = None
-            if code[1:2] == b"\xe8":
-                target = return_address + _signed(code[2:])
-                if stub := _STUB.match(self._instructions(target, 20)):
-                    target = self.number(target + stub.end() + _signed(stub[1]), 8)
-            elif code[:2] == b"\xff\x15":
-                target = self.number(return_address + _signed(code[2:]), 8)
-            self._callees[return_address] = target
+            target, slot = self.call_before(return_address) or (None, None)
+            if target is not None:
+                slot = _PROCESSOR.slot_of_stub(self._instructions, target)
+            self._callees[return_address] = target if slot is None else self.number(slot, 8)
         return self._callees[return_address]
 
     def api_called(self, return_address: int) -> Api | None:
@@ -128,7 +127,3 @@ def _load(code: Code, modules: Modules) -> Loaded | None:
             if mapping.offset - segment.size < segment.offset < mapping.offset + mapping.end - mapping.start:
                 return Loaded(module, mapping.start - mapping.offset + segment.offset - segment.address)
     return None
-
-
-def _signed(data: bytes) -> int:
-    return int.from_bytes(data, "little", signed=True)

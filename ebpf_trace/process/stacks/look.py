@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from ebpf_trace.binaries.dwarf.unwind import PRESERVED, Frame, Stack
+from ebpf_trace.binaries.dwarf.unwind import Frame, Stack
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role, with_role
+from ebpf_trace.linux.registers import PRESERVED
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.snapshots import Snapshot
 
@@ -15,11 +16,6 @@ class Call(NamedTuple):
     api: Api
     caller: Frame
     """The frame that made the call. Its `pc` is in the probe area if a return probe hides the return address."""
-
-    @property
-    def slot(self) -> int:
-        """The stack word that holds the return address. The next call from the same frame overwrites it."""
-        return self.caller.sp - 8
 
     @property
     def identity(self) -> tuple[str, int, int]:

@@ -8,15 +8,14 @@ from bisect import bisect
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
+from types import GenericAlias
 from typing import Any, NamedTuple, TypeVar
 
 from ebpf_trace.binaries import unprivileged
+from ebpf_trace.binaries.code.frames import Frames, Piece
+from ebpf_trace.binaries.code.processors import Instruction, processor, slot_of_stub
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile
-from ebpf_trace.binaries.x86 import instructions as x86
-from ebpf_trace.binaries.x86.frames import Frames, Piece
-from ebpf_trace.binaries.x86.jumps import Jumps
-from ebpf_trace.binaries.x86.tail_calls import slot_of_stub
 from ebpf_trace.catalog.load import Catalog
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.process.files import MappedFile, OpenFiles
@@ -34,24 +33,24 @@ _IDLE = (
 class Listing(NamedTuple):
     """One function, disassembled."""
 
-    instructions: dict[int, x86.Instruction]
+    instructions: dict[int, Instruction]
     joins: frozenset[int]
     """The addresses that a jump may land on."""
-    only_from: dict[int, x86.Instruction]
+    only_from: dict[int, Instruction]
     """For each join that can be reached only by one jump, and not from the instruction before it, that jump."""
     from_tables: frozenset[int]
     """The addresses that a switch's jump may land on."""
 
 
-def _listing(instructions: dict[int, x86.Instruction], from_tables: set[int]) -> Listing:
-    sources: dict[int, list[x86.Instruction]] = {}
+def _listing(instructions: dict[int, Instruction], from_tables: set[int]) -> Listing:
+    sources: dict[int, list[Instruction]] = {}
     for each in instructions.values():
         if each.is_jump and each.target is not None:
             sources.setdefault(each.target, []).append(each)
     cut_off: set[int] = set()
     for _, each in sorted(instructions.items()):
-        is_padding = each.mnemonic == "nop" and each.address in cut_off and each.address not in sources
-        if each.mnemonic in ("jmp", "ret") or is_padding:
+        is_padding = each.is_padding and each.address in cut_off and each.address not in sources
+        if each.always_jumps or each.is_return or is_padding:
             cut_off.add(each.end)
     cut_off -= from_tables
     only_from = {at: jumps[0] for at, jumps in sources.items() if len(jumps) == 1 and at in cut_off}
@@ -69,7 +68,6 @@ class Module:
         self._catalog = catalog
         self._effort = Effort()
         self._listings: dict[int, Listing] = {}
-        self._stubs: dict[int, int | None] = {}
 
     @cached_property
     def apis(self) -> dict[int, tuple[Api, int]]:
@@ -120,7 +118,9 @@ class Module:
             if piece is None or piece.end - piece.start > _MAX_FUNCTION_BYTES:
                 return None
             if piece.start not in self._listings:
-                self._listings[piece.start] = self.decoded(partial(self._disassemble, piece), Listing)
+                kind = GenericAlias(tuple, (GenericAlias(list, processor(self.elf.machine).instruction), set[int]))
+                instructions, from_tables = self.decoded(partial(self._disassemble, piece), kind)
+                self._listings[piece.start] = _listing({each.address: each for each in instructions}, from_tables)
             return self._listings[piece.start]
         return None
 
@@ -130,19 +130,18 @@ class Module:
 
     def slot_of_stub(self, address: int) -> int | None:
         """If a PLT stub starts at `address`, the GOT slot that it jumps through. Raises BadElf."""
-        if address not in self._stubs:
-            self._stubs[address] = self.decoded(partial(slot_of_stub, self.elf, address), int | None)
-        return self._stubs[address]
+        return slot_of_stub(self.elf, address)
 
-    def _disassemble(self, piece: Piece) -> Listing:
-        instructions: dict[int, x86.Instruction] = {}
-        joins: set[int] = set()
+    def _disassemble(self, piece: Piece) -> tuple[list[Instruction], set[int]]:
+        """With the addresses that its switches may lead to."""
+        instructions: list[Instruction] = []
+        from_tables: set[int] = set()
         for part in filter(None, (piece, self._frames.cold_part(piece))):
             code = self.elf.read(part.start, min(part.end - part.start, _MAX_FUNCTION_BYTES))
             self._effort.spend(len(code))
-            instructions |= {each.address: each for each in x86.disassemble(code, part.start)}
-            joins |= set(Jumps(self.elf, self._effort).through_tables(code, part.start))
-        return _listing(instructions, joins)
+            instructions += processor(self.elf.machine).disassemble(code, part.start)
+            from_tables.update(processor(self.elf.machine).switch_targets(self.elf, self._effort, code, part.start))
+        return instructions, from_tables
 
     @cached_property
     def _api_starts(self) -> list[int]:

@@ -3,7 +3,7 @@
 import re
 
 _SYSTEM = re.compile(
-    r"\[vdso\]|(ld-linux|lib(c|m|mvec|dl|rt|pthread|gcc_s|gfortran|stdc\+\+|c\+\+|c\+\+abi|[atl]san))[-.](so|x86|\d).*"
+    r"\[vdso\]|(ld-linux|lib(c|m|mvec|dl|rt|pthread|gcc_s|gfortran|stdc\+\+|c\+\+|c\+\+abi|[atl]san))[-.](so|x86|aarch64|\d).*"
 )
 _SUPPORT = re.compile(
     r"lib(c?blas|(scipy_)?openblas\w*|flexiblas|blis|s?t?atlas|(sca)?lapacke?|mkl_\w+|armpl\w*|nvpl_\w+|sci_\w+|essl\w*"

@@ -9,25 +9,23 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from ebpf_trace.binaries.dwarf.unwind import REGISTERS
 from ebpf_trace.linux import ptrace
+from ebpf_trace.linux.registers import NATIVE
+from ebpf_trace.linux.waiting_calls import NAMES
 
-# x86-64 system calls, by what happens to them when their thread is stopped.
+# System calls, by what happens to them when their thread is stopped.
 _RESTARTED = {
-    "poll": 7, "select": 23, "pause": 34, "nanosleep": 35, "wait4": 61, "rt_sigsuspend": 130, "futex": 202,
-    "restart_syscall": 219, "clock_nanosleep": 230, "waitid": 247, "pselect6": 270, "ppoll": 271,
+    "poll", "select", "pause", "nanosleep", "wait4", "rt_sigsuspend", "futex", "restart_syscall", "clock_nanosleep",
+    "waitid", "pselect6", "ppoll",
 }  # fmt: skip
-_WAITS_THAT_FAIL = {
-    "semop": 65, "rt_sigtimedwait": 128, "semtimedop": 220, "epoll_wait": 232, "epoll_pwait": 281, "epoll_pwait2": 441,
-}  # fmt: skip
+_WAITS_THAT_FAIL = {"semop", "rt_sigtimedwait", "semtimedop", "epoll_wait", "epoll_pwait", "epoll_pwait2"}
 _TRANSFERS_THAT_FAIL = {
-    "read": 0, "write": 1, "readv": 19, "writev": 20, "connect": 42, "accept": 43, "sendto": 44, "recvfrom": 45,
-    "sendmsg": 46, "recvmsg": 47, "io_getevents": 208, "accept4": 288, "recvmmsg": 299, "sendmmsg": 307,
-    "io_uring_enter": 426,
+    "read", "write", "readv", "writev", "connect", "accept", "sendto", "recvfrom", "sendmsg", "recvmsg", "io_getevents",
+    "accept4", "recvmmsg", "sendmmsg", "io_uring_enter",
 }  # fmt: skip
-_REPAIRED = frozenset((_WAITS_THAT_FAIL | _TRANSFERS_THAT_FAIL).values())
+_REPAIRED = _WAITS_THAT_FAIL | _TRANSFERS_THAT_FAIL
 """These may fail with EINTR after a stop, as signal(7) says. They have then done nothing, so we restart them."""
-HARMLESS = frozenset((_RESTARTED | _WAITS_THAT_FAIL).values())
+HARMLESS = _RESTARTED | _WAITS_THAT_FAIL if ptrace.CAN_HIDE_INTERRUPTION else _RESTARTED
 """The system calls in which a sleeping thread can safely be paused. Transfers are left out: they could end short."""
 
 
@@ -70,10 +68,10 @@ def _pause(threads: Iterable[int], copy: Callable[[int, dict[str, int]], None], 
 def _copy_and_detach(stop: ptrace.Change, copy: Callable[[int, dict[str, int]], None]) -> None:
     try:
         with suppress(ProcessLookupError):
-            registers = ptrace.x86_registers(stop.thread)
-            if registers["orig_rax"] in _REPAIRED:
+            registers = ptrace.registers(stop.thread)
+            if NAMES.get(registers.get("system_call", -1)) in _REPAIRED:
                 ptrace.hide_interruption(stop.thread)
-            copy(stop.thread, {name: registers[name] for name in REGISTERS})
+            copy(stop.thread, {name: registers[name] for name in NATIVE.dwarf})
     finally:
         with suppress(ProcessLookupError):
             ptrace.detach(stop.thread, 0 if stop.event else stop.signal)

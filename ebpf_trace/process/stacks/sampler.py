@@ -4,9 +4,10 @@ import os
 import struct
 
 from ebpf_trace.linux import perf
+from ebpf_trace.linux.registers import NATIVE
 
-_REGISTERS = ("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", "rip", *(f"r{n}" for n in range(8, 16)))
-_REGISTER_MASK = 0xFF01FF  # selects those registers, by their numbers in asm/perf_regs.h
+_REGISTERS = tuple(filter(None, NATIVE.sampled))
+_REGISTER_MASK = sum(1 << number for number, name in enumerate(NATIVE.sampled) if name)
 _ABI = struct.Struct("=8xQ")
 _SAMPLE = struct.Struct(f"=8xQ{len(_REGISTERS)}QQ")  # after the header: the ABI, the registers, the stack's size
 _RING_BYTES = 64 << 10

@@ -9,12 +9,13 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ebpf_trace.linux import procfs
+from ebpf_trace.linux import procfs, ptrace
+from ebpf_trace.linux.registers import NATIVE, PC, SP
+from ebpf_trace.linux.waiting_calls import NAMES
 from ebpf_trace.process.stacks import pause
 from ebpf_trace.process.stacks.image import ProcessImage
 from ebpf_trace.process.stacks.sampler import Sampler
 
-_SYSCALL_ARGUMENTS = ("rdi", "rsi", "rdx", "r10", "r8", "r9")
 _LIMIT_S = 0.5
 _FIRST_NAP_S, _LONGEST_NAP_S = 0.001, 0.05
 
@@ -45,7 +46,10 @@ def take_snapshots(threads: Iterable[Thread], pausing: Collection[Thread] = ()) 
         snapshot = found[thread]
         if thread.image.asleep is not None:
             return False
-        return snapshot.may_pause and thread in pausing if snapshot.state != "R" else not snapshot.registers
+        if snapshot.state != "R":
+            return snapshot.may_pause and thread in pausing
+        # A running thread may be entering any system call, which the pause would then make fail.
+        return not snapshot.registers and ptrace.CAN_HIDE_INTERRUPTION
 
     def still_needs_pause(id: int) -> bool:
         found[wanted[id]] = _from_proc(wanted[id]) or found[wanted[id]]
@@ -53,7 +57,7 @@ def take_snapshots(threads: Iterable[Thread], pausing: Collection[Thread] = ()) 
 
     def copy(id: int, registers: dict[str, int]) -> None:
         thread = wanted[id]
-        found[thread] = Snapshot(found[thread].state, registers, thread.image.stack(registers["rsp"]))
+        found[thread] = Snapshot(found[thread].state, registers, thread.image.stack(registers[SP]))
 
     if wanted := {thread.id: thread for thread in found if needs_pause(thread)}:
         pause.pause(filter(still_needs_pause, wanted), copy, _LIMIT_S)
@@ -79,12 +83,12 @@ def _from_proc(thread: Thread) -> Snapshot | None:
             return Snapshot("R", {})
     except OSError:
         return Snapshot(stat.state, {})
-    registers = dict(zip(_SYSCALL_ARGUMENTS, arguments, strict=False)) | {"rsp": sp, "rip": pc}
+    registers = dict(zip(NATIVE.system_call_arguments, arguments, strict=False)) | {SP: sp, PC: pc}
     if (asleep := thread.image.asleep) is not None:
         known = asleep.get(thread.id, {})
-        is_there = (known.get("rsp"), known.get("rip")) == (sp, pc)
+        is_there = (known.get(SP), known.get(PC)) == (sp, pc)
         return Snapshot(stat.state, known | registers if is_there else registers, stack)
-    return Snapshot(stat.state, registers, stack, stat.state == "S" and number in pause.HARMLESS)
+    return Snapshot(stat.state, registers, stack, stat.state == "S" and NAMES.get(number) in pause.HARMLESS)
 
 
 def _sample(threads: Sequence[Thread], found: dict[Thread, Snapshot]) -> None:
@@ -110,11 +114,11 @@ def _sample(threads: Sequence[Thread], found: dict[Thread, Snapshot]) -> None:
                 if sample := sampler.read():
                     samplers.pop(thread).close()
                     registers, stack = sample
-                    if registers["rip"] in thread.image.probe_area:
+                    if registers[PC] in thread.image.probe_area:
                         start(thread)
                         nap_s = _FIRST_NAP_S
                     else:
-                        found[thread] = Snapshot("R", registers, thread.image.stack(registers["rsp"], stack))
+                        found[thread] = Snapshot("R", registers, thread.image.stack(registers[SP], stack))
                 elif (snapshot := _from_proc(thread)) is None or snapshot.state != "R":
                     samplers.pop(thread).close()
                     found[thread] = snapshot or found[thread]

@@ -5,16 +5,16 @@ from functools import cache, cached_property, partial, reduce
 from operator import or_
 
 from ebpf_trace.abi.discover import discover
+from ebpf_trace.binaries.code.flow import WaysOut
+from ebpf_trace.binaries.code.ifunc import Resolvers
+from ebpf_trace.binaries.code.tail_calls import BRIEF_FUNCTIONS, Callee
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile, Symbol
 from ebpf_trace.binaries.elf.outlined import region_bodies
 from ebpf_trace.binaries.elf.risk import asks_the_loader, is_wrapper, leaves_waits, risk, stack_switcher, unwinds
 from ebpf_trace.binaries.elf.version import version
 from ebpf_trace.binaries.probe_points import Chooser, EntryPoints, ProbePoint
 from ebpf_trace.binaries.x86.epilogues import REGISTERS
-from ebpf_trace.binaries.x86.flow import WaysOut
-from ebpf_trace.binaries.x86.ifunc import Resolvers
 from ebpf_trace.binaries.x86.system_calls import MMAP, MUNMAP, call_sites
-from ebpf_trace.binaries.x86.tail_calls import BRIEF_FUNCTIONS, Callee
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.patterns import Patterns, alternatives
 from ebpf_trace.catalog.roles import Role, library_by_prefix
@@ -244,7 +244,7 @@ class FileAnalysis:
             returns=tuple(map(elf.offset, ways.returns)) if ways else (),
             tail_calls=tuple(map(elf.offset, ways.tail_calls)) if ways else (),
             shared=tuple(elf.offset(at) for at in exits if not 0 <= at - symbol.address < symbol.size),
-            stepped=(not point.emulated) + bool(ways and not early),
+            stepped=(not point.emulated) + bool(ways and not early and self._chooser.steps_returns),
             entry_stepped=not point.emulated,
             exit_sp_delta=early.sp_delta if early else 0,
             exit_result=8 * REGISTERS.index(early.result) + early.result_is_32_bits if early else 0,

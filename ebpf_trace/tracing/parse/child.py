@@ -38,9 +38,11 @@ def load_all_code() -> Callable[[str], str]:
 
     Returns the demangler, which only a parser loads.
     """
-    import ebpf_trace.binaries.x86.callbacks  # noqa: F401
+    import ebpf_trace.binaries.code.callbacks  # noqa: F401
+    from ebpf_trace.binaries.code.processors import processor
     from ebpf_trace.binaries.demangle import demangle
 
+    processor(os.uname().machine)
     library_by_prefix("")  # It reads the catalog's files the first time.
     return demangle
 

@@ -12,7 +12,6 @@ from ebpf_trace.analysis.stuck import STUCK_EARLY_NS, can_hang
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.kernel.maps import Maps
-from ebpf_trace.kernel.sampling import CAN_LOOK
 from ebpf_trace.linux import procfs
 from ebpf_trace.process import activity
 from ebpf_trace.process.launchers import launchers_running
@@ -80,7 +79,7 @@ class Lookout:
         self._in_flight = in_flight
         self._sampler = sampler
         self._notes = run_notes
-        self._looks = settings.stacks and CAN_LOOK
+        self._looks = settings.stacks
         self._system_libs = settings.system_libs
         self._runtimes = settings.catalog.runtimes
         self._followed: dict[int, _Followed] = {}

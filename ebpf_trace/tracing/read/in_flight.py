@@ -1,16 +1,17 @@
 """The calls that a process's threads are in."""
 
-import platform
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from ebpf_trace.binaries.dwarf.unwind import is_trampoline
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.constants import MAX_DEPTH, FrameFlag, PointFlag
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import Frame, ThreadRecord
+from ebpf_trace.linux.registers import NATIVE
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.profile.model import InFlight
 from ebpf_trace.tracing.read.awaited import AwaitedBy
@@ -23,7 +24,6 @@ _SHORTEST_RUN_NS = 1_000_000
 _POLL_LAPSE_NS = 100_000_000
 _SAMPLED_POLL_LAPSE_NS = 1_500_000_000
 """A run of sampled polls lapses only after several windows, as the thread may not be running during one."""
-_RETURNS_THROUGH_STACK = platform.machine() == "x86_64"
 _left_ns: WeakKeyDictionary[ProcessHandle, dict[int, int]] = WeakKeyDictionary()
 """When `was_left` first held for each process's latest such call, by the call's start. It outlasts the process."""
 
@@ -142,11 +142,7 @@ def _is_work(api: Api) -> bool:
 
 def _caller(frame: Frame) -> int:
     address: int = frame.found_caller if frame.found_for_ns == frame.start_ns else frame.caller
-    return 0 if _is_trampoline(address) else address
-
-
-def _is_trampoline(address: int) -> bool:
-    return address != 0 and not address & 0xFFF
+    return 0 if is_trampoline(address) else address
 
 
 def was_left(traced: TracedProcess, frame: Frame, now_ns: int) -> bool:
@@ -163,7 +159,7 @@ def _is_live(traced: TracedProcess, frame: Frame) -> bool:
 
     This is the test of is_live in probes/stack.h.
     """
-    if not _RETURNS_THROUGH_STACK:
+    if NATIVE.link:
         return True
     try:
         address = int.from_bytes(traced.handle.read(frame.sp, 8), "little")
@@ -171,4 +167,4 @@ def _is_live(traced: TracedProcess, frame: Frame) -> bool:
         return True
     except Unreadable:
         return False
-    return address == frame.caller if frame.point_flags & PointFlag.AT_EXITS else _is_trampoline(address)
+    return address == frame.caller if frame.point_flags & PointFlag.AT_EXITS else is_trampoline(address)

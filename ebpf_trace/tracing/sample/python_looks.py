@@ -11,6 +11,7 @@ from functools import partial
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.constants import State
 from ebpf_trace.kernel.sampling import KernelSampler, RawLook
+from ebpf_trace.linux.registers import NATIVE, PC
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.process.python.interpreter import Interpreter, find
 from ebpf_trace.process.python.merge import PythonThread
@@ -35,6 +36,7 @@ _PREFERRED = 3
 _FEW = 4
 _SHARED_AGE_NS = 30_000_000_000
 """On a shared node some job is always young, so none counts as younger than this."""
+_FUTEX_ADDRESS, _FUTEX_OPERATION = NATIVE.system_call_arguments[:2]
 _FUTEX_WAITS = (0, 9)
 _LEAST_CHANCE = 0.25
 
@@ -229,7 +231,7 @@ class PythonLooks:
             self._reader.calls.learn(first.frames)
             return False
         # A thread that makes short native calls may have been between two of them just when its frames were read.
-        may_pair = all(look.registers["rip"] not in interpreter.code for look in (thread.looks[0], *thread.after))
+        may_pair = all(look.registers[PC] not in interpreter.code for look in (thread.looks[0], *thread.after))
         is_unproven = may_pair and thread.reads_agree and len(thread.reads) < _READS_TO_PAIR
         return is_unproven or self._reader.calls.wants_another(thread.reads)
 
@@ -245,7 +247,7 @@ class PythonLooks:
             tuple(during),
             tuple(thread.after),
             self._reader.calls.checked(thread.reads, innermost=True),
-            awaits_gil=_waits_on_futex(first) and interpreter.is_gil(first.registers["rdi"]),
+            awaits_gil=_waits_on_futex(first) and interpreter.is_gil(first.registers[_FUTEX_ADDRESS]),
             probed=thread.call[0] if thread.call else None,
             is_paired=thread.is_certain or (thread.reads_agree and len(thread.reads) >= _READS_TO_PAIR),
             first_read=thread.first_read,
@@ -254,7 +256,7 @@ class PythonLooks:
 
 def _waits_on_futex(look: RawLook) -> bool:
     """Given that its system call is on a futex. A thread that has been woken may still be waiting for a CPU."""
-    return look.in_system_call and look.switches is not None and look.registers["rsi"] & 0x7F in _FUTEX_WAITS
+    return look.in_system_call and look.switches is not None and look.registers[_FUTEX_OPERATION] & 0x7F in _FUTEX_WAITS
 
 
 def _chosen_threads(process: SampledProcess, target: _Target) -> list[_Watched]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ebpf_trace.binaries.dwarf import unwind
 from ebpf_trace.kernel.constants import State
 from ebpf_trace.kernel.sampling import RawLook
+from ebpf_trace.linux.registers import PC
 from ebpf_trace.process.address_space import AddressSpace, Code
 from ebpf_trace.process.files import MappedFile
 from ebpf_trace.process.python.interpreter import is_interpreter
@@ -98,7 +99,7 @@ class PendingLook(NamedTuple):
 
     @property
     def start(self) -> unwind.Start:
-        return unwind.Start(self.image.to_unwind, unwind.Frame(self.look.registers), self.look.stack)
+        return unwind.Start(self.image.to_unwind, unwind.Frame(self.look.registers), self.look.stack, self.look.taken)
 
 
 class Seen(NamedTuple):
@@ -235,7 +236,7 @@ class SampledProcess:
 
     def _add_sight(self, sight: Sight, image: Image, stack: unwind.Stack, places: list[Place]) -> None:
         if thread := self._thread_of(sight):
-            others = [self.place_of(look.registers["rip"], image).module for look in sight.moved]
+            others = [self.place_of(look.registers[PC], image).module for look in sight.moved]
             waiting, look = python_times.judge(sight, places, sight.steady_frames(stack.frames[::-1]), others)
             thread.unnamed_python.append((look, python_times.weights(sight, waiting, places[-1].module)))
 

@@ -15,7 +15,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.compiler import compile_sampler
 from ebpf_trace.kernel.constants import State
 from ebpf_trace.kernel.maps import Maps
-from ebpf_trace.kernel.sampling import CAN_LOOK, KernelSampler
+from ebpf_trace.kernel.sampling import KernelSampler
 from ebpf_trace.process.address_space import vdso_at
 from ebpf_trace.process.handle import Gone, Unreadable
 from ebpf_trace.profile.model import Location, Neighbour, Process, PythonCaller, ThreadTime
@@ -246,8 +246,6 @@ class Sampler:
         self._kernel = kernel
         if lack := next((_WITHOUT[field] for field in compiled.missing if field in _WITHOUT), None):
             self._notes.add_for_all(f"On this kernel, the samples cannot tell {lack}.")
-        if not CAN_LOOK:
-            self._notes.add_for_all("Stacks are read only on x86-64, so time in a library is not given to its caller.")
 
     def _catch_up(self) -> None:
         for _ in range(self._updates.qsize()):
@@ -315,15 +313,14 @@ class Sampler:
             # A period that keeps changing cannot fall in step with a loop.
             period_ns = pace.tick_ns(age_ns, self._settings.max_overhead) * random.uniform(1, 1.15)
             self._kernel.tick_every(round(period_ns))
-        if CAN_LOOK:
-            self._looks.plan(alive, now_ns)
-            pythons = [process for process in alive if process.runs_python]
-            if pythons and not self._python:
-                from ebpf_trace.tracing.sample.python_looks import PythonLooks
+        self._looks.plan(alive, now_ns)
+        pythons = [process for process in alive if process.runs_python]
+        if pythons and not self._python:
+            from ebpf_trace.tracing.sample.python_looks import PythonLooks
 
-                self._python = PythonLooks(self._kernel, self._probed_call, self._notes, self._settings.shared_node)
-            if self._python:
-                self._python.plan(pythons, now_ns, self.fullness, self._settings.max_overhead)
+            self._python = PythonLooks(self._kernel, self._probed_call, self._notes, self._settings.shared_node)
+        if self._python:
+            self._python.plan(pythons, now_ns, self.fullness, self._settings.max_overhead)
 
     def _probed_call(self, index: int) -> tuple[Api, int] | None:
         frames = [frame for frame in frames_of(self._maps.threads[index]) if frame.row]

@@ -9,9 +9,11 @@ from functools import partial
 from typing import NamedTuple
 
 from ebpf_trace.binaries.dwarf.unwind import Frame as NativeFrame
+from ebpf_trace.binaries.dwarf.unwind import is_trampoline
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.kernel.constants import State
 from ebpf_trace.kernel.sampling import RawLook
+from ebpf_trace.linux.registers import NATIVE, SP
 from ebpf_trace.process.python.merge import PythonThread
 
 BLOCKED = (State.SLEEP, State.IO)
@@ -69,5 +71,19 @@ class Sight(NamedTuple):
 
 
 def _returns_to(frame: NativeFrame, look: RawLook) -> bool:
-    at = frame.sp - 8 - look.registers["rsp"]
-    return at >= 0 and look.stack[at : at + 8] == frame.pc.to_bytes(8, "little")
+    def word(address: int) -> int:
+        at = address - look.registers[SP]
+        return int.from_bytes(look.stack[at : at + 8], "little") if at >= 0 else 0
+
+    if not NATIVE.link:
+        return word(frame.slot) == frame.pc
+    # The next call need not overwrite the slot. So it counts only while the chain of frame records passes through it.
+    record = look.registers["x29"]
+    while record < frame.slot - 8 and word(record) > record:
+        record = word(record)
+    if frame.slot:
+        address = word(frame.slot) if record == frame.slot - 8 else 0
+    else:
+        address = look.registers[NATIVE.link] if look.registers[SP] <= frame.sp and not frame.exact else 0
+    address &= NATIVE.address_mask
+    return address == frame.pc or (is_trampoline(address) and (frame.sp, frame.pc) in look.taken)

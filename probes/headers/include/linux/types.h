@@ -19,7 +19,7 @@ enum { false, true };
 
 #if defined(__TARGET_ARCH_arm64)
 struct pt_regs {
-	u64 regs[31], sp, pc, pstate;
+	u64 regs[31], sp, pc, pstate, orig_x0, syscallno;
 };
 #else
 struct pt_regs {

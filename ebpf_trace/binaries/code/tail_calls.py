@@ -8,15 +8,15 @@ from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
 
+from ebpf_trace.binaries.code.flow import Flow, WaysOut
+from ebpf_trace.binaries.code.processors import Instruction, decode, slot_of_stub
 from ebpf_trace.binaries.elf.file import ElfFile
-from ebpf_trace.binaries.x86 import instructions as x86
-from ebpf_trace.binaries.x86.flow import Flow, WaysOut
 
 BRIEF_FUNCTIONS = ("free",)
 """A parallel library often ends a call by freeing a small record. libgomp does so after a region of one thread."""
 _MOST_FUNCTIONS = 16
 """How many are followed from one function."""
-_STUB_BYTES = 16
+_INSTRUCTION_BYTES = 15
 
 
 class Callee(Enum):
@@ -67,7 +67,7 @@ class TailCalls:
 
     def _destination(self, address: int) -> tuple[int | None, str | None]:
         """Where a jump leads, if that is in this file, and the callee's name if it is imported or brief."""
-        jump = next(x86.disassemble(self._elf.read(address, x86.MAX_INSTRUCTION_BYTES), address))
+        jump = next(decode(self._elf, address, _INSTRUCTION_BYTES))
         if jump.target is not None and not self._elf.is_code(jump.target):
             return None, None
         slot = jump.memory_address if jump.target is None else slot_of_stub(self._elf, jump.target)
@@ -78,18 +78,9 @@ class TailCalls:
         return (symbol.address if symbol and not symbol.ifunc and self._elf.is_code(symbol.address) else None), name
 
 
-def called_name(elf: ElfFile, call: x86.Instruction) -> str | None:
+def called_name(elf: ElfFile, call: Instruction) -> str | None:
     """The function that a call names, through the PLT or the GOT or directly."""
     slot = call.memory_address if call.target is None else slot_of_stub(elf, call.target)
     if slot:
         return elf.symbol_in_slot(slot)
     return None if call.target is None else elf.function_at(call.target)
-
-
-def slot_of_stub(elf: ElfFile, address: int) -> int | None:
-    """If a PLT stub starts at `address`, the GOT slot that it jumps through."""
-    if elf.is_code(address):
-        for instruction in x86.disassemble(elf.read(address, _STUB_BYTES), address):
-            if instruction.mnemonic != "endbr64":
-                return instruction.memory_address if instruction.mnemonic == "jmp" else None
-    return None

@@ -1,20 +1,20 @@
-"""Where control enters and leaves the x86-64 functions of a file."""
+"""Where control enters and leaves the functions of a file."""
 
 from bisect import bisect_left
 from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
+from ebpf_trace.binaries.code.frames import Frames, Piece
+from ebpf_trace.binaries.code.processors import Instruction, decode, processor
 from ebpf_trace.binaries.effort import Effort
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.x86 import instructions as x86
-from ebpf_trace.binaries.x86.frames import Frames, Piece
 from ebpf_trace.binaries.x86.jumps import Jumps, long_jump_targets
 
 MAX_FUNCTION_BYTES = 256 << 10  # with its cold parts
 
 _MAX_PIECES = 8
-_TRAPS = frozenset(("ud2", "ud1", "ud0", "int3", "hlt"))
 
 
 class WaysOut(NamedTuple):
@@ -38,6 +38,8 @@ class Flow:
 
     def first_join(self, address: int, size: int, prologue: Collection[int]) -> int | None:
         """The first of a prologue's instructions that can also be reached other than by a call to the function."""
+        if self._elf.machine == "aarch64":
+            return self._first_join_within(self._body(address, size), prologue)
         last = max(prologue)
         body = self._body(address, size)
         code = self._elf.read(address, min(body.end - address, MAX_FUNCTION_BYTES))
@@ -58,6 +60,19 @@ class Flow:
             if jump is None or (jump.end == end and jump.target == target and (jump.is_jump or target != address)):
                 return target
         return first
+
+    def _first_join_within(self, body: Piece, prologue: Collection[int]) -> int | None:
+        """Compilers for aarch64 split off no cold parts by default, so only the function itself is searched."""
+        code = self._elf.read(body.start, min(body.end - body.start, MAX_FUNCTION_BYTES))
+        self._effort.spend(len(code) // 2)
+        ours = processor(self._elf.machine)
+        jumps = [each for each in ours.disassemble(code, body.start) if each.is_jump]
+        joins = {each.target or -1 for each in jumps}.union(self.starts_between(body.start + 1, max(prologue) + 1))
+        if any(each.target is None for each in jumps):
+            joins.update(ours.switch_targets(self._elf, self._effort, code, body.start))
+        if not 0 < body.end - body.start <= MAX_FUNCTION_BYTES:
+            joins.add(body.start + 4)
+        return min(joins.intersection(prologue), default=None)
 
     def ways_out(self, address: int, size: int) -> WaysOut | None:
         """The function's returns and tail calls. None if it has, or may have, an exit that cannot be probed."""
@@ -82,9 +97,8 @@ class Flow:
                 if other.has_handlers:
                     pending += walk.instructions
             instruction, piece = walk.instructions[at]
-            if instruction.mnemonic.startswith(("ret", "iret", "ljmp", "sysret")):
-                is_plain = instruction.mnemonic == "ret" and not instruction.operands and instruction.can_be_probed
-                if not is_plain or piece.has_frame(at):
+            if instruction.is_return:
+                if not instruction.is_plain_return or piece.has_frame(at):
                     return None
                 returns.append(at)
             elif self._is_tail_call(instruction, piece, body):
@@ -104,7 +118,7 @@ class Flow:
             else:
                 if instruction.is_jump and instruction.target is not None:
                     pending.append(instruction.target)
-                if instruction.mnemonic == "jmp" or instruction.mnemonic in _TRAPS:
+                if instruction.always_jumps or instruction.is_trap:
                     continue
                 if instruction.end < piece.end:
                     pending.append(instruction.end)
@@ -134,19 +148,22 @@ class Flow:
         code = self._elf.read(piece.start, end - piece.start + x86.MAX_INSTRUCTION_BYTES)
         return x86.instruction_at(code, piece.start, end - 1)
 
-    def _is_tail_call(self, jump: x86.Instruction, piece: Piece, body: Piece) -> bool:
-        if jump.mnemonic != "jmp":
+    def _is_tail_call(self, jump: Instruction, piece: Piece, body: Piece) -> bool:
+        if not jump.always_jumps:
             return False
         target = jump.target
         if target is not None and (piece.start <= target < piece.end or body.start <= target < body.end):
             return False
         if piece.has_frame(jump.address) is not False:
             return False
-        if target is None:  # through a pointer, unless it may be a switch
-            code = self._elf.read(piece.start, piece.end - piece.start)
-            return "*8" not in jump.operands and not any(self._jumps.through_tables(code, piece.start))
+        if target is None:
+            return not self._may_be_switch(jump, piece)
         other = self._frames.piece_at(target)
         return other is None or not self._is_cold(other)
+
+    def _may_be_switch(self, jump: Instruction, piece: Piece) -> bool:
+        code = self._elf.read(piece.start, piece.end - piece.start)
+        return processor(self._elf.machine).may_be_switch(self._elf, self._effort, code, piece.start, jump)
 
     def _is_cold_part(self, piece: Piece | None, code: bytes, address: int) -> bool:
         """Whether a piece may be a cold part of the function in `code`: it has no name, and that code jumps to it."""
@@ -175,24 +192,24 @@ class _Walk:
     def __init__(self, elf: ElfFile, effort: Effort) -> None:
         self._elf = elf
         self._effort = effort
-        self._last_mnemonics: dict[int, str] = {}
+        self._ends_in_call: dict[int, bool] = {}
         self._bytes_left = MAX_FUNCTION_BYTES
-        self.instructions: dict[int, tuple[x86.Instruction, Piece]] = {}
+        self.instructions: dict[int, tuple[Instruction, Piece]] = {}
 
     def add(self, piece: Piece) -> bool:
         """Disassemble a piece. False if it was added before, exceeds a limit, or holds bytes that cannot be decoded."""
         self._bytes_left -= piece.end - piece.start
-        if self._bytes_left < 0 or piece.start in self.instructions or len(self._last_mnemonics) == _MAX_PIECES:
+        if self._bytes_left < 0 or piece.start in self.instructions or len(self._ends_in_call) == _MAX_PIECES:
             return False
         self._effort.spend(piece.end - piece.start)
         end = None
-        self._last_mnemonics[piece.start] = "nop"
-        for instruction in x86.disassemble(self._elf.read(piece.start, piece.end - piece.start), piece.start):
+        self._ends_in_call[piece.start] = False
+        for instruction in decode(self._elf, piece.start, piece.end - piece.start):
             self.instructions[instruction.address] = instruction, piece
-            if instruction.mnemonic != "nop":
-                self._last_mnemonics[piece.start] = instruction.mnemonic
+            if not instruction.is_padding:
+                self._ends_in_call[piece.start] = instruction.is_call
             end = instruction.end
         return end == piece.end
 
     def ends_in_call(self, piece: Piece) -> bool:
-        return self._last_mnemonics[piece.start] == "call"
+        return self._ends_in_call[piece.start]

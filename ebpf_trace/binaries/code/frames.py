@@ -1,4 +1,4 @@
-"""Dividing a file's x86-64 code into pieces by its unwind tables, which even a stripped file has.
+"""Dividing a file's code into pieces by its unwind tables, which even a stripped file has.
 
 A *piece* is a function, or a cold part: rarely run code that the compiler moved out of its function. Only the encodings
 that the usual compilers and linkers write are understood. Anything else is reported as unknown, and never guessed.
@@ -16,11 +16,11 @@ from ebpf_trace.binaries.elf.file import MAX_READ_BYTES, ElfFile
 _INDEX_HEADER = bytes((1, 0x1B, 0x03, 0x3B))  # version; then pointers that are 4 bytes, relative to the index
 _MAX_RECORD_BYTES = 1 << 16
 _RECORD_START = struct.Struct("<IIi")
-_RSP = 7
-_AT_ENTRY = (_RSP, 8)
+_AT_ENTRY = {"x86_64": (7, 8), "aarch64": (31, 0)}
+"""The stack pointer's DWARF number, and the bytes that a call pushes."""
 
 # For call frame instructions that leave the frame's address alone: how many LEB128 operands to skip.
-_OPERANDS = {0x00: 0, 0x05: 2, 0x06: 1, 0x07: 1, 0x08: 1, 0x09: 2, 0x11: 2, 0x14: 2, 0x15: 2, 0x2E: 1}
+_OPERANDS = {0x00: 0, 0x05: 2, 0x06: 1, 0x07: 1, 0x08: 1, 0x09: 2, 0x11: 2, 0x14: 2, 0x15: 2, 0x2D: 0, 0x2E: 1}
 _ADVANCE_BYTES = {0x02: 1, 0x03: 2, 0x04: 4}
 
 
@@ -31,6 +31,8 @@ class Piece:
     has_handlers: bool = False  # the unwinder may enter it at a landing pad
     program: bytes | None = None  # call frame instructions
     next_record: int | None = None
+    at_entry: tuple[int, int] = (0, 0)  # the register and offset that give the frame's address
+    step_bytes: int = 1  # the unit in which the program advances
 
     def has_frame(self, address: int) -> bool | None:
         """Whether the function has anything on the stack just before the instruction at `address`. None if unknown."""
@@ -41,7 +43,7 @@ class Piece:
     @cached_property
     def _rows(self) -> list[tuple[int, bool]] | None:
         try:
-            return None if self.program is None else _run(self.program, self.start)
+            return None if self.program is None else _run(self.program, self.start, self.at_entry, self.step_bytes)
         except (IndexError, KeyError):  # cut short, or an instruction that compilers do not write
             return None
 
@@ -105,14 +107,16 @@ class Frames:
         start = record + 8 + to_start
         # A "z" in the common record means that this one gives the length of its extra data. If pointers had another
         # encoding than the one assumed here, `start` would not lie in the code.
-        if self._elf.read(common, 10)[9:] != b"z" or not self._elf.is_code(start):
+        augmentation, _, factors = self._elf.read(common, 20)[9:].partition(b"\0")
+        if not augmentation.startswith(b"z") or not factors or not self._elf.is_code(start):
             return None
         self._effort.spend(length)
         rest = self._elf.read(record, 4 + length)[17:]
-        return Piece(start, start + size, any(rest[:extra_bytes]), rest[extra_bytes:], record + 4 + length)
+        has_handlers, program, at_entry = any(rest[:extra_bytes]), rest[extra_bytes:], _AT_ENTRY[self._elf.machine]
+        return Piece(start, start + size, has_handlers, program, record + 4 + length, at_entry, factors[0])
 
 
-def _run(program: bytes, address: int) -> list[tuple[int, bool]]:
+def _run(program: bytes, address: int, at_entry: tuple[int, int], step_bytes: int) -> list[tuple[int, bool]]:
     """Interpret call frame instructions. Gives each address where the frame changes, and whether one exists there."""
     at = 0
 
@@ -126,18 +130,18 @@ def _run(program: bytes, address: int) -> list[tuple[int, bool]]:
                 break
         return value
 
-    register, offset = _AT_ENTRY
+    register, offset = at_entry
     remembered = []
     rows = {address: False}
     while at < len(program):
         opcode = program[at]
         at += 1
         if opcode >> 6 == 1:  # advance_loc
-            address += opcode & 0x3F
+            address += step_bytes * (opcode & 0x3F)
         elif opcode >> 6 == 2:  # offset
             number()
         elif opcode in _ADVANCE_BYTES:
-            address += int.from_bytes(program[at : at + _ADVANCE_BYTES[opcode]], "little")
+            address += step_bytes * int.from_bytes(program[at : at + _ADVANCE_BYTES[opcode]], "little")
             at += _ADVANCE_BYTES[opcode]
         elif opcode == 0x0A:  # remember_state
             remembered.append((register, offset))
@@ -152,5 +156,5 @@ def _run(program: bytes, address: int) -> list[tuple[int, bool]]:
         elif opcode >> 6 != 3:  # not restore. An expression, as in a PLT, is among those left unknown.
             for _ in range(_OPERANDS[opcode]):
                 number()
-        rows[address] = (register, offset) != _AT_ENTRY
+        rows[address] = (register, offset) != at_entry
     return list(rows.items())

@@ -1,23 +1,19 @@
-"""Whether a function that an x86-64 program hands to other code, such as a signal handler, can call certain imports.
+"""Whether a function that a program hands to other code, such as a signal handler, can call certain imports.
 
 Such a function has its address taken, in the code or in the data. So the search starts at the calls to those imports,
 goes back through the direct callers, and asks whether the address of any function on the way is taken.
 """
 
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from ebpf_trace.binaries.code.processors import decode, processor, slot_of_stub
 from ebpf_trace.binaries.elf.file import ElfFile
 from ebpf_trace.binaries.elf.outlined import is_region_body
-from ebpf_trace.binaries.x86 import instructions as x86
-from ebpf_trace.binaries.x86.tail_calls import slot_of_stub
 
 MAX_CODE_BYTES = 256 << 10
 """A larger program is not disassembled, as that would delay the tracer."""
-
-_IMMEDIATE = re.compile(r"(?:^|, )(0x[0-9a-f]+)$")
 
 
 def callback_may_call(elf: ElfFile, is_wanted: Callable[[str], object]) -> bool:
@@ -25,28 +21,29 @@ def callback_may_call(elf: ElfFile, is_wanted: Callable[[str], object]) -> bool:
 
     `main` and the bodies of OpenMP regions have their addresses taken too, but do not count as callbacks.
     """
-    if elf.machine != "x86_64" or not (elf.is_executable and elf.has_symtab) or _is_too_large(elf):
+    if not (elf.is_executable and elf.has_symtab) or _is_too_large(elf):
         return True
     slots = {slot for slot, name in elf.import_slots().items() if is_wanted(name)}
     functions = {symbol: name for name in elf.functions for symbol in elf.versions(name) if elf.is_code(symbol.address)}
     ends = {function.address: function.address + function.size for function in sorted(functions)}
     starts = list(ends)
     callers: dict[int, set[int]] = defaultdict(set)
-    taken = set()
+    taken: set[int] = set()
     for function in functions:
-        end = function.address
-        for instruction in x86.disassemble(elf.read(function.address, function.size), function.address):
+        end, others = function.address, []
+        for instruction in decode(elf, function.address, function.size):
             end = instruction.end
             if instruction.target is None:
-                address = _address_in(instruction)
-                if address in slots and instruction.mnemonic in ("call", "jmp"):  # compiled with -fno-plt
-                    callers[address].add(function.address)
+                slot = instruction.memory_address
+                if slot in slots and (instruction.is_call or instruction.always_jumps):  # compiled with -fno-plt
+                    callers[slot].add(function.address)
                 else:
-                    taken.add(address)
+                    others.append(instruction)
             elif not 0 <= instruction.target - function.address < function.size:
                 callers[instruction.target].add(function.address)
         if end != function.address + function.size:
             return True
+        taken |= processor(elf.machine).named(others)
 
     for target in list(callers):
         # A jump may go to the middle of a cold part, whose calls are recorded under its start.
@@ -79,11 +76,3 @@ def _aligned_words(elf: ElfFile) -> Iterator[int]:
     for segment in elf.loaded_segments:
         data = elf.read(segment.address, segment.size)[-segment.address % 8 :] if segment.size else b""
         yield from memoryview(data)[: len(data) & ~7].cast("Q")
-
-
-def _address_in(instruction: x86.Instruction) -> int | None:
-    """The address that an instruction names, relative to itself or as a constant."""
-    if (address := instruction.memory_address) is not None:
-        return address
-    immediate = _IMMEDIATE.search(instruction.operands)
-    return int(immediate[1], 16) if immediate else None

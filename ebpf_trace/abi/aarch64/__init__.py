@@ -1,0 +1,1 @@
+"""Reading getters' aarch64 code."""

@@ -1,0 +1,1 @@
+"""Reading getters' x86-64 code."""

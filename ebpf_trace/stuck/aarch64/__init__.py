@@ -1,0 +1,1 @@
+"""Recovering a blocked call's arguments from aarch64 instructions."""
