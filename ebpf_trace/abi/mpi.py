@@ -213,10 +213,8 @@ def _mpich_topology(walker: Walker, layout: MpiLayout) -> None:
 
 def _at(answer: Load | Equals | None) -> int:
     """A field's offset, from how a getter reads it in the first object of a pool's first block."""
-    match answer:
-        case Load(Value(Load(Value(Load(Value(symbol, _)), 0)), at)) if symbol == FILE and 0 < at < _MAX_OBJECT_BYTES:
-            return at
-    return 0
+    found = _in_first_block(answer.address) if isinstance(answer, Load) else None
+    return found[2] if found and 0 < found[2] < _MAX_OBJECT_BYTES else 0
 
 
 def _mpich_pool(getter: Callable[[Value], Load | Equals | None], kind: int, pool: str, layout: MpiLayout) -> int:
@@ -232,9 +230,10 @@ def _mpich_pool(getter: Callable[[Value], Load | Equals | None], kind: int, pool
     if first.address.symbol != second.address.symbol or not at < stride < _MAX_OBJECT_BYTES:
         return 0
     layout.values[f"{pool}.stride"] = stride
-    match in_block:
-        case Load(Value(Load(Value(Load(Value(_, blocks)))))):
-            layout.addresses[f"{pool}.blocks"] = blocks
+    if isinstance(in_block, Load) and (found := _in_first_block(in_block.address)):
+        layout.addresses[f"{pool}.blocks"] = found[0]
+        if found[1]:
+            layout.values[f"{pool}.blocks_at"] = found[1]
 
     # A built-in datatype has its size in its handle.
     builtin = getter(Value(None, _BUILTIN | kind)) if kind == _COMM else None

@@ -164,7 +164,7 @@ class _Mpich:
         size, middle = objects.int32(objects.world + objects.abi.size_at), objects.world & -_PAGE
         for page in range(middle - self._VARIABLES_BYTES, middle + self._VARIABLES_BYTES, _PAGE):
             with suppress(Unreadable):
-                pointers.update(word for word in self._words(page, _PAGE) if _PAGE < word < 1 << 47 and not word & 7)
+                pointers.update(word for word in self._words(page, _PAGE) if _PAGE < word < 1 << 48 and not word & 7)
         for pointer in pointers:
             with suppress(Unreadable):
                 if 0 < size <= 1 << 16 and objects.int32(pointer + 8) == size:
