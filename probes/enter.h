@@ -103,6 +103,11 @@ INLINE enum verdict enter(struct pt_regs *regs, u64 cookie)
 			break;
 		abandon(thread);
 	}
+#if defined(__TARGET_ARCH_arm64)
+	OPAQUE(thread);
+	if (thread->depth > thread->interrupted && was_left(regs, thread, frame_at(thread, thread->depth - 1)))
+		abandon(thread);
+#endif
 
 	OPAQUE(thread);
 	OPAQUE(point);

@@ -28,7 +28,7 @@ INLINE bool is_live(struct pt_regs *regs, struct thread *thread, struct frame *f
 {
 	if (sp > frame->sp)
 		return false;
-	/* Such a frame hides nothing, so it is not worth a read on every call inside it. */
+	/* Such a frame hides nothing, so it is not worth a read on every call inside it. For aarch64, see was_left. */
 	if (sp < frame->sp && (frame->point_flags & POINT_RUNS_USER_CODE || !RETURN_SLOT))
 		return true;
 	u64 caller = caller_at(regs, thread, frame->sp);
@@ -38,6 +38,33 @@ INLINE bool is_live(struct pt_regs *regs, struct thread *thread, struct frame *f
 	/* A tail call, unless it is the same call made again. */
 	return caller == frame->caller && (sp < frame->sp || frame->point != (thread->cookie & 0xffffff));
 }
+
+#if defined(__TARGET_ARCH_arm64)
+#define MAX_RECORDS 24
+
+/*
+ * Whether an exception or a longjmp has left a call that lies above this one. There is no fixed slot to check, as there
+ * is on x86-64. But each function that calls another links a record of its return address into a chain, and the last
+ * record below the frame must be its own. A chain that is broken or too long proves nothing.
+ */
+INLINE bool was_left(struct pt_regs *regs, struct thread *thread, struct frame *frame)
+{
+	u64 record = regs->regs[29];
+
+	if (thread->last_sp >= frame->sp || record >= frame->sp || frame->point_flags & POINT_RUNS_USER_CODE)
+		return false;
+#pragma nounroll
+	for (int i = 0; record < frame->sp; i++) {
+		read_user(FRESH(thread)->scratch, 16, record);
+		if (i == MAX_RECORDS || thread->scratch[0] <= record)
+			return false;
+		record = thread->scratch[0];
+	}
+	u64 caller = thread->scratch[1] & ADDRESS_MASK;
+
+	return caller != frame->caller && !is_trampoline(caller);
+}
+#endif
 
 /* Counts a call whose return will not be seen. Its frame stays, with no row, to hide the calls that it makes. */
 INLINE void count_untimed(struct frame *frame)

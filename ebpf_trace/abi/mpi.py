@@ -1,6 +1,6 @@
 """The layout of an MPI library's handles: the fields of struct mpi_abi in probes/readers/abi.h."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ebpf_trace.abi.accessor import Walker
@@ -124,13 +124,21 @@ def _mpich_with_standard_abi(elf: ElfFile) -> MpiLayout | None:
 
     def reads(datatype: int) -> set[int]:
         addresses = _reads(walker, "PMPI_Type_size", Value(None, datatype))[:_FIRST_READS]
-        return {address.offset for address in addresses if address.symbol == FILE}
+        return set(filter(None, (_in_file(elf, address) for address in addresses)))
 
     first, second = reads(_STANDARD_INT), reads(_STANDARD_LONG)
     match list(first - second), list(second - first):
         case [entry], [following] if following == entry + 4:
             layout.addresses["predefined_types"] = entry - 4 * (_STANDARD_INT - _STANDARD_DATATYPE_NULL)
     return layout
+
+
+def _in_file(elf: ElfFile, address: Value) -> int | None:
+    """An address within one of the library's private variables, which the code may reach through the GOT."""
+    match address:
+        case Value(Load(Value(symbol, slot)), at) if symbol == FILE and (start := elf.pointer_at(slot)):
+            return start + at
+    return address.offset if address.symbol == FILE else None
 
 
 def _mpich(walker: Walker, constants: dict[str, int]) -> MpiLayout:
@@ -193,11 +201,16 @@ def _in_first_block(address: Value) -> tuple[int, int, int] | None:
 
 def _window_comm(walker: Walker, window: Value) -> Load | None:
     """MPI_Win_get_group hands the window's communicator to the function that makes the group."""
-    for step in walker.steps("PMPI_Win_get_group", window):
-        match step:
-            case Calls(Value(Load() as comm, 0)):
-                return comm
-    return None
+
+    def handed(handle: Value) -> Iterator[Load]:
+        for step in walker.steps("PMPI_Win_get_group", handle):
+            match step:
+                case Calls(Value(Load() as found, 0)):
+                    yield found
+
+    # What is the same for another window, such as a lock's address from the GOT, is no part of this one.
+    shared = set(handed(Value(None, window.offset + 1)))
+    return next((each for each in handed(window) if each not in shared), None)
 
 
 def _mpich_topology(walker: Walker, layout: MpiLayout) -> None:

@@ -125,11 +125,18 @@ def straight_steps(code: bytes, address: int) -> list[tuple[str, int]]:
         for operation in each.operations:
             match operation:
                 case does.Load(to, base, offset) if base in steps:
-                    steps[to] = [*steps[base], ("load", offset)]
+                    steps[to] = _then(steps[base], "load", offset)
                 case does.Compute(to, "add", str(base), int(offset)) if base in steps:
-                    steps[to] = [*steps[base], ("add", offset)]
+                    steps[to] = _then(steps[base], "add", offset)
                 case does.Move(to, str(source)) if source in steps:
                     steps[to] = steps[source]
                 case _:
                     steps.pop(does.written(operation) or "", None)
     return []
+
+
+def _then(steps: list[tuple[str, int]], kind: str, offset: int) -> list[tuple[str, int]]:
+    """An addition is folded into the step after it."""
+    if steps and steps[-1][0] == "add":
+        return [*steps[:-1], (kind, steps[-1][1] + offset)]
+    return [*steps, (kind, offset)]

@@ -8,9 +8,12 @@ from weakref import WeakKeyDictionary
 
 from ebpf_trace.binaries.dwarf.unwind import is_trampoline
 from ebpf_trace.catalog.model import Api
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.kernel.constants import MAX_DEPTH, FrameFlag, PointFlag
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import Frame, ThreadRecord
+from ebpf_trace.linux import procfs
+from ebpf_trace.linux.maps import special_range
 from ebpf_trace.linux.registers import NATIVE
 from ebpf_trace.process.handle import Gone, ProcessHandle, Unreadable
 from ebpf_trace.profile.model import InFlight
@@ -21,11 +24,13 @@ from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess
 
 _CHECK_AFTER_NS = 50_000_000
 _SHORTEST_RUN_NS = 1_000_000
+_PAGE_BYTES, _LARGEST_FRAME_BYTES = 4096, 64 << 10
 _POLL_LAPSE_NS = 100_000_000
 _SAMPLED_POLL_LAPSE_NS = 1_500_000_000
 """A run of sampled polls lapses only after several windows, as the thread may not be running during one."""
 _left_ns: WeakKeyDictionary[ProcessHandle, dict[int, int]] = WeakKeyDictionary()
 """When `was_left` first held for each process's latest such call, by the call's start. It outlasts the process."""
+_trampolines: WeakKeyDictionary[ProcessHandle, int] = WeakKeyDictionary()
 
 CallInFlight = tuple[InFlight, int]
 """With the return address that is to become its site, or 0."""
@@ -102,12 +107,12 @@ class CallsInFlight:
             if not frame.row:
                 continue
             age_ns = max(until_ns - frame.start_ns, 0)
-            if running and was_left(traced, frame, until_ns):
+            api = self._functions[frame.function].api
+            if running and was_left(traced, frame, api, until_ns):
                 break
             # With its probes off, a function's return goes unseen, and a thread that has ended cannot be checked.
             if not running and frame.function in sampled:
                 continue
-            api = self._functions[frame.function].api
             if not running and (left_ns := _left_ns.get(traced.handle, {}).get(frame.start_ns)):
                 age_ns = left_ns - frame.start_ns  # It never returned, but the thread has been elsewhere since.
             call = InFlight(api.lib, api.name, age_ns, api.category, thread.tid or None, len(found))
@@ -145,26 +150,43 @@ def _caller(frame: Frame) -> int:
     return 0 if is_trampoline(address) else address
 
 
-def was_left(traced: TracedProcess, frame: Frame, now_ns: int) -> bool:
+def was_left(traced: TracedProcess, frame: Frame, api: Api, now_ns: int) -> bool:
     """Whether an exception or a longjmp has left a call that is old enough to be worth the check."""
     start_ns = frame.start_ns
-    if now_ns - start_ns <= _CHECK_AFTER_NS or _is_live(traced, frame):
+    if now_ns - start_ns <= _CHECK_AFTER_NS or _is_live(traced, frame, api):
         return False
     _left_ns[traced.handle] = {start_ns: _left_ns.get(traced.handle, {}).get(start_ns, now_ns)}
     return True
 
 
-def _is_live(traced: TracedProcess, frame: Frame) -> bool:
+def _is_live(traced: TracedProcess, frame: Frame, api: Api) -> bool:
     """Whether a frame's call is still running. After a longjmp, its frame stays until the thread's next traced call.
 
     This is the test of is_live in probes/stack.h.
     """
-    if NATIVE.link:
-        return True
     try:
+        if NATIVE.link:
+            # Any other function may wait without a frame of its own, with its return address in the link register.
+            return not (api.throws or api.lib in with_role(Role.MESSAGES)) or _is_saved_below(traced, frame)
         address = int.from_bytes(traced.handle.read(frame.sp, 8), "little")
-    except Gone:
+    except (Gone, OSError):
         return True
     except Unreadable:
         return False
     return address == frame.caller if frame.point_flags & PointFlag.AT_EXITS else is_trampoline(address)
+
+
+def _is_saved_below(traced: TracedProcess, frame: Frame) -> bool:
+    """A function may save the link register anywhere in its frame. A return probe has put the trampoline there."""
+    if frame.point_flags & PointFlag.AT_EXITS:
+        wanted = frame.caller
+    elif not (wanted := _trampolines.get(traced.handle)):
+        mappings = procfs.read(f"/proc/{traced.handle.pid}/maps")
+        wanted = _trampolines[traced.handle] = special_range(mappings, "[uprobes]").start
+    pattern, end = wanted.to_bytes(8, "little")[: NATIVE.address_mask.bit_length() // 8], frame.sp
+    while end > frame.sp - _LARGEST_FRAME_BYTES:
+        start = end - 1 & -_PAGE_BYTES
+        if pattern in traced.handle.read(start, end - start):
+            return True
+        end = start
+    return False

@@ -156,8 +156,8 @@ class Recorder:
                 self._is_starting |= self._functions[frame.function].api.name in STARTS and not self._started_by
                 # Such a frame can outlive its call.
                 is_doubtful = frame.point_flags & PointFlag.UNTIMED or self._maps.points[frame.point].sampled
-                if self._functions[frame.function].api.throws:
-                    is_doubtful |= was_left(traced, frame, now_ns)
+                if (api := self._functions[frame.function].api).throws:
+                    is_doubtful |= was_left(traced, frame, api, now_ns)
                 if is_doubtful or frame.flags & FrameFlag.PAUSED:
                     return 0
                 return max((thread.ended_ns or now_ns) - frame.start_ns, 0)
