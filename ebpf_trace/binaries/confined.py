@@ -73,7 +73,7 @@ def _spawn(order: dict[str, Any], fds: Sequence[int], answers: int) -> tuple[int
 
 def _fork(order: dict[str, Any], fds: Sequence[int], answers: int) -> tuple[int, Callable[[], object]]:
     """The same as `_spawn`."""
-    import ebpf_trace.binaries.x86.frames  # noqa: F401 (the child would hang on it if another thread were importing it)
+    import ebpf_trace.binaries.code.frames  # noqa: F401 (the child would hang on it if another thread were importing it)
 
     if pid := os.fork():
         return pid, lambda: os.waitpid(pid, os.WNOHANG)

@@ -185,7 +185,7 @@ def _walk(
     for instruction in instructions:
         addresses.add(instruction.address)
         if instruction.can_be_probed and (not is_late or _is_emulated_branch(instruction)):
-            points.append(ProbePoint(instruction.address, sp_delta, instruction.emulated))
+            points.append(ProbePoint(instruction.address, sp_delta, instruction.emulated and not instruction.is_return))
         effect = instruction.effect
         if effect is None and may_pass and isinstance(instruction, x86.Instruction) and may_pass(instruction):
             effect, is_late = Effect(), True

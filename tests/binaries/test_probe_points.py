@@ -223,6 +223,8 @@ def test_most_probe_points_of_real_libraries_are_emulated(load, library, soname,
         ("bti c; 1: ldr w1, [x0]; cbnz w1, 1b; ret", None, True),
         ("1: ldr w1, [x0]; tbz w1, #0, 1b; ret", None, False),
         ("ldaxr w1, [x0]; ret", None, None),
+        ("mov w2, #1; ldaxr w1, [x0]; cbnz w1, 1f; stxr w1, w2, [x0]; 1: ret", None, True),
+        ("mov w2, #1; 1: mov w1, #0; adrp x3, .; adr x4, 1b; add x4, x4, x1; br x4", None, True),
         ("ldr x1, .; ret", None, None),
         ("bl .; ret", None, None),
         ("svc #0; ret", None, None),
@@ -234,8 +236,7 @@ def test_aarch64_is_probed_at_the_entry(load, build, tmp_path, code, spare, coun
     with build(tmp_path / "arm.S", "-c", "--target=aarch64-linux-gnu", compiler="clang").open("rb") as file:
         text = ELFFile(file).get_section_by_name(".text").data()
     (tmp_path / "f").write_bytes(tiny_elf(text, machine=183))
-    chooser = Chooser(load(tmp_path / "f"))
-    points = chooser.choose(CODE_ADDRESS, len(text), frozenset({0}))
+    points = Chooser(load(tmp_path / "f")).choose(CODE_ADDRESS, len(text), frozenset({0}))
     if countable is None:
         assert points is None
     else:

@@ -156,7 +156,8 @@ class Instruction(NamedTuple):
         """None unless it only pushes registers, makes room on the stack, loads, or computes in registers."""
         if self.word in _HARMLESS_HINTS:
             return Effect()
-        if self._is(0x1C000000, 0x14000000) and not self._is(0xFFFFFFE0, 0xD53BD040):
+        # An exclusive load cannot be probed, and a trap between it and its store would make the store always fail.
+        if not self.can_be_probed or self.is_jump or self.is_return:
             return None
         pushed_bytes, arguments = 0, set()
         for each in self.operations:

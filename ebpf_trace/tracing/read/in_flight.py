@@ -180,7 +180,7 @@ def _is_saved_below(traced: TracedProcess, frame: Frame) -> bool:
     """A function may save the link register anywhere in its frame. A return probe has put the trampoline there."""
     if frame.point_flags & PointFlag.AT_EXITS:
         wanted = frame.caller
-    elif not (wanted := _trampolines.get(traced.handle)):
+    elif not (wanted := _trampolines.get(traced.handle, 0)):
         mappings = procfs.read(f"/proc/{traced.handle.pid}/maps")
         wanted = _trampolines[traced.handle] = special_range(mappings, "[uprobes]").start
     pattern, end = wanted.to_bytes(8, "little")[: NATIVE.address_mask.bit_length() // 8], frame.sp
