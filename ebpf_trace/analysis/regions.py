@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import Process, Region
-from ebpf_trace.profile.names import short_name
+from ebpf_trace.profile.names import UNNAMED_REGION, short_name
 
 _MOST_SENTENCES = 3
 
@@ -35,8 +35,10 @@ def sentence(region: Region, regions: Iterable[Region] = ()) -> str | None:
     if not shares or shares[0][1] < 0.01:
         return None
     name, share = shares[0]
-    said = f"in {region.name}, {at_least(name, [region, *regions])}{share:.0%} is {short_name(name)}"
-    return said + ("" if region.exact else " (not every call was seen)")
+    part = f"{at_least(name, [region, *regions])}{share:.0%} is {short_name(name)}"
+    if region.name.startswith(UNNAMED_REGION):
+        return f"in what begins at {region.name.removeprefix(UNNAMED_REGION)}, {part} (not exact)"
+    return f"in {region.name}, {part}" + ("" if region.exact else " (not every call was seen)")
 
 
 def sentences(processes: Iterable[Process]) -> list[str]:

@@ -65,7 +65,10 @@ READERS = {
     "parallel": Reader(arguments=("body",)),
     "marker": Reader(
         arguments=("name", "length", "handle", "subject", "kind", "yields"),
-        flags=("returns_handle", "may_share", "is_optional", "by_reference", "indirect", "is_leaf", "forwards"),
+        flags=(
+            *("returns_handle", "frees_handle", "may_share", "is_optional"),
+            *("by_reference", "indirect", "is_leaf", "forwards"),
+        ),
         numbers={"phase_bits": 2**32 - 1, "stack": 255},
         choices={
             "action": (

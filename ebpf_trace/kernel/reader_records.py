@@ -214,6 +214,7 @@ class MarkerSettings(Structure):
     yields: U8
     stack: U8
     returns_handle: U8
+    frees_handle: U8
     may_share: U8
     is_optional: U8
     by_reference: U8

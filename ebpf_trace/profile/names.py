@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
+UNNAMED_REGION = "unnamed at "
+"""Starts the name of a region that is known only by its call site."""
+
 _BINDING = re.compile(r".*/(?:site|dist)-packages/([^/]+).*|.*/(?:libffi[-.]|_ctypes\.|(?:lib)?python3)[^/]*")
 _LONGEST = 100
 _OPERATOR = r"\boperator ?(?:\(\)|\[\]|<=>|<<=?|>>=?|->\*?|[<>]=?|new|delete)"

@@ -8,15 +8,13 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.constants import MAX_DEPTH, REGIONS_OF_A_PROCESS
 from ebpf_trace.kernel.maps import Limits
 from ebpf_trace.profile.model import Process
-from ebpf_trace.profile.names import short_name
+from ebpf_trace.profile.names import UNNAMED_REGION, short_name
 from ebpf_trace.text import printable
 from ebpf_trace.tracing.jobs import JobLabels
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-UNNAMED_REGION = "unnamed at "
-"""Starts the name of a region that is known only by its call site."""
 _MOST_NOTES = 100
 _MOST_JOBS = 1024
 _MANY_CALLS = 100

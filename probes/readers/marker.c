@@ -40,9 +40,10 @@ INLINE void learn_handle(struct thread *thread, struct marker_settings *settings
 	if (FRESH(settings)->action != MARK_NAME && !FRESH(settings)->indirect) {
 		if (FRESH(thread)->region_depth && top_pass(thread)->name == WORK->name)
 			top_pass(thread)->handle = WORK->handle;
-		/* Such a handle is new for each pass, and would push the lasting ones out of the table. */
-		if (FRESH(settings)->returns_handle)
-			return;
+		if (FRESH(settings)->returns_handle) {
+			WORK->name = FRESH(thread)->region;
+			WORK->handle = pass_handle(WORK->handle);
+		}
 	}
 	name_handle(thread, settings);
 }
@@ -76,6 +77,21 @@ INLINE void identify(struct thread *thread, struct marker_settings *settings, u8
 		} else if (!WORK->handle) {
 			WORK->handle = SHARED_HANDLE;
 		}
+	}
+}
+
+/* Sets WORK->ended, and forgets a handle that was good for one pass. */
+INLINE void free_handle(struct thread *thread, struct marker_settings *settings)
+{
+	WORK->ended = 0;
+	if (!FRESH(settings)->frees_handle)
+		return;
+	WORK->key = (struct handle_key){FRESH(thread)->serial, pass_handle(WORK->handle)};
+	u64 *path = map_lookup(MAP(REGION_OF), &WORK->key);
+
+	if (path) {
+		WORK->ended = *path;
+		map_delete(MAP(REGION_OF), &WORK->key);
 	}
 }
 
@@ -219,6 +235,7 @@ int read_marker(struct pt_regs *regs)
 	if (IS_ONE_OF(WORK->action, ENDING)) {
 		reread_top_name(thread);
 		identify(thread, FRESH(settings), WORK->action == MARK_NEXT ? FRESH(settings)->subject : FRESH(settings)->name);
+		free_handle(thread, settings);
 		end_pass(thread, settings);
 	}
 	if (!IS_ONE_OF(WORK->action, BEGINNING | 1 << MARK_NAME))

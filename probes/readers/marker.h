@@ -17,7 +17,7 @@
 #define SHARED_HANDLE 0xffffffffffffffff
 #define MAX_STACKS 255
 
-/* MAP_REGION_OF, by struct handle_key: a name. */
+/* MAP_REGION_OF, by struct handle_key: a name, or the path of one pass. */
 #define MAX_REGION_HANDLES 32768
 
 /* MAP_REGION_NAMES, by name: its text, so that a job's ranks share one copy. */
@@ -65,6 +65,7 @@ struct marker_settings {
 	u8 yields; /* where it stores the name's handle */
 	u8 stack;  /* not 0 for a push or a pop: a pop ends the innermost pass with the same number */
 	u8 returns_handle;
+	u8 frees_handle; /* an end, of a pass whose beginning returned a handle for it alone */
 	u8 may_share;    /* different names may get one handle */
 	u8 is_optional;  /* an end that the tool also makes for regions whose beginning is not read */
 	u8 by_reference; /* of `handle`, `subject` and `kind` */

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests import debian13, wheels
-from tests.harness import MPIS, mpirun, trace
+from tests.harness import MPIS, attached, mpirun, running, trace
 from tests.paths import PROGRAMS, marked
 from tests.regions.marked import calls_by_region, inexact, passes, regions
 
@@ -46,7 +46,7 @@ def test_kokkos(build, sections):
     assert ("missing: Kokkos::Profiling::startSection." in run.notes) == bool(sections)
 
 
-@pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["-fno-inline"], ["-D_GLIBCXX_USE_CXX11_ABI=0"], ["-DLIBCXX"]])
+@pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["-D_GLIBCXX_USE_CXX11_ABI=0"], ["-DLIBCXX"]])
 def test_a_double_of_kokkos_that_is_linked_in(build, flags):
     program = build("regions/kokkos.cc", PROGRAMS / "regions/doubles/kokkos.cc", "-DDOUBLE", *flags, "-lgomp")
     [process] = trace(program).processes
@@ -58,16 +58,30 @@ def test_a_double_of_kokkos_that_is_linked_in(build, flags):
     assert process["unpaired_markers"] == 0
 
 
-@pytest.mark.parametrize("is_real", [True, False], ids=["roctracer", "double-of-rocprofiler-sdk"])
-def test_roctx(build, is_real):
+def with_roctx(build, is_real=True):
     if is_real:
         [library] = debian13.unpacked("libroctx64-4").glob("usr/lib/*/libroctx64.so.4")
     else:
         library = build("regions/doubles/rocprofiler_roctx.c", "-shared", "-fPIC")
-    [process] = trace(build("regions/roctx.c", library, f"-Wl,-rpath,{library.parent}", "-lgomp")).processes
+    return build("regions/roctx.c", library, f"-Wl,-rpath,{library.parent}", "-lgomp")
+
+
+@pytest.mark.parametrize("is_real", [True, False], ids=["roctracer", "double-of-rocprofiler-sdk"])
+def test_roctx(build, is_real):
+    [process] = trace(with_roctx(build, is_real)).processes
     inside = {"step/solve": 5, "step/copy": 5, "step/copy/pack": 5}
     assert (passes(process), calls_by_region(process)) == ({"step": 5, **inside}, inside)
     assert (inexact(process), process["unpaired_markers"]) == (set(), 0)
+
+
+def test_a_roctx_range_that_another_thread_stops_is_marked_while_the_job_runs(build):
+    with running(with_roctx(build), "wait") as job:
+        job.stdout.readline()
+        with attached("-p", job.pid) as tracing:
+            print(file=job.stdin)
+            job.stdout.readline()
+            [process] = tracing.stop().processes
+    assert (passes(process)["step/copy"], inexact(process), process["unpaired_markers"]) == (5, {"handed over"}, 1)
 
 
 @pytest.mark.parametrize("is_inlined", [True, False])

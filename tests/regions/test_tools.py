@@ -112,6 +112,7 @@ def test_filtered_regions_that_begin_by_their_handle_are_known_by_their_sites(aw
     solve, halo = (f"kept/{site}" for site in sites("scorep_solve", "scorep_halo"))
     assert (passes(process), calls_by_region(process)) == ({"kept": 1, solve: 30, halo: 10}, {solve: 30, halo: 10})
     assert (inexact(process), process["unpaired_markers"]) == ({solve, halo}, 0)
+    assert f"In what begins at {solve.split()[-1]}, " in run.stderr
     assert "are named after the place where they begin" in run.notes
 
 

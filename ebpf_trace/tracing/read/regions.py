@@ -23,8 +23,8 @@ from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.kernel.records import CallRecord, ThreadRecord
 from ebpf_trace.profile import sums
 from ebpf_trace.profile.model import FunctionRow, Process, Region, RegionCall
+from ebpf_trace.profile.names import UNNAMED_REGION
 from ebpf_trace.text import decode
-from ebpf_trace.tracing.notes import UNNAMED_REGION
 from ebpf_trace.tracing.read.collected_process import CollectedProcess, Passes
 from ebpf_trace.tracing.read.kernel_records import KernelRecords, site_of
 from ebpf_trace.tracing.traced_process import NumberedFunction, TracedProcess

@@ -17,6 +17,7 @@ struct marker_work {
 	u64 phase;
 	u64 clock_ns;
 	u64 level;
+	u64 ended; /* the path of the region that an end marker means, if its handle says so */
 	u64 count;
 	u64 value;
 	u64 text[REGION_NAME_WORDS];
@@ -40,6 +41,12 @@ INLINE u64 mix(u64 hash, u64 word)
 INLINE u64 event_handle(u32 type, u64 value)
 {
 	return mix(mix(NAME_EVENT, type), value);
+}
+
+/* What a handle that is good for one pass is kept under. It stands for the pass's path, as any thread may end it. */
+INLINE u64 pass_handle(u64 handle)
+{
+	return mix(NAME_HANDLE, handle);
 }
 
 /* Whether regions of any name may have this handle. Only their order then tells which one a marker ends. */

@@ -104,7 +104,7 @@ INLINE void end_overlapping(struct thread *thread, struct marker_settings *setti
 	if (FRESH(thread)->regions_too_deep)
 		FRESH(thread)->regions_too_deep--;
 	else if (!FRESH(settings)->is_optional)
-		count_unpaired(thread, 0, 1);
+		count_unpaired(thread, WORK->ended, 1);
 }
 
 /* Ends the innermost pass with WORK's name or handle, and those inside it. With neither, ends the innermost. */

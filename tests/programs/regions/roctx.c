@@ -1,5 +1,10 @@
-/* 5 steps. Each has a nested range, and two ranges that overlap, with a barrier in each. */
+/*
+ * 5 steps. Each has a nested range, and two ranges that overlap, with a barrier in each.
+ * With an argument, it waits for a line before and after, and another thread stops one more range.
+ */
+#include <pthread.h>
 #include <stdint.h>
+#include <stdio.h>
 
 void GOMP_barrier(void);
 int roctxRangePushA(const char *name);
@@ -7,8 +12,25 @@ int roctxRangePop(void);
 uint64_t roctxRangeStartA(const char *name);
 void roctxRangeStop(uint64_t id);
 
-int main(void)
+static void await_line(void)
 {
+	puts("waiting");
+	fflush(stdout);
+	getchar();
+}
+
+static void *stop(void *id)
+{
+	roctxRangeStop((uint64_t)id);
+	return NULL;
+}
+
+int main(int argc, char **argv)
+{
+	pthread_t thread;
+
+	if (argc > 1)
+		await_line();
 	for (int i = 0; i < 5; i++) {
 		roctxRangePushA("step");
 		roctxRangePushA("solve");
@@ -21,5 +43,10 @@ int main(void)
 		roctxRangeStop(copy);
 		roctxRangeStop(pack);
 		roctxRangePop();
+	}
+	if (argc > 1) {
+		pthread_create(&thread, NULL, stop, (void *)roctxRangeStartA("handed over"));
+		pthread_join(thread, NULL);
+		await_line();
 	}
 }
