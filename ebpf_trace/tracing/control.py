@@ -177,7 +177,7 @@ class Control:
             selected.tidy()
             self.attacher.tidy()
             if self._governor:
-                self._governor.leave_room(self._collector.meter.crowding.tracer_load)
+                self._governor.leave_room(self._collector.meter.crowding)
             idle = selected.idle and self.attacher.links.idle
             self._tidy_due_ns = None if idle else time.monotonic_ns() + _TIDY_NS
         inspection_due_ns = selected.start_inspections(everything=self._starting)

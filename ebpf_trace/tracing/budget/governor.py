@@ -13,6 +13,7 @@ from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, INCOME_BITS, MARKERS_OF
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
 from ebpf_trace.tracing.attach.point_table import PointTable
+from ebpf_trace.tracing.budget.crowding import Crowding
 from ebpf_trace.tracing.budget.job_budget import History, JobBudget, JobBudgets
 from ebpf_trace.tracing.budget.policy import (
     BURST_NS,
@@ -32,6 +33,7 @@ _POINT, _PASSING, _TIME = 0xFFFF, 1 << 16, 17
 """A sample's parts: a probe point's index, whether an untraced call only passed its exit, and microseconds."""
 _CALM_WINDOWS = 4
 _MOST_CALM_WINDOWS = 256
+_QUERIES_PAUSE_NS = 1_000_000_000
 _LEAD_NS = 200_000
 """A window opens this long after we ask for it, so that we have left the CPU to the job by then."""
 
@@ -101,11 +103,11 @@ class Governor:
         control = maps.control
         control.burst_ns, control.cheap_burst_ns, control.step_ns = BURST_NS, CHEAP_BURST_NS, STEP_NS
         control.window_ns = WINDOW_NS
-        self.leave_room(0)
+        self.leave_room(Crowding())
 
-    def leave_room(self, tracer_load: float) -> None:
-        """Says what share of a CPU the tracer itself takes from the jobs. The probes get that much less."""
-        self._budget = Budget(self._budget.max_overhead, tracer_load)
+    def leave_room(self, crowding: Crowding) -> None:
+        """The probes get less by what the tracer itself takes from the jobs."""
+        self._budget, self._fullness = Budget(self._budget.max_overhead, crowding.tracer_load), crowding.fullness
         self._maps.control.income = ceil(self._budget.steady * (1 << INCOME_BITS))
 
     def over_budget(self, thread_index: int) -> None:
@@ -210,8 +212,14 @@ class Governor:
         self._links.close_window(drain=any(calm.values()))
 
         # At uneven intervals, so that the windows cannot keep meeting the same phase of a time step.
-        pause_ns = round(self._budget.pause_ns(spent_ns) * random.uniform(0.75, 1.25))
+        pause_ns = round(self._pause_ns(spent_ns) * random.uniform(0.75, 1.25))
         self.due_ns = time.monotonic_ns() + pause_ns if any(job.sampled for job in watches) else None
+
+    def _pause_ns(self, spent_ns: float) -> float:
+        """A window takes the tracer over a millisecond. If the jobs pay for that, clocks and queries get few."""
+        apis = (self._table.functions[function].api for job in self._watches for function in job.sampled)
+        matters = any(api.worth or api.category == "poll" for api in apis)
+        return max(self._budget.pause_ns(spent_ns), 0 if matters else self._fullness * _QUERIES_PAUSE_NS)
 
     def _new_costs(self, job: JobBudget, watch: _Watch) -> tuple[dict[int, int], int, int]:
         """Returns the probe time since the last call: in windows by function, and outside them.
