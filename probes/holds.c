@@ -46,6 +46,17 @@ INLINE void note_unmap(struct hold *hold, struct hold_filter *filter, u64 start,
 	}
 }
 
+/* The loader calls its hook before and after each change, and often nothing has happened in between. */
+INLINE bool needs_stop(struct hold *hold, struct hold_filter *filter)
+{
+	u64 before = hold->code_pages;
+
+	hold->code_pages = kernel_word((u64)TASK_FIELD(void *, current_task(), MM_OFFSET) + EXEC_VM_OFFSET);
+	if (filter && filter->on && hold->sees_maps)
+		return hold->is_due;
+	return hold->is_due || hold->code_pages != before;
+}
+
 /* The signal stops the thread for the ptracer, which swallows it. The loader's lock keeps other threads out of here. */
 int libraries_change(struct pt_regs *regs)
 {
@@ -61,7 +72,7 @@ int libraries_change(struct pt_regs *regs)
 	} else if (site == SITE_UNMAP) {
 		if (filter)
 			note_unmap(hold, filter, ARGUMENT_0(regs), ARGUMENT_1(regs));
-	} else if (hold->is_due || !hold->sees_maps || !filter || !filter->on) {
+	} else if (needs_stop(hold, filter)) {
 		/* A thread that blocks the signal runs on. It counts twice, which is how user space can tell. */
 		u64 blocks = kernel_word((u64)current_task() + BLOCKED_OFFSET) >> (SIGURG - 1) & 1;
 

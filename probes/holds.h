@@ -15,6 +15,7 @@ enum loader_site {
 struct hold {
 	u64 held;
 	u64 signalled;
+	u64 code_pages; /* the size of its executable mappings at the last SITE_HOOK */
 	u64 unloads;  /* of watched code */
 	u8 sees_maps; /* SITE_MAP has been seen to work, so a filter can be trusted */
 	u8 vacated;   /* watched code has been unloaded since the last signal */

@@ -32,6 +32,8 @@ _KERNEL_FIELDS = (
     ("task_struct", "se"),
     ("sched_entity", "sum_exec_runtime"),
     ("task_struct", "blocked"),
+    ("task_struct", "mm"),
+    ("mm_struct", "exec_vm"),
     ("task_struct", "files"),
     ("files_struct", "fdt"),
     ("fdtable", "fd"),

@@ -24,6 +24,7 @@ class LoaderSite(IntEnum):
 class HoldRecord(Structure):
     held: U64
     signalled: U64
+    code_pages: U64
     unloads: U64
     sees_maps: U8
     vacated: U8

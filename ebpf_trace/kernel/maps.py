@@ -158,8 +158,8 @@ class Maps:
     def withdraw(self, pidfd: int) -> None:
         self._store(MapId.ENROLMENTS, pidfd, Enrolment())
 
-    def set_held(self, pidfd: int, held: bool) -> None:
-        self._store(MapId.HOLDS, pidfd, HoldRecord(held, self.hold(pidfd).signalled))
+    def set_held(self, pidfd: int, held: bool, code_pages: int = 0) -> None:
+        self._store(MapId.HOLDS, pidfd, HoldRecord(held, self.hold(pidfd).signalled, code_pages))
 
     def set_hold_filter(self, pidfd: int, record: HoldFilter) -> None:
         self._store(MapId.HOLD_FILTERS, pidfd, record)

@@ -227,9 +227,9 @@ class Tracer:
 
     def loaded(self, pid: int, in_time: bool) -> None:
         """A started command's process is stopped after a change to its libraries. Probes the new ones."""
-        if self._control.holds.answer(pid) or not in_time:
-            self._mailbox.ask(partial(self._control.on_stop, pid, first=False, late=not in_time))
-            self._collector.settle_unloaded()
+        self._control.holds.answer(pid)
+        self._mailbox.ask(partial(self._control.on_stop, pid, first=False, late=not in_time))
+        self._collector.settle_unloaded()
 
     def exited(self, pid: int) -> None:
         """A started command's process has exited. Its parent is told once this returns."""

@@ -214,7 +214,12 @@ class Holder:
         from the system call that unblocks it, and several may have merged into one.
         """
         process = self._processes.get(pid)
-        if process is None or not process.held or not ptrace.signal_is_from_kernel(thread):
+        if process is None or not process.held:
+            return False
+        if not ptrace.signal_is_from_kernel(thread):
+            if not self._stopping and self._is_owed(pid):  # Ours may have merged into it.
+                with suppress(TraceError):
+                    self._probes.loaded(pid, in_time=not ptrace.in_system_call(thread))
             return False
         late = ptrace.in_system_call(thread)
         if self._stopping and not late:

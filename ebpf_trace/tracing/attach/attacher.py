@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel.constants import MAX_PROGRAM_RANGES, PointFlag
+from ebpf_trace.kernel.constants import MAX_PROGRAM_RANGES, PointFlag, ProcessFlag
 from ebpf_trace.kernel.links import Linker
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
@@ -143,7 +143,7 @@ class Attacher:
         """A library that return probes could harm has come. They must be gone before it runs."""
         facts, changed = process.inspection.facts, process.inspection.timing ^ before.timing
         mistimed = {file for file in process.files if file not in facts or facts[file].concerns & changed}
-        left = self.links.leave(process, mistimed, now=True)
+        left = self.links.leave(process, mistimed, now=changed != ProcessFlag.HAS_FRAMEWORK)  # That harms nothing.
         process.files = {file: when for file, when in process.files.items() if file not in mistimed}
         if left and (late or len(procfs.threads(process.pid)) > 1):
             process.inexact = process.inexact.union(*(group.libs for group in left))

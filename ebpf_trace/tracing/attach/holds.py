@@ -4,6 +4,7 @@ A process is stopped at every change while it starts. One that goes on to load m
 lets it load dull files, and unload, without a stop. A hold outlasts an exec, as the kernel's links do.
 """
 
+import mmap
 import os
 import threading
 import weakref
@@ -15,13 +16,11 @@ from functools import cached_property
 from ebpf_trace.kernel.hold_records import MAX_WATCHED, STOP_AT_UNLOAD, HoldFilter, LoaderSite
 from ebpf_trace.kernel.links import Link, Linker
 from ebpf_trace.kernel.maps import Maps
+from ebpf_trace.linux import procfs
 from ebpf_trace.process.files import MappedFile
 from ebpf_trace.tracing.attach.dull_files import DullFiles
-from ebpf_trace.tracing.follow.inspection import Inspection, library_kb
+from ebpf_trace.tracing.follow.inspection import Inspection
 from ebpf_trace.tracing.follow.selected_process import SelectedProcess
-
-_SIGNALS_AT_START = 2
-"""The loader calls its hook before and after it loads the libraries that a program starts with."""
 
 
 @dataclass(slots=True)
@@ -33,8 +32,6 @@ class _Hold:
     """Signals counted on a former main thread."""
     answered: int = 0
     answered_at_exec: int = 0
-    library_kb: int | None = None
-    """The size of its libraries' code at its last stop."""
     watched: list[int] | None = None
     """What its filter holds, if it has one."""
     unloads: int = 0
@@ -64,9 +61,9 @@ class Holds:
             self._linker.close(hold.links.values())
             hold.links, hold.earlier = {}, hold.answered
         self._filter(hold, None)
-        process.held, hold.library_kb = True, process.inspection.library_kb
+        process.held = True
         hold.answered_at_exec, hold.unloads = hold.answered, 0
-        self._maps.set_held(hold.pidfd, True)
+        self._maps.set_held(hold.pidfd, True, _code_pages(process.pid))
         for file, facts in process.inspection.facts.items():
             if facts.loader_offset is not None:  # With no link at all, it counts as having run on.
                 self._attach(hold, process.pid, file, [(facts.loader_offset, LoaderSite.HOOK)])
@@ -88,7 +85,7 @@ class Holds:
                 passed_over |= self._dull.note(file.content, facts.is_dull) and not facts.is_dull
                 self._noted.add(file)
         # Most processes never load anything more, and the filter's probes would only slow their start.
-        loads_more = is_stopped and hold.answered - hold.answered_at_exec > _SIGNALS_AT_START
+        loads_more = is_stopped and hold.answered - hold.answered_at_exec > 1
         if hold.watched is not None or (loads_more and self._probe_system_calls(hold, process)):
             watched = list(_watched(inspection))
             self._filter(hold, watched if len(watched) <= MAX_WATCHED else None)
@@ -106,7 +103,7 @@ class Holds:
 
     def _filter(self, hold: _Hold, watched: list[int] | None) -> None:
         if watched != hold.watched:
-            hold.watched, hold.library_kb = watched, None
+            hold.watched = watched
             self._maps.set_hold_filter(hold.pidfd, HoldFilter(watched is not None, tuple(watched or ())))
 
     def has_unloaded(self, pid: int) -> bool:
@@ -122,14 +119,11 @@ class Holds:
             hold = self._holds.get(pid)
             return hold.earlier + self._maps.hold(hold.pidfd).signalled if hold else 0
 
-    def answer(self, pid: int) -> bool:
-        """Records a stop in the loader. Returns whether its libraries may have changed since the last one."""
-        size_kb = library_kb(pid)
+    def answer(self, pid: int) -> None:
+        """Records a stop in the loader."""
         with self._lock:
             if hold := self._holds.get(pid):
-                before_kb, hold.library_kb, hold.answered = hold.library_kb, size_kb, self.signalled(pid)
-                return hold.watched is not None or size_kb is None or size_kb != before_kb
-        return True
+                hold.answered = self.signalled(pid)
 
     def has_run_on(self, pid: int) -> bool:
         """Whether the process may have run a new library's code without being stopped.
@@ -162,6 +156,11 @@ class Holds:
     def close(self) -> None:
         if "_dull" in vars(self):
             self._dull.save()
+
+
+def _code_pages(pid: int) -> int:
+    status = procfs.status(pid)
+    return sum(int(status.get(key, [b"0"])[0]) for key in (b"VmExe", b"VmLib")) * 1024 // mmap.PAGESIZE
 
 
 def _watched(inspection: Inspection) -> Iterable[int]:
