@@ -142,7 +142,10 @@ class Tracer:
         self._events.close()
         self._is_in_the_way = self._control.is_in_the_way()
         self._gone = ThreadPoolExecutor(1).submit(self._detach)
-        profile = self.measured()
+        with ThreadPoolExecutor(1) as namer:  # Samples and call sites are each looked up by children of their own.
+            naming = namer.submit(self._sampler.name_all)
+            profile = self.measured()
+        naming.result()
         self._sampler.close()
         return profile
 

@@ -12,7 +12,7 @@ from ebpf_trace.binaries.demangle import demangle
 from ebpf_trace.binaries.dwarf import libdw, zstd
 from ebpf_trace.binaries.elf.file import BadElf, ElfFile
 
-_MANY_SYMBOLS = 50_000
+_MANY_SYMBOLS = 10_000
 _MANY_ADDRESSES = 8
 
 
@@ -25,10 +25,10 @@ class DebugInfo:
         self._functions: dict[int, tuple[str, int]] = {}
 
     def expect(self, offsets: Collection[int]) -> None:
-        """libdw scans all symbols for each address. In a framework, one scan of our own for all of them is quicker."""
+        """libdw scans all symbols for each address. In a large file, one scan of our own for all of them is quicker."""
         with contextlib.suppress(BadElf):
             elf = ElfFile(self._fd)
-            if elf.static_symbols >= _MANY_SYMBOLS and len(offsets) >= _MANY_ADDRESSES:
+            if elf.most_symbols >= _MANY_SYMBOLS and len(offsets) >= _MANY_ADDRESSES:
                 self._functions = elf.functions_around(filter(None, map(self.address, offsets)))
 
     def address(self, offset: int) -> int | None:

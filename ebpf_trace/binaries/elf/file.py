@@ -368,16 +368,17 @@ class ElfFile:
         return None
 
     @property
-    def static_symbols(self) -> int:
-        """How many .symtab has."""
-        return self._static_table.length if self._static_table else 0
+    def most_symbols(self) -> int:
+        """How many .symtab has or, in a stripped file, .dynsym."""
+        table = self._static_table or self._dynamic_table
+        return table.length if table else 0
 
     def functions_around(self, addresses: Iterable[int]) -> dict[int, tuple[str, int]]:
-        """The name and start of the function of .symtab that holds each address. One scan serves all of them.
+        """The name and start of the function that holds each address. One scan serves all of them.
 
         The nearest start wins, and then an exported name.
         """
-        wanted, table = sorted(set(addresses)), self._static_table
+        wanted, table = sorted(set(addresses)), self._static_table or self._dynamic_table
         if table is None:
             return {}
         best: dict[int, tuple[int, bool, int]] = {}

@@ -6,7 +6,9 @@ import signal
 import socket
 import threading
 import time
+from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -18,8 +20,8 @@ from ebpf_trace.tracing.parse.fork_server import ForkServer
 from ebpf_trace.tracing.parse.questions import PIECE_BYTES, Answer, Question
 from ebpf_trace.tracing.settings import Settings
 
-_IDLE_S = 0.3
-"""A program's files come in a rush. After it, a parser's memory is given back."""
+_IDLE_S, _MOST_IDLE_S = 0.3, 3.0
+"""A program's files come in a rush. Then a parser's memory is given back, later if it had much work."""
 _MOST_ANSWER_BYTES = 64 << 20
 
 
@@ -39,12 +41,18 @@ class Confinement(NamedTuple):
     its device number may go to another mount. So what is stored of such a file is only for that user's jobs."""
 
 
-class _Parser(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Parser:
     link: socket.socket
     pidfd: int
+    confinement: Confinement
+    files: set[Hashable] = field(default_factory=set)
+    """Those that it has read. A second question about one costs it little, while another would start afresh."""
+    kept_until: float = 0
 
     def ask(self, question: Question, fds: list[int], limit_s: float) -> Answer:
-        deadline = time.monotonic() + limit_s
+        began = time.monotonic()
+        deadline = began + limit_s
         socket.send_fds(self.link, [pickle.dumps(question)], fds)
         answer = bytearray()
         while len(answer) < _MOST_ANSWER_BYTES:
@@ -54,6 +62,9 @@ class _Parser(NamedTuple):
                 raise ChildProcessError("the process that read it failed")
             answer += piece[:-1]
             if len(piece) < PIECE_BYTES:
+                self.files.add(question.content)
+                now = time.monotonic()
+                self.kept_until = max(self.kept_until, now + max(_IDLE_S, min(2 * (now - began), _MOST_IDLE_S)))
                 return msgspec.msgpack.decode(answer, type=Answer)
         raise ChildProcessError("it has too many functions")
 
@@ -85,13 +96,13 @@ class ParserPool:
     def __init__(self, settings: Settings) -> None:
         self._fork = ForkServer(settings).fork_parser if settings.shared_node else partial(_fork_here, settings)
         self._lock = threading.Lock()
-        self._idle: list[tuple[Confinement, _Parser, float]] = []
+        self._idle: list[_Parser] = []
         self._dying: list[_Parser] = []
         self._sweeping = False
 
     def ask(self, confinement: Confinement, question: Question, fds: list[int], limit_s: float) -> Answer:
         """Raises TimeoutError, another OSError or MsgspecError."""
-        parser = self._take(confinement) or _Parser(*self._fork(confinement.uid, confinement.gid))
+        parser = self._take(confinement, question) or _Parser(*self._fork(confinement.uid, confinement.gid), confinement)
         try:
             answer = parser.ask(question, fds, limit_s)
         except BaseException:
@@ -101,16 +112,16 @@ class ParserPool:
                 self._start_sweeping()
             raise
         with self._lock:
-            self._idle.append((confinement, parser, time.monotonic()))
+            self._idle.append(parser)
             self._start_sweeping()
         return answer
 
-    def _take(self, confinement: Confinement) -> _Parser | None:
+    def _take(self, confinement: Confinement, question: Question) -> _Parser | None:
         with self._lock:
-            for index in reversed(range(len(self._idle))):
-                if self._idle[index][0] == confinement:
-                    return self._idle.pop(index)[1]
-        return None
+            fitting = (parser for parser in reversed(self._idle) if parser.confinement == confinement)
+            if best := max(fitting, key=lambda parser: question.content in parser.files, default=None):
+                self._idle.remove(best)
+            return best
 
     def _start_sweeping(self) -> None:
         if not self._sweeping:
@@ -122,9 +133,10 @@ class ParserPool:
             time.sleep(_IDLE_S / 2)
             with self._lock:
                 self._dying = [parser for parser in self._dying if not parser.reap()]
-                while self._idle and self._idle[0][2] < time.monotonic() - _IDLE_S:
-                    self._dying.append(self._idle.pop(0)[1])
-                    self._dying[-1].kill()
+                for parser in [each for each in self._idle if each.kept_until < time.monotonic()]:
+                    self._idle.remove(parser)
+                    self._dying.append(parser)
+                    parser.kill()
                 if not (self._idle or self._dying):
                     self._sweeping = False
                     return
