@@ -4,6 +4,11 @@
 #define SIGURG 23
 #define PROT_EXEC 4
 
+INLINE u64 task_word(u32 offset)
+{
+	return kernel_word((u64)current_task() + offset);
+}
+
 INLINE u64 mix(u64 sum, u64 word)
 {
 	return (sum ^ word) * 0x9e3779b97f4a7c15;
@@ -12,7 +17,7 @@ INLINE u64 mix(u64 sum, u64 word)
 /* The same as `fingerprint` in dull_files.py. The kernel keeps flags above a ctime's nanoseconds. */
 INLINE u64 fingerprint(u32 fd)
 {
-	u64 table = kernel_word((u64)TASK_FIELD(void *, current_task(), FILES_OFFSET) + FDT_OFFSET);
+	u64 table = kernel_word(task_word(FILES_OFFSET) + FDT_OFFSET);
 	u64 inode = kernel_word(kernel_word(kernel_word(table + FD_OFFSET) + 8 * (u64)fd) + F_INODE_OFFSET);
 	u64 sum = mix(0, kernel_word(inode + I_INO_OFFSET));
 
@@ -51,7 +56,7 @@ INLINE bool needs_stop(struct hold *hold, struct hold_filter *filter)
 {
 	u64 before = hold->code_pages;
 
-	hold->code_pages = kernel_word((u64)TASK_FIELD(void *, current_task(), MM_OFFSET) + EXEC_VM_OFFSET);
+	hold->code_pages = kernel_word(task_word(MM_OFFSET) + EXEC_VM_OFFSET);
 	if (filter && filter->on && hold->sees_maps)
 		return hold->is_due;
 	return hold->is_due || hold->code_pages != before;
@@ -74,7 +79,7 @@ int libraries_change(struct pt_regs *regs)
 			note_unmap(hold, filter, ARGUMENT_0(regs), ARGUMENT_1(regs));
 	} else if (needs_stop(hold, filter)) {
 		/* A thread that blocks the signal runs on. It counts twice, which is how user space can tell. */
-		u64 blocks = kernel_word((u64)current_task() + BLOCKED_OFFSET) >> (SIGURG - 1) & 1;
+		u64 blocks = task_word(BLOCKED_OFFSET) >> (SIGURG - 1) & 1;
 
 		hold->is_due = hold->vacated = 0;
 		ADD(hold->signalled, 1 + blocks);

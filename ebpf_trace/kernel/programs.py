@@ -58,6 +58,12 @@ class Programs:
                 self._foreseen[name, attach] = verifier.submit(self._load, name, attach, self._table(attach))
         verifier.shutdown(wait=False)
 
+    def save_needs(self) -> None:
+        """For the next run's `foresee`."""
+        needed = [list(key) for key in self._loaded]
+        if self._purpose and needed != self._last_needed:
+            _SHELF.store(self._purpose, json.dumps(needed).encode())
+
     def get(self, name: str, attach: AttachType, kind: ProgramType = ProgramType.PROBE) -> int:
         if (name, attach) not in self._loaded:
             foreseen = self._foreseen.pop((name, attach), None)
@@ -114,9 +120,6 @@ class Programs:
     def close(self) -> None:
         with self._open:
             loaded, self._loaded = self._loaded, {}
-        needed = [list(key) for key in loaded]
-        if self._purpose and needed != self._last_needed:
-            _SHELF.store(self._purpose, json.dumps(needed).encode())
         unused = [each.result() for each in self._foreseen.values() if not (each.cancel() or each.exception())]
         for fd in (*self._tracepoints, *loaded.values(), *unused, *self._reader_tables.values()):
             os.close(fd)

@@ -138,7 +138,8 @@ class Tracer:
             thread.join()
         # The control thread has ended, so its state is ours now.
         self._control.note_exits()
-        self._control.holds.close()
+        self._control.holds.save()
+        self._programs.save_needs()
         self._events.close()
         self._is_in_the_way = self._control.is_in_the_way()
         self._gone = ThreadPoolExecutor(1).submit(self._detach)

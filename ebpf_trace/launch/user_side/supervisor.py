@@ -4,8 +4,8 @@ import os
 import shlex
 import signal
 import socket
+import threading
 from collections.abc import Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -42,12 +42,21 @@ def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
     witness = GroupSignalWitness(child.pid)
     description = printable(shlex.join(command)[:_DESCRIPTION_CHARS])
     handover = Handover(child.pid, description, claimed_job(os.environ), step, streams)
-    with ThreadPoolExecutor(1) as thread:
-        tracing = thread.submit(_run_under_tracer, child, handover, tracer_arguments)
-        status = forward_until_exit(child.pid, witness)
-        witness.close()
-        _await_summary(tracing)
-    return tracing.result() or status
+    outcome: list[int | Exception] = []
+
+    def trace() -> None:  # The command would wait for concurrent.futures to be imported.
+        try:
+            outcome.append(_run_under_tracer(child, handover, tracer_arguments))
+        except Exception as error:
+            outcome.append(error)
+
+    (tracing := threading.Thread(target=trace)).start()
+    status = forward_until_exit(child.pid, witness)
+    witness.close()
+    _await_summary(tracing)
+    if isinstance(outcome[0], Exception):
+        raise outcome[0]
+    return outcome[0] or status
 
 
 def _inherited_descriptors() -> list[int]:
@@ -140,14 +149,16 @@ def _has_ended(child: Command) -> bool:
     return bool(readable([child.pidfd], 0))
 
 
-def _await_summary(tracing: Future[int]) -> None:
+def _await_summary(tracing: threading.Thread) -> None:
     """Keep signals blocked for a while after the command has ended, so that a late one does not cut the summary short.
 
     After that Ctrl-C works again, in case the tracer hangs.
     """
-    if wait([tracing], _PATIENCE_S).not_done:
+    tracing.join(_PATIENCE_S)
+    if tracing.is_alive():
         ending = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
         for number in ending:
             if signal.signal(number, signal.SIG_IGN) != signal.SIG_IGN:  # ignoring discards what is pending
                 signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, ending)
+        tracing.join()

@@ -153,7 +153,8 @@ class Holds:
     def links(self) -> list[Link]:
         return [link for hold in self._holds.values() for link in hold.links.values()]
 
-    def close(self) -> None:
+    def save(self) -> None:
+        """Keeps the dull files for later runs."""
         if "_dull" in vars(self):
             self._dull.save()
 
