@@ -1,7 +1,6 @@
 """One run of the tracer: opening the outputs, tracing until the run ends, and writing the profile and the summary."""
 
 import importlib
-import os
 import queue
 import re
 import sys
@@ -21,6 +20,7 @@ from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import require_privileges
 from ebpf_trace.launch.output import Output, fill_standard_descriptors, open_stream
 from ebpf_trace.memos import memos
+from ebpf_trace.profile.model import Profile
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.text import say
 from ebpf_trace.tracing.attach.other_tracers import SECOND_TRACER
@@ -31,10 +31,9 @@ from ebpf_trace.views import units
 from ebpf_trace.views.timeline import Timeline
 
 if TYPE_CHECKING:
+    from ebpf_trace.launch.root_side.commands import StartedCommands
     from ebpf_trace.views.prometheus import Server
 
-_PRIORITY = -10
-"""A job keeps every CPU busy. The tracer must still run at once when a probe costs more than the budget allows."""
 _START_UP_S = 0.15
 """A command is held most often as it starts, and an import on another thread would make each hold longer."""
 _STOP = "stop"
@@ -85,14 +84,9 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
     return 0
 
 
-def started(request: Request, spec: str) -> int:
-    """The tracer's side of `ebpf-trace -- COMMAND`. `spec` is the value of --started-by."""
-    from ebpf_trace.launch.root_side.commands import StartedCommands
-
-    with (
-        StartedCommands(spec) as commands,
-        _Run(request, commands.selection, commands.job, commands.output_pattern) as run,
-    ):
+def started(request: Request, commands: "StartedCommands") -> int:
+    """The tracer's side of `ebpf-trace -- COMMAND`."""
+    with _Run(request, commands.selection, commands.job, commands.output_pattern) as run:
         run.announce()
         commands.follow(run.tracer)
         run.watch(quiet=False)
@@ -101,7 +95,8 @@ def started(request: Request, spec: str) -> int:
         commands.stop()
         for note in commands.notes:
             run.tracer.notes.add(note)
-        run.finish(sys.stderr, launched=True)
+        profile = run.finish(sys.stderr, launched=True)
+        commands.head_start.learn(made_calls=any(each.pid == commands.head_start.pid for each in profile.processes))
         run.close()
         run.tracer.await_gone(commands.hang_up)
     return 0
@@ -129,7 +124,6 @@ class _Run(ExitStack):
         stream = request.timeline and self.enter_context(open_stream(own_name(request.timeline), job))
         self._timeline = Timeline(stream) if stream else None
         self.enter_context(signals_that_end(self.ask_to_stop))
-        raise_priority()
         confined.allow_forks()
         self.tracer = Tracer(request.settings, selection, self._timeline, lambda: self._news.put(None))
         self.tracer.start()
@@ -182,7 +176,7 @@ class _Run(ExitStack):
 
         threading.Thread(target=watch, name="watch", daemon=True).start()
 
-    def finish(self, summary: TextIO | None, launched: bool = False) -> None:
+    def finish(self, summary: TextIO | None, launched: bool = False) -> Profile:
         """Stops the tracer and writes every output, whatever becomes of the others. Then it reports each failure."""
         _import_outputs()
         from ebpf_trace.analysis.findings import with_findings
@@ -219,6 +213,7 @@ class _Run(ExitStack):
         if failures:
             self.tracer.await_gone()
             raise failures[-1]
+        return profile
 
 
 @cache
@@ -227,11 +222,6 @@ def _import_outputs() -> None:
     with memos("outputs"):
         for module in ("analysis.findings", "profile.file", "views.summary"):
             importlib.import_module(f"ebpf_trace.{module}")
-
-
-def raise_priority() -> None:
-    with suppress(PermissionError):
-        os.setpriority(os.PRIO_PROCESS, 0, _PRIORITY)
 
 
 def _left_out(tracer: Tracer, settings: Settings) -> str:

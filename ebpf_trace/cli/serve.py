@@ -10,7 +10,7 @@ import click
 
 from ebpf_trace.cli import options
 from ebpf_trace.cli.ending import signals_that_end
-from ebpf_trace.cli.run import raise_priority
+from ebpf_trace.cli.priority import raise_priority
 from ebpf_trace.cluster import PORT
 from ebpf_trace.cluster.exporter import Exporter
 from ebpf_trace.cluster.shelf import Shelf

@@ -1,11 +1,13 @@
 """`ebpf-trace` itself: trace running processes, or a command."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ebpf_trace.cli import COMMANDS, options
+from ebpf_trace.cli.priority import raise_priority
 from ebpf_trace.errors import UsageError
 from ebpf_trace.imports import uncollected
 from ebpf_trace.memos import memos
@@ -79,12 +81,20 @@ def command(
 
         return supervisor.run(started, context.meta["own"])
 
-    with uncollected(), memos("tracer"):
-        settings = options.settings_from(**choices)
-        from ebpf_trace.cli import run
-
+    raise_priority()
     all_rows |= any(choices[option] for option in ("include", "probes", "probe_files"))
-    request = run.Request(settings, duration, output, listen, timeline, all_rows, context.meta.get("closing_kind"))
-    if started_by:
-        return run.started(request, started_by)
-    return run.attached(request, options.selection_from(pids, job, cgroup), job, tui=not no_tui)
+    with ExitStack() as until_end:
+        with uncollected(), memos("tracer"):
+            if started_by:
+                from ebpf_trace.launch.root_side.commands import StartedCommands
+
+                commands = until_end.enter_context(StartedCommands(started_by, ascii(sorted(choices.items()))))
+                if not (listen or timeline or choices["probe_files"]):  # An earlier run proves nothing about these.
+                    commands.start_early(output)
+            settings = options.settings_from(**choices)
+            from ebpf_trace.cli import run
+
+        request = run.Request(settings, duration, output, listen, timeline, all_rows, context.meta.get("closing_kind"))
+        if started_by:
+            return run.started(request, commands)
+        return run.attached(request, options.selection_from(pids, job, cgroup), job, tui=not no_tui)

@@ -229,6 +229,15 @@ class Tracer:
         self._mailbox.ask(partial(self._control.on_stop, pid, first=True))
         self._free_mounts()
 
+    def follow(self, pid: int) -> None:
+        """A started command's process has run without a hold. Its children will be held."""
+
+        def adopt() -> None:
+            if pid not in self._selected.by_pid:
+                self._selected.adopt(pid, held=True)
+
+        self._mailbox.post(adopt)
+
     def loaded(self, pid: int, in_time: bool) -> None:
         """A started command's process is stopped after a change to its libraries. Probes the new ones."""
         self._control.holds.answer(pid)

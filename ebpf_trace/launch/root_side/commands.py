@@ -10,18 +10,20 @@ import socket
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from ebpf_trace.errors import TraceError, UsageError
-from ebpf_trace.launch.output import expand, per_node, tagged
+from ebpf_trace.launch.output import Output, expand, per_node, tagged
 from ebpf_trace.launch.protocol.messages import Handover, send_ended, send_go
 from ebpf_trace.launch.protocol.sockets import peer_of
 from ebpf_trace.launch.root_side import srun_ranks
+from ebpf_trace.launch.root_side.head_start import HeadStart
 from ebpf_trace.launch.root_side.holder import WAKE_SIGNAL, Holder, Probes
 from ebpf_trace.linux import procfs
-from ebpf_trace.text import printable
+from ebpf_trace.text import printable, say
 
 _LINGER_S = 2.0
 """How long to wait for a step's other ranks when the commands so far have all ended."""
@@ -46,7 +48,8 @@ class StartedCommands:
     ended.
     """
 
-    def __init__(self, spec: str) -> None:
+    def __init__(self, spec: str, options: str) -> None:
+        """`options` stands for those that choose what is traced."""
         try:
             link, *listeners = (socket.socket(fileno=int(number)) for number in spec.split(","))
             self._reporter = _Supervisor(link, *Handover.receive(link))
@@ -60,7 +63,9 @@ class StartedCommands:
         self._step = self._reporter.handover.step
         self._running: dict[socket.socket, _Supervisor] = {}
         self._holders: list[Holder] = []
-        self._has_hung_up = False
+        self._probes: Future[Probes] = Future()
+        self.head_start = HeadStart(self._reporter.handover.pid, self._reporter.handover.description, options)
+        self._is_early = self._has_hung_up = False
         self._server: threading.Thread | None = None
         self._stop_receiver, self._stop_sender = socket.socketpair()
         self.job = self._reporter.handover.job
@@ -77,6 +82,10 @@ class StartedCommands:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if not self._probes.done():
+            self._probes.set_exception(TraceError("the tracer could not start"))
+            if self._is_early:
+                say("the launcher has started already, so the command runs on untraced.")
         self.stop()
         if self._has_hung_up:
             return
@@ -119,9 +128,22 @@ class StartedCommands:
             self._say(f"rank {self._step.rank} could not join this node's tracer, so its own writes {name}.")
         return own
 
+    def start_early(self, output: str | None) -> None:
+        """Let the command run before `follow`, if it is a launcher that is known to need no hold."""
+        if self.head_start.is_proven and not self._step:
+            if output:
+                Output(output, self.job)  # A bad name must keep the command from running.
+            self._is_early = True
+            self._start_serving()
+
     def follow(self, probes: Probes) -> None:
         """Hold the command for `probes` and let it run. Do the same for each other rank that hands over a command."""
-        self._server = threading.Thread(target=self._serve, args=(probes,), name="supervisors", daemon=True)
+        self._probes.set_result(probes)
+        if not self._is_early:
+            self._start_serving()
+
+    def _start_serving(self) -> None:
+        self._server = threading.Thread(target=self._serve, name="supervisors", daemon=True)
         self._server.start()
 
     def stop(self) -> None:
@@ -136,9 +158,9 @@ class StartedCommands:
             self._holders = [holder for holder in self._holders if not holder.ask_to_stop()]
             time.sleep(_WAKE_EVERY_S)
 
-    def _serve(self, probes: Probes) -> None:
+    def _serve(self) -> None:
         try:
-            self._take(self._reporter, probes)
+            self._take(self._reporter)
             with selectors.DefaultSelector() as selector:
                 for source in filter(None, (self._stop_receiver, self._listener, *self._running)):
                     selector.register(source, selectors.EVENT_READ, source)
@@ -147,7 +169,7 @@ class StartedCommands:
                     if not ready or self._stop_receiver in ready:
                         break
                     for source in ready:
-                        self._on_readable(source, selector, probes)
+                        self._on_readable(source, selector)
         finally:
             self.done.set()
 
@@ -156,7 +178,7 @@ class StartedCommands:
             return False
         return self._step.local_size is None or len(self._holders) < self._step.local_size
 
-    def _on_readable(self, source: socket.socket, selector: selectors.BaseSelector, probes: Probes) -> None:
+    def _on_readable(self, source: socket.socket, selector: selectors.BaseSelector) -> None:
         if source is self._listener:
             link = source.accept()[0]
             if peer_of(link).uid == self._uid:
@@ -166,23 +188,23 @@ class StartedCommands:
         elif source in self._running:
             selector.unregister(source)
             self._on_command_ended(source)
-        elif not self._receive_handover(source, probes):
+        elif not self._receive_handover(source):
             selector.unregister(source)
             source.close()
 
-    def _receive_handover(self, link: socket.socket, probes: Probes) -> bool:
+    def _receive_handover(self, link: socket.socket) -> bool:
         try:
             supervisor = _Supervisor(link, *Handover.receive(link))
         except (OSError, ValueError):
             return False
-        if supervisor.handover.streams != self._reporter.handover.streams or not self._take(supervisor, probes):
+        if supervisor.handover.streams != self._reporter.handover.streams or not self._take(supervisor):
             for stream in supervisor.streams:
                 os.close(stream)
             return False
         self._change_reporter()
         return True
 
-    def _take(self, supervisor: _Supervisor, probes: Probes) -> bool:
+    def _take(self, supervisor: _Supervisor) -> bool:
         """Start holding the command. False if it has ended, or is not a child of the supervisor that names it."""
         command = procfs.stat(supervisor.handover.pid)
         if command is None or command.ppid != peer_of(supervisor.link).pid or not command.has_memory:
@@ -196,7 +218,7 @@ class StartedCommands:
             answered.set()
 
         self._running[supervisor.link] = supervisor
-        self._holders.append(Holder(supervisor.handover.pid, probes, seized, self._execed))
+        self._holders.append(Holder(supervisor.handover.pid, self._probes, seized, self._execed))
         answered.wait(_STOP_S)
         return True
 
@@ -220,9 +242,10 @@ class StartedCommands:
             os.dup2(stream, number)
         _dismiss(former)
 
-    def _execed(self, pid: int) -> None:
+    def _execed(self, pid: int) -> bool:
         if self.selection.note_exec(pid):
             self._say(srun_ranks.ADVICE)
+        return self.head_start.covers_exec(pid) and self._is_early
 
     def _say(self, note: str) -> None:
         if note not in self.notes:

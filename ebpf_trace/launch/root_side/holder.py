@@ -10,6 +10,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -33,6 +34,9 @@ class Probes(Protocol):
 
     def hold(self, pid: int) -> None:
         """The process is stopped, after a fork or an exec. Probe it, and have its loader probe send SIGURG."""
+
+    def follow(self, pid: int) -> None:
+        """The process has run for a while with no hold. Trace it all the same, and mark what it may have missed."""
 
     def loaded(self, pid: int, in_time: bool) -> None:
         """Its libraries have changed: probe the new ones. Unless `in_time`, their code may have run already."""
@@ -64,19 +68,25 @@ class Holder:
     """Holds one command and its descendants, on a thread that starts at once.
 
     That thread calls `seized` with None once it is attached, or with the error if the kernel refused. It calls `execed`
-    with the PID of each process that has called exec.
+    with the PID of each process that has called exec, which answers whether the new program may go without a hold.
+    Every other hold waits until `probes` has its result.
     """
 
     def __init__(
-        self, pid: int, probes: Probes, seized: Callable[[OSError | None], None], execed: Callable[[int], None]
+        self, pid: int, probes: Future[Probes], seized: Callable[[OSError | None], None], execed: Callable[[int], bool]
     ) -> None:
-        self._probes = probes
+        self._ready = probes
         self._execed = execed
         self._processes = {pid: _Process()}
         self._pid_of = {pid: pid}
         self._stopping = False
         self._thread = threading.Thread(target=self._run, args=(pid, seized), name=f"holder {pid}", daemon=True)
         self._thread.start()
+
+    @property
+    def _probes(self) -> Probes:
+        """Raises TraceError if the tracer could not start."""
+        return self._ready.result()
 
     def ask_to_stop(self) -> bool:
         """Returns whether the thread has ended. Call it until it has: a signal just before its wait wakes nothing."""
@@ -175,13 +185,18 @@ class Holder:
 
         A shell's child has no traced library. The child of posix_spawn or system runs only the C library's code.
         """
-        return self._probes.is_traced(parent) and not _has_signal(child, child, _LIBC_SIGNAL, b"SigBlk")
+        with suppress(TraceError):
+            return self._probes.is_traced(parent) and not _has_signal(child, child, _LIBC_SIGNAL, b"SigBlk")
+        return False
 
     def _on_exec(self, pid: int) -> None:
         ptrace.acknowledge_exec(pid)
         if (former := ptrace.event_thread(pid)) != pid:
             self._pid_of.pop(former, None)
-        self._execed(pid)
+        if self._execed(pid) and not executable.needs_ptrace(pid):
+            self._ready.add_done_callback(lambda _: self._follow_unheld(pid))
+            ptrace.resume(pid)
+            return
         self._hold(pid)
         process = self._processes[pid]
         process.leaving = executable.needs_ptrace(pid)
@@ -189,6 +204,11 @@ class Holder:
             self._let_go(pid)  # no signal will come
         else:
             ptrace.resume(pid)
+
+    def _follow_unheld(self, pid: int) -> None:
+        """It runs on whichever thread finds the tracer ready."""
+        with suppress(TraceError):
+            self._probes.follow(pid)
 
     def _hold(self, pid: int) -> None:
         if not self._stopping:

@@ -102,7 +102,9 @@ class ParserPool:
 
     def ask(self, confinement: Confinement, question: Question, fds: list[int], limit_s: float) -> Answer:
         """Raises TimeoutError, another OSError or MsgspecError."""
-        parser = self._take(confinement, question) or _Parser(*self._fork(confinement.uid, confinement.gid), confinement)
+        parser = self._take(confinement, question) or _Parser(
+            *self._fork(confinement.uid, confinement.gid), confinement
+        )
         try:
             answer = parser.ask(question, fds, limit_s)
         except BaseException:
