@@ -8,7 +8,7 @@ from ebpf_trace.kernel.constants import CALL_COMPARE_AND_SWAP
 
 _INSTRUCTION = struct.Struct("<BBhi")  # opcode, source << 4 | destination, offset, immediate
 _LOAD_WIDE, _CALL, _JUMP, _MOVE, _MOVE_NUMBER, _ATOMIC, _EXIT = 0x18, 0x85, 0x05, 0xBF, 0xB7, 0xDB, 0x95
-_COMPARE_AND_SWAP = 0xF1
+_STORE, _COMPARE_AND_SWAP = 0x7B, 0xF1
 _JUMPS = frozenset(opcode for opcode in range(256) if opcode & 7 in (5, 6) and opcode != _CALL)
 
 _Program = list[tuple[int, int, int, int]]
@@ -75,3 +75,9 @@ def empty_program(helper: int | None = None) -> bytes:
     """A program that returns 0. If a helper is given, the program first calls it with its context."""
     call = [] if helper is None else [(_CALL, 0, 0, helper)]
     return b"".join(_INSTRUCTION.pack(*each) for each in [*call, (_MOVE_NUMBER, 0, 0, 0), (_EXIT, 0, 0, 0)])
+
+
+def swapping_program() -> bytes:
+    """A program that does one compare-and-swap, on a word of its stack."""
+    swap = [(_MOVE_NUMBER, 0, 0, 0), (_STORE, 0x0A, -8, 0), (_ATOMIC, 0x0A, -8, _COMPARE_AND_SWAP)]
+    return b"".join(_INSTRUCTION.pack(*each) for each in swap) + empty_program()

@@ -10,9 +10,11 @@ from pathlib import Path
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import bpf
 from ebpf_trace.kernel.bpf import AttachType, ProgramType
-from ebpf_trace.kernel.bytecode import empty_program
+from ebpf_trace.kernel.bytecode import empty_program, swapping_program
 
 _GET_ATTACH_COOKIE = 174
+_OLDEST = {"x86_64": "5.15", "aarch64": "5.18"}
+"""The first releases with all that the probes use. The last to come were BPF cookies, and arm64's compare-and-swap."""
 _CAP_DAC_OVERRIDE, _CAP_DAC_READ_SEARCH, _CAP_SYS_PTRACE = 1, 2, 19
 _CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 21, 38, 39
 
@@ -43,21 +45,24 @@ def require_privileges() -> None:
 
 
 def require_kernel() -> None:
-    newer = "ebpf-trace needs Linux 5.15, or a kernel with its BPF features such as RHEL 9's."
-    kernel = f"this kernel ({platform.release()})"
-    if platform.machine() not in ("x86_64", "aarch64"):
-        raise TraceError(f"{platform.machine()} is not supported", "ebpf-trace runs on x86_64 and aarch64.")
+    kernel, machine = f"this kernel ({platform.release()})", platform.machine()
+    if machine not in _OLDEST:
+        raise TraceError(f"{machine} is not supported", "ebpf-trace runs on x86_64 and aarch64.")
     if not Path("/sys/bus/event_source/devices/uprobe").exists():
         raise TraceError(f"{kernel} has no uprobes", "Boot one built with CONFIG_UPROBE_EVENTS, with /sys mounted.")
-    try:
-        os.close(bpf.load_program("cookie", empty_program(_GET_ATTACH_COOKIE), ProgramType.PROBE)[0])
-    except PermissionError as error:
-        raise TraceError(
-            f"{kernel} does not let this process use BPF",
-            "Run as root on the host, or in a privileged container, with kernel lockdown off.",
-        ) from error
-    except OSError as error:
-        raise TraceError(f"{kernel} is too old: it has no BPF cookies", newer) from error
+    for feature, code in (("cookies", empty_program(_GET_ATTACH_COOKIE)), ("compare-and-swap", swapping_program())):
+        try:
+            os.close(bpf.load_program("feature", code, ProgramType.PROBE)[0])
+        except PermissionError as error:
+            raise TraceError(
+                f"{kernel} does not let this process use BPF",
+                "Run as root on the host, or in a privileged container, with kernel lockdown off.",
+            ) from error
+        except OSError as error:
+            raise TraceError(
+                f"{kernel} is too old: it has no BPF {feature}",
+                f"Use Linux 6.1 or later. On {machine}, the features that ebpf-trace needs came in {_OLDEST[machine]}.",
+            ) from error
     if not Path("/sys/kernel/btf/vmlinux").exists():
         raise TraceError(f"{kernel} has no BTF", "Boot one built with CONFIG_DEBUG_INFO_BTF, as distributions' are.")
 
