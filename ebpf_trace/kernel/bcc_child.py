@@ -21,6 +21,9 @@ def main() -> None:
         from bcc import BPF
     except ImportError:
         sys.exit(NO_BCC)
+    if os.uname().machine == "aarch64":
+        # The probes choose their registers by __TARGET_ARCH_arm64, which BCC defines only if this is set.
+        os.environ["ARCH"] = "arm64"
     request = json.load(sys.stdin)
     module = BPF(text=request["source"].encode(), cflags=request["flags"])
     programs = {name: module.dump_func(name).hex() for name in request["programs"]}

@@ -9,4 +9,5 @@ def test_the_guests_bcc_gives_the_same_code(monkeypatch):
     # This reader takes its arguments from the processor's own registers.
     hosts = compile_readers(["size"], timeline=False, cached=False)
     monkeypatch.setattr(bcc_child, "__file__", GUESTS_OWN)
-    assert compile_readers(["size"], timeline=False, cached=False) == hosts
+    is_same = compile_readers(["size"], timeline=False, cached=False) == hosts
+    assert is_same  # pytest would take minutes to show the difference.
