@@ -68,6 +68,7 @@ class Guest:
     best_link: str
     """The kind of link that ebpf-trace must choose there."""
     tests: tuple[str, ...]
+    """The arguments of pytest."""
     root: Callable[[], Root] = Root
 
     def run(self, root, script, limit_s):
@@ -83,7 +84,7 @@ class Guest:
             (exchange / "job").write_text(script)
             settings = {"root": root.folder, "checkout": CHECKOUT, "output": f"/dev/{machine.output}"}
             _write_initramfs(kernel, busybox, settings, exchange / "initramfs")
-            command = _command(machine, kernel, exchange, TOOLS / "kernels/cache" / kernel.name)
+            command = _command(machine, kernel, exchange, TOOLS / "guest-caches" / kernel.name)
             _emulate(command, limit_s, partial(host_bcc.answer, exchange, CHECKOUT, root.checkout, architecture))
             console = (exchange / "console").read_text(errors="replace")
             if _KERNEL_FAULT.search(console) or not (exchange / "status").exists():

@@ -60,7 +60,7 @@ class Archive:
 
     def unpack(self, package, *patterns):
         """A folder with those files of a package, which is a name or a .deb file."""
-        folder = TOOLS / "kernels" / f"{self.release}-{self.architecture}" / Path(package).name.removesuffix(".deb")
+        folder = TOOLS / "debian" / f"{self.release}-{self.architecture}" / Path(package).name.removesuffix(".deb")
         with made_once(folder) as scratch, tempfile.TemporaryDirectory() as downloads:
             if scratch:
                 deb = Path(package) if package.endswith(".deb") else self._download(package, Path(downloads))
