@@ -14,7 +14,7 @@ from tests.drivers.causes import CPUS, hogs, job, late_pid, on_disk, profile_of,
 from tests.harness import MPIS, attached, mpirun, printed, running, trace, until
 from tests.paths import marked
 
-pytestmark = pytest.mark.kernel
+pytestmark = [pytest.mark.kernel, pytest.mark.alone]
 each_mpi = pytest.mark.parametrize("mpi", MPIS)
 
 

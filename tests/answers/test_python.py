@@ -45,6 +45,7 @@ def test_mpi4py_calls_are_named_by_their_python_lines(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize(
     ("how", "steps", "phrases"),
     [

@@ -18,6 +18,7 @@ def scratch(tmp_path_factory):
 
 
 @pytest.mark.kernel
+@pytest.mark.alone
 def test_it_names_the_planted_straggler(scratch, tmp_path):
     result = subprocess.run(
         [*DEMO, "--duration", "3", "-o", tmp_path / "demo.json"],

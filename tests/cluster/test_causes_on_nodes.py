@@ -11,7 +11,7 @@ from tests.drivers.causes import hogs, job, late_pid, on_disk, quota
 from tests.harness import running, until
 from tests.prometheus_server import RULES, Prometheus
 
-pytestmark = [pytest.mark.kernel, pytest.mark.slow]
+pytestmark = [pytest.mark.kernel, pytest.mark.slow, pytest.mark.alone]
 
 PLANTED = {
     "compute": ("compute", "it computes for longer"),

@@ -33,6 +33,7 @@ def test_the_seeds_still_give_these_jobs():
 
 
 @pytest.mark.kernel
+@pytest.mark.alone
 @pytest.mark.slow_variants
 @pytest.mark.parametrize("seed", DOZEN)
 def test_the_verdict_is_right(programs, tmp_path, seed):
