@@ -49,7 +49,9 @@ def run(bench: Bench) -> Iterator[Figure]:
     for ranks, target_mb, rounds in bench.size([(4, 20, 7), (256, 100, 3)], [(4, 20, 2)]):
         env = using(bench.private("mpi")) | {"OMPI_MCA_btl_vader_backing_directory": str(bench.folder())}
         with worker(*mpirun("openmpi", program, ranks=ranks), env=env, stderr=subprocess.DEVNULL) as job:
-            maps, taken, copied = zip(*(_once(bench, job, ranks) for _ in range(bench.rounds(rounds, rounds))), strict=True)
+            maps, taken, copied = zip(
+                *(_once(bench, job, ranks) for _ in range(bench.rounds(rounds, rounds))), strict=True
+            )
         yield mean(f"{ranks} ranks: the maps, by their memlock", maps, "MB", target_mb)
         yield mean(f"{ranks} ranks: all that the kernel allocated", taken, "MB", target_mb)
         yield Figure(f"{ranks} ranks: each rank's own copies of the probed pages", copied[0], "MB")

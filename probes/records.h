@@ -9,7 +9,7 @@
 #define MAX_FUNCTIONS 8192
 #define MAX_ACCOUNTS 4096
 #define CHUNK_POINTS 1024 /* these three tables are arrays of arrays, each with this many records */
-#define CHUNK_PROCESSES 64
+#define CHUNK_PROCESSES 256
 #define CHUNK_ROWS 256
 #define SPILLED 0x40000000
 #define KNOWN_ROWS 128

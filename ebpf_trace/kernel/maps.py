@@ -241,6 +241,10 @@ class Maps:
             thread.serial = 0
             bpf.update(self.fds[MapId.FREE_THREADS], None, _INDEX.pack(index))
 
+    def held(self, table: Table) -> int:
+        account = self.control.accounts[NODE_ACCOUNT]
+        return (account.taken[table] - account.freed[table]) % (1 << 32)
+
     def _count_freed(self, table: Table, accounts: Accounts) -> None:
         for index in (NODE_ACCOUNT, *accounts):
             self.control.accounts[index].freed[table] += 1

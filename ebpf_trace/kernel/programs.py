@@ -19,6 +19,8 @@ from ebpf_trace.kernel.constants import MapId
 from ebpf_trace.kernel.maps import Maps
 
 _SHELF = Shelf("needs", 256 << 10)
+_NEVER_FORESEEN = ("read_launch", "read_marker", "read_labels")
+"""Loading one makes its cache of names, so a wrong guess would take up to 12 MB of the kernel's memory."""
 
 
 class Programs:
@@ -60,7 +62,7 @@ class Programs:
 
     def save_needs(self) -> None:
         """For the next run's `foresee`."""
-        needed = [list(key) for key in self._loaded]
+        needed = [list(key) for key in self._loaded if key[0] not in _NEVER_FORESEEN]
         if self._purpose and needed != self._last_needed:
             _SHELF.store(self._purpose, json.dumps(needed).encode())
 

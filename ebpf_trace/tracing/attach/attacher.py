@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.errors import TraceError
-from ebpf_trace.kernel.constants import MAX_PROGRAM_RANGES, PointFlag, ProcessFlag
+from ebpf_trace.kernel.constants import MAX_PROGRAM_RANGES, PointFlag, ProcessFlag, Table
 from ebpf_trace.kernel.links import Linker
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
@@ -111,8 +111,9 @@ class Attacher:
         self._install_program_ranges(process)
         if inspection.bodies != before.bodies or inspection.timing != before.timing:
             self._probe_bodies(process)
-        # Every process may call every function at once, as soon as it is live.
-        self._maps.reserve_rows((len(self._processes) + len(self._unfreed)) * self._table.function_count)
+        # Each process may call every function as soon as it is live. Those that have ended keep the rows they have.
+        kept = self._maps.held(Table.ROWS) if self._unfreed else 0
+        self._maps.reserve_rows(kept + len(self._processes) * self._table.function_count)
         return True
 
     def _enrol(self, selected: SelectedProcess, late: bool) -> ProbedProcess | None:
