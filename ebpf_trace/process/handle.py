@@ -92,6 +92,10 @@ class ProcessHandle:
     def gid(self) -> int:
         return self._latest(b"Gid")
 
+    def ids(self) -> tuple[int, int]:
+        """`uid` and `gid`, from one reading."""
+        return self.uid, int(self._status[b"Gid"][0])
+
     def comm(self) -> str:
         return decode(self._through_thread(lambda _: procfs.read(f"/proc/{self.pid}/comm"))[:-1])
 

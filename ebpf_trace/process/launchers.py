@@ -43,6 +43,8 @@ class Launcher(NamedTuple):
 
     def rank(self, environ: Mapping[str, str]) -> int | None:
         """None unless the environment is that of one of this launcher's ranks."""
+        if self.rank_variable not in environ:
+            return None
         rank, size = _number(environ, self.rank_variable), self.size(environ)
         if self.required_variables and _number(environ, *self.required_variables) is None:
             return None

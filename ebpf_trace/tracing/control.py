@@ -37,6 +37,8 @@ from ebpf_trace.tracing.settings import Settings
 _TIDY_NS = 1_000_000_000
 _DOZE_NS, _IDLE_DOZE_NS = 25_000_000, 50_000_000
 """Events gather for this long, as each program that starts on the node would wake the tracer ten times or more."""
+_HELD_DOZE_NS = 3_000_000
+"""A held process tells of its next stop by mail, and its events until then can wait for that."""
 _START_NS = 5_000_000_000
 """On a shared node, one slow file keeps the other jobs waiting at the start for no longer than this."""
 _HOT_MARKERS = (
@@ -98,6 +100,7 @@ class Control:
         self.unread: frozenset[int] = frozenset()
         """The processes that were there at the start, and that `start` did not wait for. Any thread may read it."""
         self._stopping = self._only_others = False
+        self._released_ns = 0
         for descriptor in (*events.filenos(), maps.alerts.fd, selected.mailbox.fd):
             selected.ready.register(descriptor, select.EPOLLIN)
 
@@ -125,10 +128,11 @@ class Control:
             ready = self._doze(due_ns) or self._wait(due_ns)
 
     def _doze(self, due_ns: int | None) -> list[int]:
-        """After events that were all of other processes, waits a moment for anything but more events."""
-        if not self._only_others or self.attacher.links.any_shared:
+        """Waits a moment for anything but more events, after other processes' or after letting a held one go on."""
+        if self._only_others and not self.attacher.links.any_shared:
+            until_ns = time.monotonic_ns() + (_DOZE_NS if self._selected.by_pid else _IDLE_DOZE_NS)
+        elif (until_ns := self._released_ns + _HELD_DOZE_NS) < time.monotonic_ns():
             return []
-        until_ns = time.monotonic_ns() + (_DOZE_NS if self._selected.by_pid else _IDLE_DOZE_NS)
         for descriptor in self._events.filenos():
             self._selected.ready.modify(descriptor, 0)
         try:
@@ -324,6 +328,7 @@ class Control:
                     with suppress(ProcessLookupError):
                         self.holds.begin(process)
                 stop.answer.set_result(None)
+                self._released_ns = time.monotonic_ns()
 
     def release(self, pid: int) -> None:
         """A started command's process is followed from now on without being stopped."""

@@ -127,7 +127,7 @@ class Inspector:
     ) -> Inspection:
         """The last inspection, with its space and facts brought up to date. Raises Gone or Unreadable."""
         # A launcher may change its user between a fork and an exec. A process that is traced keeps the one it has.
-        user = last.user if last.user and last.identity else User(handle.uid, handle.gid)
+        user = last.user if last.user and last.identity else User(*handle.ids())
         facts = dict(last.facts)
 
         def open_file(mapping: maps.Mapping) -> MappedFile:
@@ -159,7 +159,7 @@ class Inspector:
 
     def libs_in(self, handle: ProcessHandle, mapping: maps.Mapping) -> set[str]:
         """The catalog's libraries that one mapped file has functions of. Raises Gone or Unreadable."""
-        return self._facts_of(self._files.open(handle, mapping), handle.pid, User(handle.uid, handle.gid)).libs
+        return self._facts_of(self._files.open(handle, mapping), handle.pid, User(*handle.ids())).libs
 
     def survives_return_probes(self, pid: int) -> bool:
         """Whether a bystander would survive having its return addresses replaced."""

@@ -201,11 +201,11 @@ class Sampler:
                         self._python.forget(process)
 
     def name_all(self) -> None:
-        """Call it before a file is rewritten."""
+        """Call it before a file is rewritten, or to get ahead of the last reading."""
         with self._lock:
             if self._processes:
                 self._collect(time.monotonic_ns())
-                self._batch(list(self._processes.values()))
+                self._namer.name([each for each in self._processes.values() if each.samples >= _FEWEST_SAMPLES])
 
     @contextmanager
     def _isolated(self, process: SampledProcess) -> Iterator[None]:
