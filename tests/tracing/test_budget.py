@@ -90,7 +90,7 @@ SOME_NS = 2 * CHEAP_BURST_NS
         (Debt(SOME_NS, SOME_NS), {SEND: 0.03, CLOCK: 0.02, RARE: 0.001}, {CLOCK}),
         (Debt(0, SOME_NS), {SEND: 0.001, CLOCK: 0.9}, set()),
         (Debt(0, SOME_NS), {POLL: 0.4, CLOCK: 0.4}, {POLL}),
-        (Debt(0, SOME_NS), {POLL: 0.015}, set()),
+        (Debt(0, SOME_NS), {POLL: 0.04}, set()),
         (Debt(SOME_NS, BURST_NS), {SEND: 0.2, CLOCK: 0.7}, {CLOCK}),
         (Debt(BURST_NS + 1, 0), {SEND: 0.2, CLOCK: 0.7}, {SEND, CLOCK}),
     ],

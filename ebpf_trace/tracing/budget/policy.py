@@ -17,6 +17,8 @@ COST_MARGIN = 1.4
 _MOST_SLOWDOWN = 500
 """What the probes do to a loop that calls an empty function."""
 _HOT_SHARE = 0.04
+_SPINNING = 0.05
+"""Polls with a lower load may have naps between them, which only their probes can tell from other sleep."""
 _SHORTEST_PAUSE_NS = 250_000_000
 
 
@@ -81,7 +83,7 @@ class Budget:
             return self.shed(loads, hot)
         # How often a loop polls tells nothing, and a sample gives its time. A query's count is worth having.
         hot_polls = hot.keys() & polls
-        return hot_polls if sum(map(loads.__getitem__, hot_polls)) > self.max_overhead else set()
+        return hot_polls if sum(map(loads.__getitem__, hot_polls)) > max(self.max_overhead, _SPINNING) else set()
 
     def is_calm(self, load: float) -> bool:
         """Whether a sampled function is cheap enough to be probed all the time again."""
