@@ -142,26 +142,27 @@ def overhead(profile: Profile) -> float | None:
 def why_over_budget(profile: Profile) -> str | None:
     """Explains an overhead above the budget, or above the usual one if the run had none."""
     budget = _USUAL_BUDGET if profile.max_overhead is None else profile.max_overhead
-    over = [(each.overhead, each.observed_ns) for each in profile.processes if each.overhead and each.overhead > budget]
+    over = [each for each in profile.processes if each.overhead and each.overhead > budget]
     if not over:
         return None
     if profile.max_overhead is None:
         return "The overhead has no budget: --exact records every call, whatever that costs."
     worst = max(profile.processes, key=lambda each: each.overhead or 0)
-    if (own := worst.tracer_overhead or 0) > budget / 2 and 2 * own > (worst.overhead or 0) - budget:
+    if (own := worst.tracer_overhead or 0) > budget / 10 and 2 * own > (worst.overhead or 0) - budget:
         return (
             f"The job left no core free, so the overhead includes {units.percent(own)} for the tracer's own CPU time."
         )
     run_ns = (profile.end_time - profile.start_time) * 1e9
-    excess_ns = max((slowdown / (1 + slowdown) - budget) * (time_ns or run_ns) for slowdown, time_ns in over)
+    probed = (((each.overhead or 0) - (each.tracer_overhead or 0), each.observed_ns) for each in over)
+    excess_ns = max((slowdown / (1 + slowdown) - budget) * (time_ns or run_ns) for slowdown, time_ns in probed)
     allowance = f"{ALLOWANCE_NS // 10**6} ms"
     if excess_ns <= ALLOWANCE_NS:
         return (
             f"The overhead is above the budget: a thread may overspend by {allowance}, so that short runs stay exact."
         )
     return (
-        f"The overhead is {units.duration(excess_ns)} over budget: a thread may overspend by {allowance}, "
-        "and probes come off late."
+        f"The probes are {units.duration(excess_ns)} over budget: a thread may overspend by {allowance}, "
+        "and they come off late."
     )
 
 
