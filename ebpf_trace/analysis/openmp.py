@@ -87,7 +87,10 @@ class Usage:
         """The share of that time that they wait at the ends of regions. No call shows it, so it is what is left."""
         regions = [region for region in self.process.parallel_regions if _shows_joins(region)]
         idle_ns = sum(each.total_ns - fmean(each.thread_ns) * each.calls / each.timed_calls for each in regions)
-        in_calls = (self.waiting_share("barrier") or 0) + (self.waiting_share("lock") or 0)
+        # A body's time leaves out all of its traced calls, with what their probes cost.
+        in_calls_ns = sum(map(best_ns, (*self.of("barrier"), *self.of("lock"))))
+        in_calls_ns += sum(row.total_ns or 0 for row in (*self.of("loop"), *self.of("other")))
+        in_calls = in_calls_ns / (self.team * self.parallel_ns) if self.team else 0
         return 0 if self.has_tasks else max(idle_ns / self.parallel_ns - in_calls, 0)
 
 

@@ -72,3 +72,11 @@ def test_threads_that_take_turns_wait_at_the_end_of_each_run(timed_calls, kinds)
     found = with_findings(profile(replace(even, parallel_regions=regions))).findings
     assert [each.kind for each in found] == kinds
     assert all("33% of their time" in each.text and "at the ends of the regions" in each.text for each in found)
+
+
+@pytest.mark.parametrize(("name", "category"), [("GOMP_critical_start", "lock"), ("GOMP_loop_runtime_next", "loop")])
+def test_the_probes_own_time_is_no_waiting(name, category):
+    quick = replace(omp(name, category, 16), calls=16_000_000, probe_ns=2000)
+    job = team(quick, work=(5,) * 4)
+    regions = tuple(replace(each, timed_calls=each.calls) for each in job.parallel_regions)
+    assert with_findings(profile(replace(job, parallel_regions=regions))).findings == ()

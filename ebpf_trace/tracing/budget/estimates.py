@@ -126,9 +126,9 @@ class Sample(NamedTuple):
         return max(1 - self.gaps.queued_ns / self.gaps.unprobed_ns, _LEAST_RUNNING)
 
 
-def busy_threads(busy_ns: Tally) -> int:
+def busy_threads(busy_ns: Tally, overrun_ns: int = 0) -> int:
     """How many threads the windows show in the function at once. A call may run a little past its window's end."""
-    return max(ceil(busy_ns.when_active / WINDOW_NS - TOLERANCE), 1)
+    return max(ceil((busy_ns.when_active - overrun_ns) / WINDOW_NS - TOLERANCE), 1)
 
 
 def _likely(most_slowdown: float) -> float:

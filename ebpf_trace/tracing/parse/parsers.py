@@ -157,7 +157,12 @@ class Parsers:
             return answer
 
     def _one_at_a_time(self, question: Question) -> threading.Semaphore:
-        """A job's ranks ask the same question together. One gets the answer, and the others find it cached."""
+        """A job's ranks ask the same question together. One gets the answer, and the others find it cached.
+
+        Ranks may ask about different bodies. In turn, they get the one parser that has searched that file's jumps.
+        """
+        if question.method == "place_bodies":
+            question = question._replace(arguments=())
         with self._lock:
             return self._asking.setdefault(question, threading.Semaphore())
 

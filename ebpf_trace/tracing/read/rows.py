@@ -138,10 +138,12 @@ class RowBuilder:
         last_calls = (record.window_calls - record.calls_before) & 0xFFFFFFFF
         last_ns = (record.window_ns - record.ns_before) & 0xFFFFFFFF
         busy_ns = Tally(record.window_ns, (record.units_squared << 2 * WINDOW_UNIT_BITS) + last_ns**2)
-        threads = max(len(records.threads), records.process.threads, 1)
+        threads = fewest = max(len(records.threads), records.process.threads, 1)
         # Most of a rank's threads never call MPI, and one thread starts a parallel region for its whole team.
         if row.category == "parallel" or row.lib in self._rank_libs:
             threads = min(busy_threads(busy_ns), threads)
+            # If the probes came off late, one long call can look like several threads.
+            fewest = min(busy_threads(busy_ns, record.max_ns), threads)
         api, cost_ns, _, step_ns = self._functions[record.function]
         calls_seen = Tally(record.window_calls, record.calls_squared + last_calls**2)
         outside_ns = rank_cost_ns - record.window_calls * cost_ns if row.lib in self._rank_libs else 0
@@ -155,6 +157,7 @@ class RowBuilder:
             spins = row.spin_ns > row.calls * cost_ns * _SPINNING
             limit_ns = max(threads * row.observed_ns, counted_ns)
             time = sample.unseen_ns(blocks=_may_block(api), spins=spins).plus(counted_ns).at_most(limit_ns)
+            time = time._replace(least=min(time.least, max(fewest * row.observed_ns, counted_ns)))
         return replace(
             row,
             exact=False,

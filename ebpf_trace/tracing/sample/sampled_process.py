@@ -268,10 +268,15 @@ class SampledProcess:
         """Of its most sampled thread."""
         return max((thread.samples for thread in self.all_threads), default=0)
 
-    def holds_unloaded(self) -> bool:
-        """Whether its unnamed addresses keep a file open that it no longer maps."""
+    def holds_unloaded(self, only_in_the_way: bool) -> bool:
+        """Whether its unnamed addresses keep a file open that it no longer maps.
+
+        A file is in nobody's way if the process keeps its mount busy anyway.
+        """
         held = {*self.files.values(), *(file for each in self.pending for file in each.image.space.files())}
-        return not held.issubset(self.image.space.files())
+        mapped = set(self.image.space.files())
+        mounts = {file.mount for file in mapped}
+        return any(not (only_in_the_way and file.mount in mounts) for file in held - mapped)
 
     def unnamed_places(self) -> Iterator[Place]:
         yield from (place for _, place in self.unnamed_ns)

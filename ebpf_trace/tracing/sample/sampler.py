@@ -41,7 +41,8 @@ _MOST_PENDING_BYTES = 8 << 20
 """Of stacks that wait for a child to read their unwind rules."""
 _MOST_UNNAMED = 30_000
 _UNLOADED_NS = 2_000_000_000
-"""How long we may keep a file open that its process has unmapped."""
+"""How long we may keep a file open that its process has unmapped. A file that is in nobody's way waits for the next
+batch, except under `serve`: MPI_Init unloads plugins, and a batch then would cost every job 0.2 s."""
 _FEWEST_SAMPLES = 25
 """With fewer, a process's functions are not worth a child process."""
 _BATCH_SPACING = 100
@@ -343,7 +344,7 @@ class Sampler:
         elif sum(each.pending_bytes for each in processes) > _MOST_PENDING_BYTES:
             self._batch(processes, names=False)
         if overdue := [each for each in processes if each.unloaded_ns and now_ns - each.unloaded_ns > _UNLOADED_NS]:
-            self._namer.name([process for process in overdue if process.holds_unloaded()])
+            self._namer.name([process for process in overdue if process.holds_unloaded(not self._settings.shared_node)])
             for process in overdue:
                 process.unloaded_ns = None
 
