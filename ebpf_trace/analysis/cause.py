@@ -40,6 +40,7 @@ STATES_OF = {
     "sleep": ("sleep",),
 }
 _OTHER_WORK = 2
+_TELLING_RATIO = 1.15
 _AFTER_BLUR = 0.5
 LEAST_IN_STACKS = 0.02
 """Stacks sum the whole run, so they name a function only if the lateness is this share of it."""
@@ -191,14 +192,16 @@ def _describe(
         return f"{where}, for {min(found.share, 1):.0%} of {its} time" if own.part_of_run > WHOLE_RUN else where
 
     if name == "compute":
-        if found and not found.is_comparable:
+        # Stacks sum the whole run, and a live view's are some seconds old. So they hardly show a recent change.
+        is_slight = found and found.share < _TELLING_RATIO * found.typical_share
+        if not found or (is_slight and found.share - found.typical_share < 2 * LEAST_IN_STACKS):
+            return f"{it} compute{s} for longer than a typical rank", ""
+        if is_slight or not found.is_comparable:
             return f"{it} compute{s} for longer than a typical rank, most of all{where}", ""
-        if found and found.typical_share < found.share / 20:
+        if found.typical_share < found.share / 20:
             spent = f"{min(found.share, 1):.0%} of {its} time{where}"
             return f"{it} spend{s} {spent}, where a typical rank spends almost none", ""
-        if found:
-            return f"{it} spend{s} {found.share / found.typical_share:.1f} times as long{where}", ""
-        return f"{it} compute{s} for longer than a typical rank", ""
+        return f"{it} spend{s} {found.share / found.typical_share:.1f} times as long{where}", ""
     if name == "kernel":
         more_s = own.lead["kernel"] + own.rest["kernel"] - typical.lead["kernel"] - typical.rest["kernel"]
         if own.faults_per_s - typical.faults_per_s >= _FAULTS_PER_KERNEL_S * more_s > 0:

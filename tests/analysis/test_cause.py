@@ -38,6 +38,15 @@ def test_a_function_that_takes_longer_is_named_with_the_line_that_grew():
     assert cause(late) == ("compute", "it spends 2.5 times as long in `relax` (solver.c:12)")
 
 
+@pytest.mark.parametrize(("seconds", "place"), [(0.1, ""), (0.42, ", most of all in `relax` (solver.c:12)")])
+def test_stacks_that_hardly_show_the_lateness_give_no_ratio(seconds, place):
+    late = replace(
+        rank(0, ((MAIN, own("relax", 12)), "user", 4.5)),
+        stacks=rank(0, ((MAIN, own("relax", 12)), "user", seconds)).stacks,
+    )
+    assert cause(late) == ("compute", f"it computes for longer than a typical rank{place}")
+
+
 def test_time_in_a_library_names_the_function_that_called_it():
     late = rank(0, ((MAIN, own("pack", 20), MEMCPY), "user", 5))
     assert cause(late) == ("compute", "it spends 6.0 times as long in `pack` (solver.c:20)")
