@@ -11,6 +11,8 @@ trap 'rm -rf "$logs"' EXIT
 # shellcheck disable=SC2329 # xargs calls it
 lane() {
     local log=$logs/$1 target arguments outcome=passed
+    export -n logs # The tests get the environment that they would get from make alone.
+    export -nf lane
     read -r target arguments <<<"$2"
     echo "Started: $2"
     SECONDS=0

@@ -13,7 +13,7 @@ from tests.qemu.packages import Unavailable
 
 PATIENCE_S = 600
 PYTEST = ["-m", "pytest", "-v", "--color=no", "--no-header", "--durations=5", f"--timeout={2 * PATIENCE_S}"]
-PYTEST += ["-pno:cacheprovider", "-pno:hypothesispytest"]
+PYTEST += ["-pno:cacheprovider", "-pno:hypothesispytest", "-ptests.qemu.early_failures"]
 
 
 def script(checkout, command, best_link):

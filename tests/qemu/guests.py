@@ -13,6 +13,16 @@ _LINKS, _COUNTING = "tests/tracing/test_links.py", "tests/tracing/test_counting.
 
 GUESTS = {
     "6.1": Guest(_DEBIAN_12, "linux-image-amd64", "perf", (_VERIFIER, _SAMPLER, _COUNTING)),
+    "6.12": Guest(
+        _DEBIAN_12,
+        "linux-image-6.12-amd64",
+        "multi",
+        (
+            *(f"{_VERIFIER}::test_every_program_loads[plain]", _LINKS, _SAMPLER),
+            f"{_COUNTING}::test_threads_are_counted_exactly[multi-always]",
+            f"{_COUNTING}::test_a_region_holds_the_barrier_inside_it[multi]",
+        ),
+    ),
     "arm64": Guest(
         arm64_root.ARCHIVE,
         "linux-image-arm64",
