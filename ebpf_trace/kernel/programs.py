@@ -14,6 +14,7 @@ from ebpf_trace.cache import Shelf
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel import bpf, bytecode
 from ebpf_trace.kernel.bpf import AttachType, MapType, ProgramType
+from ebpf_trace.kernel.compiled import key_of
 from ebpf_trace.kernel.compiler import compile_readers
 from ebpf_trace.kernel.constants import MapId
 from ebpf_trace.kernel.maps import Maps
@@ -52,7 +53,7 @@ class Programs:
 
     def foresee(self, purpose: str) -> None:
         """Has the verifier start on the programs that the last run with this purpose needed. Each takes up to 30 ms."""
-        self._purpose = purpose.encode(errors="replace")
+        self._purpose = key_of([ascii(purpose)])
         self._last_needed = json.loads(_SHELF.find(self._purpose) or b"[]")
         verifier = ThreadPoolExecutor(1, "verify")
         for name, number in reversed(self._last_needed):  # `get` starts at the other end.
