@@ -88,14 +88,16 @@ def identify(
     sluid = proofs.pop(SLURM) if re.fullmatch(SLUID, proofs.get(SLURM, "")) else None
     if stepd_job:
         proofs.setdefault(SLURM, stepd_job)
+    pod_uid = next((match[1] for match in map(_POD_CGROUP.match, cgroups) if match), None)
     ids = []
     for scheduler in sorted(SCHEDULERS, key=lambda each: each not in proofs and not (sluid and each is SLURM)):
         proof = proofs.get(scheduler)
+        if pod_uid and not proof and scheduler is not SLURM:
+            continue  # A pod keeps its own labels when it runs a scheduler inside, as under the Flux Operator.
         claimed = scheduler.claimed_ids(environ, proof)
         ids += claimed if proof is None or proof in claimed else [proof]
         if sluid and scheduler is SLURM:
             ids.append(sluid)
-    pod_uid = next((match[1] for match in map(_POD_CGROUP.match, cgroups) if match), None)
     pod, namespace = _pod_names(pod_uid.replace("_", "-"), environ, pod_logs) if pod_uid else (None, None)
     proven = frozenset(filter(None, (*proofs.values(), sluid)))
     return Owner(uid, _user_name(uid), next(iter(ids), None), sluid, pod, namespace, proven, frozenset(ids))

@@ -84,6 +84,13 @@ def test_an_id_is_typed_as_its_scheduler_prints_it():
     assert not any(map(parse_job_id, ["12.0", "12_3", "12[]", "12.a/../b", "f", "f0", "12\n"]))
 
 
+@pytest.mark.parametrize(("name", "job"), [("FLUX_JOB_ID", "fD2e73NP"), ("PBS_JOBID", "12.head"), ("LSB_JOBID", "12")])
+def test_a_pod_keeps_its_labels_with_a_scheduler_inside(name, job, tmp_path):
+    assert "slurm_job" in identify(0, [], {name: job}).labels
+    environ = {name: job, "HOSTNAME": "flux-0"}
+    assert identify(0, paths("pod-v2-systemd"), environ, pod_logs=tmp_path).labels == {"pod": "flux-0"}
+
+
 def test_a_pod_is_named_by_the_kubelet_before_its_environment(tmp_path):
     environ = {"HOSTNAME": "claimed-0", "POD_NAMESPACE": "Not Valid"}
     assert identify(0, paths("pod-v2-systemd"), environ, pod_logs=tmp_path).labels == {"pod": "claimed-0"}
