@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 
@@ -75,7 +76,7 @@ def to_csv(profile: Profile) -> str:
             )
             ages_ns[call.lib, call.name] = call.age_ns
         lines = [(row, ages_ns.get(key), no_region) for key, row in rows.items()]
-        lines += ((_NO_FUNCTION, None, _cells(region)) for region in process.regions)
+        lines += ((replace(_NO_FUNCTION, exact=region.exact), None, _cells(region)) for region in process.regions)
         for row, age_ns, region_cells in lines:
             names = (_text(row.lib), _text(row.name), _text(row.category))
             marks = (_truth(row.exact), _truth(row.sampled))
