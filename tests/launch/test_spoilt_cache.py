@@ -1,5 +1,7 @@
 """The real command counts exactly, whatever has happened to root's cache."""
 
+import shutil
+
 import pytest
 
 from ebpf_trace.cache import FOLDERS
@@ -11,6 +13,7 @@ pytestmark = pytest.mark.kernel
 @pytest.fixture
 def run(omp_at_once, env, tmp_path):
     """Traces with `cache` and `run` in `tmp_path` as the two folders, after some commands in a private namespace."""
+    program = shutil.copy(omp_at_once, tmp_path)  # A file that comes of age between two runs changes its shelf.
     steps = []
     for name, folder in (("cache", FOLDERS[0]), ("run", FOLDERS[1].parent)):
         (tmp_path / name).mkdir(mode=0o700)
@@ -18,7 +21,7 @@ def run(omp_at_once, env, tmp_path):
 
     def run(*more):
         prefix = ("unshare", "--mount", "sh", "-ec", "\n".join([*steps, *more, 'exec "$@"']), "sh")
-        done = trace(omp_at_once, options=(*OMP, "--no-stacks"), env=env, prefix=prefix)
+        done = trace(program, options=(*OMP, "--no-stacks"), env=env, prefix=prefix)
         assert (done.status, done.calls()) == (0, {"GOMP_parallel": 3, "GOMP_barrier": 6})
         return {path: path.stat().st_ino for path in tmp_path.glob("**/*/[0-9]*/*") if "needs" not in path.parts}
 
