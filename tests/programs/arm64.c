@@ -1,15 +1,21 @@
-/* Two ranks that talk on a communicator which has them in reverse order. Rank 1 is late, in the C library. */
+/*
+ * Two ranks that talk on a communicator which has them in reverse order. They begin once the file in the first argument
+ * exists. Rank 1 is late, in the C library. In the end they deadlock.
+ */
 #include <mpi.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 #define STEPS 20
 #define BYTES (8 << 20)
 
 __attribute__((noinline)) static void scrub(char *data)
 {
-	for (int pass = 0; pass < 24; pass++) {
-		memset(data, pass, BYTES); /* @scrub */
+	for (clock_t end = clock() + CLOCKS_PER_SEC / 4; clock() < end;) {
+		memset(data, 1, BYTES); /* @scrub */
 		asm volatile("" : : "r"(data) : "memory");
 	}
 }
@@ -27,6 +33,10 @@ int main(int argc, char **argv)
 	MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &turned);
 	MPI_Type_contiguous(3, MPI_DOUBLE, &triple);
 	MPI_Type_commit(&triple);
+	printf("%d %d\n", rank, getpid());
+	fflush(stdout);
+	while (access(argv[1], F_OK))
+		usleep(200000);
 	for (int step = 0; step < STEPS; step++) {
 		if (rank == 1) {
 			scrub(data);
@@ -39,6 +49,9 @@ int main(int argc, char **argv)
 #pragma omp parallel num_threads(2) reduction(+ : threads)
 		threads++;
 	}
-	MPI_Finalize();
-	return threads != 2 * STEPS;
+	puts(threads == 2 * STEPS ? "hanging" : "wrong");
+	fflush(stdout);
+	if (rank == 1)
+		MPI_Probe(rank, 9, turned, MPI_STATUS_IGNORE); /* @probe */
+	MPI_Barrier(turned); /* @barrier */
 }
