@@ -91,6 +91,7 @@ def test_time_in_the_c_library_goes_to_its_caller(job):
     late = [process for process in profile_of(job.run).processes if process.rank == 1]
     hot = max(account.by_function(late), key=lambda row: row.times_ns["user"])
     assert (hot.frame.function, f"{hot.frame.file}:{hot.frame.line}") == ("scrub", at("scrub")), job.run.notes
+    assert "no unwind tables" not in job.run.notes  # It reads a clock, in the vDSO.
 
 
 @pytest.mark.parametrize("when", ["beside", "after"])

@@ -31,6 +31,7 @@ GUESTS = {
             *(f"{_VERIFIER}::test_every_program_loads[plain]", "tests/qemu/own_bcc.py"),
             f"{_COUNTING}::test_a_process_that_is_not_selected_is_not_counted",
             f"{_COUNTING}::test_mpi_calls_carry_their_bytes_errors_and_peers",
+            "tests/qemu/arm64.py",
         ),
         arm64_root.root,
     ),

@@ -57,7 +57,8 @@ def _read_rule(fd: int, path: str, offset: int) -> Rule:
     module, segments = _open(fd, path)
     address, bias, row = libdw.address_of(segments, offset), c_uint64(), c_void_p()
     if address is None or all(_row_at(table(module, bias), address - bias.value, row) for table in _TABLES):
-        return (rule_without_table(fd, offset) if NATIVE.link else None) or Rule(offset, offset + 1, (), (), False)
+        rule = rule_without_table(fd, path, offset) if NATIVE.link else None
+        return rule or Rule(offset, offset + 1, (), (), False)
     start, end, interrupted = c_uint64(), c_uint64(), c_bool()
     return_column = _extent(row, start, end, interrupted)
     saved: list[tuple[str, int | str | Expression]] = []
