@@ -96,9 +96,9 @@ def _sample(threads: Sequence[Thread], found: dict[Thread, Snapshot]) -> None:
     samplers: dict[Thread, Sampler] = {}
 
     def start(thread: Thread) -> None:
-        # A sample in the kernel could catch a traced thread in the middle of a uprobe, with its registers altered. It
-        # also takes privileges, so we fall back on sampling in user mode.
-        for in_kernel in (False,) if thread.image.probe_area else (True, False):
+        # A sample in the kernel could catch a traced thread halfway through a uprobe, which on x86-64 alters its stack.
+        # It also takes privileges, so we fall back on sampling in user mode.
+        for in_kernel in (False,) if thread.image.probe_area and not NATIVE.link else (True, False):
             with suppress(OSError):
                 samplers[thread] = Sampler(thread.id, in_kernel)
                 return
