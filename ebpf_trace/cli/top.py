@@ -62,7 +62,7 @@ def command(url: str, job: str | None, user: str | None, no_tui: bool, all_rows:
 def _list_jobs(server: Prometheus, user: str | None) -> None:
     rows = [_row(job) for job in nodes.running_jobs(server) if user in (None, job.user)]
     whose = f" of {user}" if user else ""
-    none = f"No Slurm job{whose} is being traced. No launch outside Slurm is either."
+    none = f"No Slurm job{whose} is being traced. No other batch job or launch is either."
     lines = list(map(plain, lay_out(_COLUMNS, rows, None))) if rows else [none]
     lines += ["", f"Answering: {units.plural(len(nodes.answering(server)), 'node')}."]
     if silent := nodes.silent(server):

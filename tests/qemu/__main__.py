@@ -14,6 +14,8 @@ from tests.qemu.packages import Unavailable
 PATIENCE_S = 600
 PYTEST = ["-m", "pytest", "-v", "--color=no", "--no-header", "--durations=5", f"--timeout={2 * PATIENCE_S}"]
 PYTEST += ["-pno:cacheprovider", "-pno:hypothesispytest", "-ptests.qemu.early_failures"]
+_PATIENT_CHILDREN = f"ask = lambda *given, ask=ask: ask(*given[:6], {PATIENCE_S})"
+"""Under emulation, a child that unwinds stacks or reads lines can overrun its 5 s."""
 
 
 def script(checkout, command, best_link):
@@ -28,6 +30,7 @@ def script(checkout, command, best_link):
         mount -t overlay -o lowerdir=ebpf_trace,upperdir=/run/upper,workdir=/run/work overlay "$PWD/ebpf_trace"
         cp ebpf_trace/kernel/bcc_child.py {GUESTS_OWN}
         cp tests/qemu/host_bcc.py ebpf_trace/kernel/bcc_child.py
+        echo {shlex.quote(_PATIENT_CHILDREN)} >>ebpf_trace/binaries/confined.py
         echo "Linux $(uname -r) on $(uname -m), in software emulation"
         {shlex.join(command)}
     """

@@ -10,7 +10,7 @@ from ebpf_trace.analysis import account
 from ebpf_trace.binaries import confined
 from tests.drivers.causes import profile_of
 from tests.drivers.ranks import GatedLaunch, launched
-from tests.harness import MPIS, PATIENCE_S, attached, mpirun, running
+from tests.harness import MPIS, attached, mpirun, running
 from tests.paths import PROGRAMS, marked
 from tests.stuck.test_survey import hanging, kinds, look
 
@@ -28,12 +28,11 @@ def at(mark):
 
 @pytest.fixture(scope="module", autouse=True)
 def under_emulation():
-    """Starting Python is slow, so children are forked, and get more time. A second busy CPU would halve our speed."""
-    ask, cpus = confined.ask, os.sched_getaffinity(0)
+    """Starting Python is slow, so children are forked. A second busy CPU would halve our speed."""
+    cpus = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cpus)})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(confined, "_may_fork", True)
-        patch.setattr(confined, "ask", lambda *given: ask(*given[:6], PATIENCE_S))
         yield
     os.sched_setaffinity(0, cpus)
 

@@ -58,7 +58,8 @@ class Namer:
                 if stack:
                     self._note(process, process.add_stack(pending, stack))
             if not any(stacks):
-                self._notes.add("Stacks could not be unwound. Is elfutils' libdw installed?", theirs[0].traced.identity)
+                note = "Stacks could not be unwound: elfutils' libdw is not installed, or did not answer in time."
+                self._notes.add(note, theirs[0].traced.identity)
 
     def _note(self, process: SampledProcess, without_table: Module | None) -> None:
         if without_table:
