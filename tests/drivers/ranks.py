@@ -54,7 +54,8 @@ class GatedLaunch(Launch):
     def hang(self):
         """Releases a job whose fault is a hang, and returns once it hangs."""
         self.release()
-        assert [self.output.readline() for _ in self.ranks] == ["hanging\n"] * len(self.ranks)
+        lines = [self.output.readline() for _ in self.ranks]
+        assert lines == ["hanging\n"] * len(self.ranks), lines
         self.await_hang()
 
 

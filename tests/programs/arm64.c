@@ -49,7 +49,8 @@ int main(int argc, char **argv)
 #pragma omp parallel num_threads(2) reduction(+ : threads)
 		threads++;
 	}
-	puts(threads == 2 * STEPS ? "hanging" : "wrong");
+	/* MPICH turns buffering off, so puts would write the newline apart, and the ranks' lines could mix. */
+	fputs(threads == 2 * STEPS ? "hanging\n" : "wrong\n", stdout);
 	fflush(stdout);
 	if (rank == 1)
 		MPI_Probe(rank, 9, turned, MPI_STATUS_IGNORE); /* @probe */
