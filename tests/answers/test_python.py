@@ -51,7 +51,7 @@ def test_mpi4py_calls_are_named_by_their_python_lines(tmp_path):
     [
         ("compute", 35, ["`refine` (solver.py:"]),
         ("gc", 30, ["it runs Python's garbage collector"]),
-        ("gil", 25, ["it waits for Python's GIL", f"another of its threads runs `hog` ({line('hog')})"]),
+        ("gil", 70, ["it waits for Python's GIL", f"another of its threads runs `hog` ({line('hog')})"]),
     ],
 )
 def test_a_late_rank_is_explained_in_pythons_terms(how, steps, phrases):
