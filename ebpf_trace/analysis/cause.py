@@ -41,6 +41,8 @@ STATES_OF = {
 }
 _OTHER_WORK = 2
 _TELLING_RATIO = 1.15
+_LEAST_SHOWN = 0.15
+"""A function is named only if the stacks show this share of the extra time in it. A live view's are seconds old."""
 _AFTER_BLUR = 0.5
 LEAST_IN_STACKS = 0.02
 """Stacks sum the whole run, so they name a function only if the lateness is this share of it."""
@@ -84,6 +86,9 @@ def _cause_of(
     own = middle([shares[id(process)] for process in late])
     is_in_stacks = name in STATES_OF and extra * own.part_of_run >= LEAST_IN_STACKS
     found = culprit(late, others, STATES_OF[name]) if is_in_stacks else None
+    expected = sum(own.lead[state] - typical.lead[state] for state in STATES_OF.get(name, ())) * own.part_of_run
+    if found and found.share - found.typical_share < _LEAST_SHOWN * expected:
+        found = None
     text, cure = _describe(name, late, own, typical, found, plural=len(verdicts) > 1)
     most_cost = 1.0
     if is_in_stacks and (named := interpreter_cause(late, others, name, extra, own.part_of_run, len(verdicts) > 1)):
@@ -192,11 +197,9 @@ def _describe(
         return f"{where}, for {min(found.share, 1):.0%} of {its} time" if own.part_of_run > WHOLE_RUN else where
 
     if name == "compute":
-        # Stacks sum the whole run, and a live view's are some seconds old. So they hardly show a recent change.
-        is_slight = found and found.share < _TELLING_RATIO * found.typical_share
-        if not found or (is_slight and found.share - found.typical_share < 2 * LEAST_IN_STACKS):
+        if not found:
             return f"{it} compute{s} for longer than a typical rank", ""
-        if is_slight or not found.is_comparable:
+        if found.share < _TELLING_RATIO * found.typical_share or not found.is_comparable:
             return f"{it} compute{s} for longer than a typical rank, most of all{where}", ""
         if found.typical_share < found.share / 20:
             spent = f"{min(found.share, 1):.0%} of {its} time{where}"

@@ -38,13 +38,18 @@ def test_a_function_that_takes_longer_is_named_with_the_line_that_grew():
     assert cause(late) == ("compute", "it spends 2.5 times as long in `relax` (solver.c:12)")
 
 
-@pytest.mark.parametrize(("seconds", "place"), [(0.1, ""), (0.42, ", most of all in `relax` (solver.c:12)")])
-def test_stacks_that_hardly_show_the_lateness_give_no_ratio(seconds, place):
-    late = replace(
-        rank(0, ((MAIN, own("relax", 12)), "user", 4.5)),
-        stacks=rank(0, ((MAIN, own("relax", 12)), "user", seconds)).stacks,
-    )
-    assert cause(late) == ("compute", f"it computes for longer than a typical rank{place}")
+@pytest.mark.parametrize("function", ["relax", "stamp"])
+def test_stacks_from_before_the_lateness_name_no_function(function):
+    earlier = rank(0, ((MAIN, own(function, 12)), "user", 0.1))
+    late = replace(rank(0, ((MAIN, own("relax", 12)), "user", 4.5)), stacks=earlier.stacks)
+    assert cause(late) == ("compute", "it computes for longer than a typical rank")
+
+
+def test_a_ratio_near_1_is_left_out():
+    earlier = rank(0, ((MAIN, own("relax", 12)), "user", 0.4))
+    late = replace(rank(0, ((MAIN, own("relax", 12)), "user", 2)), stacks=earlier.stacks)
+    text = "it computes for longer than a typical rank, most of all in `relax` (solver.c:12)"
+    assert cause(late, lateness=0.2) == ("compute", text)
 
 
 def test_time_in_a_library_names_the_function_that_called_it():
