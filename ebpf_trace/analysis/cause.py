@@ -147,7 +147,10 @@ def _judge(process: Process, own: Shares, typical: Shares, lateness: float) -> t
     is_clear = extra >= max(DOMINANT * sum(extras.values()), EXPLAINED * lateness, chance)
     if name in ("compute", "kernel") and own.is_scaled and not is_helped:
         # On a busy CPU, work takes much of the delay with it. The work itself must then be more than chance.
-        is_clear &= sum(own.lead[state] - typical.lead[state] for state in STATES_OF[name]) >= chance / 2
+        # Half of that will do where the job's own ranks are the delay, as they cannot be the first cause of it.
+        work = sum(own.lead[state] - typical.lead[state] for state in STATES_OF[name])
+        by_others = max(own.lead["preempted"] - typical.lead["preempted"], 0) * (1 - by_own_job_share)
+        is_clear &= work >= (chance if by_others > work else chance / 2)
     return (name if is_clear else None), extra
 
 

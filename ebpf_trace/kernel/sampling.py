@@ -29,7 +29,7 @@ from ebpf_trace.kernel.sampler_records import (
     Watch,
 )
 from ebpf_trace.linux import perf
-from ebpf_trace.linux.registers import NATIVE, SP
+from ebpf_trace.linux.registers import NATIVE, PC, SP
 from ebpf_trace.linux.syscall import read_memory
 
 _GENERAL = [(name, NATIVE.kernel.index(name)) for name in NATIVE.dwarf]
@@ -136,17 +136,25 @@ class KernelSampler:
             yield _restored(look, record[ctypes.sizeof(look) + look.registers[_SP] % PAGE_BYTES :], look.weight_ns)
 
     def look_at(self, index: int, weight_ns: int, in_waits: bool) -> RawLook | None:
-        """Looks at a watched thread, if it is off the CPU and stays so while its stack is read.
+        """Looks at a watched thread, if it is off the CPU.
 
+        A wait for a fast disk is over before the stack is read. Then a later copy will do, if it is of the same call.
         Any thread may call it. It can block for as long as the process likes, since reading a stack may page it in.
         """
-        look = self._off_cpu(index)
-        if not look or (look.state == State.WAITING and not in_waits):
+        first = self._off_cpu(index)
+        if not first or (first.state == State.WAITING and not in_waits):
             return None
+        look = self._with_stack(index, first) or self.look_now(index)
+        if not look or any(look.registers[name] != first.registers[NATIVE.kernel.index(name)] for name in (PC, SP)):
+            return None
+        return look._replace(state=first.state, weight_ns=weight_ns)
+
+    def _with_stack(self, index: int, look: LookRecord) -> RawLook | None:
+        """None if the thread has run since the look."""
         stack = read_memory(self.watches[index].tid, look.registers[_SP], LOOK_PAGES * PAGE_BYTES)
         after = self._off_cpu(index)
         has_not_run = after and (after.serial, after.switches) == (look.serial, look.switches)
-        return _restored(look, stack, weight_ns)._replace(switches=look.switches) if has_not_run else None
+        return _restored(look, stack, 0)._replace(switches=look.switches) if has_not_run else None
 
     def look_now(self, index: int, earlier: RawLook | None = None) -> RawLook | None:
         """As `look_at`, but at a running thread too. It returns `earlier` itself if the thread has not run since."""
@@ -163,7 +171,8 @@ class KernelSampler:
                     continue
                 if earlier and look.state != State.GONE and look.switches == earlier.switches:
                     return earlier
-            if found := self.look_at(index, 0, in_waits=True):
+                look = LookRecord.from_buffer_copy(look)
+            if look.state < State.RUNNING and (found := self._with_stack(index, look)):
                 return found
         return None
 

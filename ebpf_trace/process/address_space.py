@@ -26,6 +26,10 @@ class Code(NamedTuple):
         address = self.mapping.start + offset - self.mapping.offset
         return address if self.mapping.start <= address < self.mapping.end else None
 
+    def agrees_with(self, other: "Code | None") -> bool:
+        """Whether the two are parts of one file that is loaded at one address."""
+        return bool(other and self.file and (self.file, self.offset_of(0)) == (other.file, other.offset_of(0)))
+
 
 class AddressSpace:
     """It keeps its files open for as long as it exists. Its mappings do not overlap."""
@@ -52,8 +56,13 @@ class AddressSpace:
         return tuple(unwind.Code(at.start, at.end, at.offset, file.fd, at.path, file.content) for at, file in opened)
 
     def with_code(self, new: Code) -> "AddressSpace":
-        """The space after one more mapping, which replaces those that it overlaps."""
+        """The space after one more mapping, which replaces those that it overlaps.
+
+        The kernel also announces a page whose protection changes, as when UCX patches the C library. That adds nothing.
+        """
         start, end = new.mapping.start, new.mapping.end
+        if all(new.agrees_with(self.at(address)) for address in (start, end - 1)):
+            return self
         return AddressSpace([*(old for old in self._code if old.mapping.end <= start or old.mapping.start >= end), new])
 
 

@@ -96,6 +96,11 @@ def test_work_that_chance_explains_takes_no_delay_as_its_own():
     assert [judged(own, typical, samples) for samples in (200, 10**5)] == ["preempted", "compute"]
 
 
+def test_a_few_samples_too_many_on_the_cpu_do_not_excuse_a_neighbour():
+    own, typical = {"user": 0.125, "preempted": 0.32, "sleep": 0.46}, {"user": 0.065, "preempted": 0.04, "sleep": 0.46}
+    assert judged(own, typical, 175) == "preempted"
+
+
 def test_too_few_samples_are_no_cause():
     late = rank(0, ((MAIN,), "io", 5))
     assert cause(replace(late, thread_times=(replace(late.thread_times[0], samples=20),))) is None

@@ -44,10 +44,13 @@ def in_function(name):
 )
 def test_a_cause_in_the_program(build, mpi, planted, cause, function, words):
     with on_disk() as folder:
-        found, text = straggler(trace(*job(build, mpi, planted), options=(), cwd=folder))
+        run = trace(*job(build, mpi, planted), options=(), cwd=folder)
+    found, text = straggler(run)
     assert found == cause, text
     assert in_function(function) in text and words in text
     assert 35 <= int(re.search(r"costs the job (\d+)%", text)[1]) <= 85
+    rows = list(profile_of(run).processes[1].stacks)
+    assert sum(row.time_ns for row in rows if not row.frames) < 0.1 * sum(row.time_ns for row in rows)
 
 
 @pytest.mark.slow_variants

@@ -10,7 +10,7 @@ DOZEN = {
     215: "straggler/always, mpich, collectives (allreduce), 4 ranks, started, compute",
     328: "straggler/always, openmpi, collectives (allreduce), 6 ranks, visited, throttled",
     202: "straggler/onset, shmem, halo (wait), 3 ranks, started, sleep",
-    302: "straggler/onset, mpich, coupled (leaders), 6 ranks, started, preempted",
+    1357: "straggler/onset, mpich, halo (sendrecv), 2 ranks, started, preempted",
     369: "straggler/periodic, mpich, polling (ibarrier, napping), 3 ranks, started, io",
     339: "imbalance/turns, openmpi, grid (allreduce), 6 ranks, attached, kernel",
     311: "openmp/threads, libgomp, barriers, 2 threads, attached, uneven",

@@ -174,7 +174,8 @@ class SampledProcess:
 
     def place_of(self, address: int, image: Image) -> Place:
         code = image.space.at(address)
-        if not (code and code.file) or any(space.at(address) not in (None, code) for space in self._earlier):
+        earlier = filter(None, (space.at(address) for space in self._earlier))
+        if not (code and code.file and all(map(code.agrees_with, earlier))):
             return Place(NOWHERE, 0)
         if not (module := image.modules.get(code.file)):
             module = self._modules.of(code.file, image.inspection, self.traced.user.uid, image.python_path)
