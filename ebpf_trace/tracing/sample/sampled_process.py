@@ -20,7 +20,7 @@ from ebpf_trace.tracing.jobs import budget_key
 from ebpf_trace.tracing.sample import python_times
 from ebpf_trace.tracing.sample.code import NOWHERE, Module, Modules, Place, interpret
 from ebpf_trace.tracing.sample.python_times import Named, Pool, Unnamed
-from ebpf_trace.tracing.sample.sights import Sight
+from ebpf_trace.tracing.sample.sights import BLOCKED, Sight
 from ebpf_trace.tracing.traced_process import TracedProcess
 
 Cell = tuple[int, Module]
@@ -28,6 +28,9 @@ Cell = tuple[int, Module]
 
 _ON_CPU = (State.USER, State.KERNEL)
 _THREADS_APART = 8
+_MOST_BLOCKING_PLACES = 256
+_STAND_IN_NS = 1
+"""The weight of a look that is to count only if there is no better one."""
 
 
 @dataclass(eq=False, slots=True)
@@ -154,6 +157,8 @@ class SampledProcess:
         self.communicating_ns: Counter[Cell] = Counter()
         """Of the looks inside a wait, those in MPI or SHMEM."""
         self.library_looks = 0
+        self._blocks_at: dict[Place, int] = {}
+        """The system calls in libraries that checks have found it blocked in, each with the state."""
         self.stacks: Stacks | None = None
         self.python_callers: tuple[PythonCaller, ...] = ()
         """These two are as of the last batch."""
@@ -212,6 +217,8 @@ class SampledProcess:
             self.new_off_cpu_ns += time_ns
         if place.module.is_users:
             self.unnamed_ns[state, place] += time_ns
+        elif state in BLOCKED and is_placed and len(self._blocks_at) < _MOST_BLOCKING_PLACES:
+            self._blocks_at[place] = state
 
     def add_stack(self, pending: PendingLook, stack: unwind.Stack) -> Module | None:
         """Returns a module that has just turned out to have no unwind tables."""
@@ -231,6 +238,9 @@ class SampledProcess:
         if waiting and any(place.communicates for place in places):
             self.communicating_ns[seen.cell] += pending.look.weight_ns
         self.unnamed_looks_ns[seen, kept] += pending.look.weight_ns
+        if state != State.WAITING and pending.look.in_system_call and (blocked := self._blocks_at.get(places[-1])):
+            # Our own thread gets the CPU that a short wait leaves idle, so it may only ever find that wait just over.
+            self.unnamed_looks_ns[Seen((blocked, leaf), waiting), kept] += _STAND_IN_NS
         self.library_looks += not (leaf.is_own or seen.waiting)
         last.looks_without_table += stack.no_table
         return last if stack.no_table and last.looks_without_table % 5 == 0 else None
