@@ -10,6 +10,8 @@ from benchmarks.jobs import Job
 from tests.harness import mpirun
 
 Application = Callable[[int], Job]
+ENDLESS = 2_000_000_000
+"""With this size, a steady job goes on until it is ended, and reports its progress about every 25 ms."""
 
 _MELT = Path("/usr/share/lammps/examples/melt/in.melt")
 _HPCC_INPUT = Path("/usr/share/doc/hpcc/examples/_hpccinf.txt")
@@ -34,8 +36,10 @@ def _example(path: Path) -> str:
 def lammps(bench: Bench) -> Application:
     def job(steps: int) -> Job:
         folder = bench.folder()
-        (folder / "in.melt").write_text(re.sub(r"(?m)^run\s+\d+", f"run {steps}", _example(_MELT)))
-        return Job(bench, mpirun("openmpi", require("lmp"), "-in", "in.melt", "-log", "none"), folder)
+        reports = "thermo 40\nthermo_modify flush yes\n" * (steps == ENDLESS)
+        (folder / "in.melt").write_text(re.sub(r"(?m)^run\s+\d+", f"{reports}run {steps}", _example(_MELT)))
+        command = mpirun("openmpi", require("lmp"), "-in", "in.melt", "-log", "none")
+        return Job(bench, command, folder, progress=r"\n *\d+0 ")
 
     return job
 
@@ -48,7 +52,13 @@ def gromacs(bench: Bench) -> Application:
     for step in ("genconf -f cell.gro -nbox 2 2 2 -o conf.gro", "grompp -maxwarn 2"):
         subprocess.run([require("gmx"), *step.split()], cwd=folder, check=True, capture_output=True)
     options = ("-nobackup", "-noconfout", "-ntomp", 1, "-pin", "off", "-notunepme", "-dlb", "no")
-    return lambda steps: Job(bench, mpirun("openmpi", gmx, "mdrun", *options, "-nsteps", steps), folder)
+
+    def job(steps: int) -> Job:
+        reports = ("-v", "-stepout", 10) * (steps == ENDLESS)
+        command = mpirun("openmpi", gmx, "mdrun", *options, *reports, "-nsteps", steps)
+        return Job(bench, command, folder, progress=r"step \d")
+
+    return job
 
 
 def hpcc(bench: Bench) -> Application:
@@ -63,7 +73,7 @@ def hpcc(bench: Bench) -> Application:
 
 def short_regions(bench: Bench) -> Application:
     program = bench.build("short_regions.c", "-fopenmp")
-    return lambda steps: Job(bench, [program, steps], program.parent, {"OMP_NUM_THREADS": "2"})
+    return lambda steps: Job(bench, [program, steps], program.parent, {"OMP_NUM_THREADS": "2"}, progress="step")
 
 
 def polls(bench: Bench) -> Application:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from benchmarks import intervals
-from benchmarks.intervals import Estimate, Ratios, Timing
+from benchmarks.intervals import Estimate, Ratios, Timing, relative
 from benchmarks.rounds import CONTROL, UNTRACED
 
 MET, MISSED, UNDECIDED = "met", "MISSED", "UNDECIDED"
@@ -60,18 +60,36 @@ def mean(what: str, values: Sequence[float], unit: str, at_most: float | None = 
     return Figure(what, intervals.mean(values), unit, at_most=at_most)
 
 
-def slowdowns(what: str, timings: Mapping[str, Sequence[Timing]], targets: Mapping[str, float]) -> Iterator[Figure]:
-    """The control, and each contestant over all untraced runs. Those with a target are also given without the gauge."""
-    plain = (UNTRACED, CONTROL)
-    ratios = Ratios(timings, (*plain, *targets))
-    raw = Ratios({name: [Timing(run.seconds) for run in runs] for name, runs in timings.items()}, (*plain, *targets))
-    seconds = [run.seconds for name in plain for run in timings[name]]
-    yield mean(f"{what}: untraced, {len(seconds)} runs", seconds, "s")
-    yield Figure(f"{what}: control", ratios.of(CONTROL, [UNTRACED], CONTROL_CONFIDENCE), "x", straddles=1)
-    for name in [name for name in timings if name not in plain]:
-        yield Figure(f"{what}: {name}", ratios.of(name, plain), "x", at_most=targets.get(name))
-        if name in targets and any(run.speed != 1 for run in timings[name]):
-            yield Figure("the same, without the gauge", raw.of(name, plain), "x")
+def slowdowns(
+    what: str, timings: Mapping[str, Sequence[Timing]], targets: Mapping[str, float], guests_every: int = 1
+) -> Iterator[Figure]:
+    """From a race. Each run is compared with the untraced ones of its round, and a guest's come one in so many."""
+    plain = list(zip(timings[UNTRACED], timings[CONTROL], strict=True))
+    yield mean(f"{what}: untraced, {2 * len(plain)} runs", [run.seconds for pair in plain for run in pair], "s")
+    paired = {CONTROL: [relative(again, [first]) for first, again in plain]}
+    for name in [name for name in timings if name not in (UNTRACED, CONTROL)]:
+        rounds = plain if len(timings[name]) == len(plain) else plain[::guests_every]
+        paired[name] = list(map(relative, timings[name], rounds))
+    yield from ratios(what, paired, targets)
+
+
+def ratios(
+    what: str, paired: Mapping[str, Sequence[Timing]], targets: Mapping[str, float], sees: float | None = None
+) -> Iterator[Figure]:
+    """The control, and each contestant. Those with a target are also given without the gauge.
+
+    `sees` is the smallest slowdown, in percent, that the control must be able to show.
+    """
+    gauged = Ratios(paired, (CONTROL, *targets))
+    raw = Ratios({name: [Timing(run.seconds) for run in runs] for name, runs in paired.items()}, (CONTROL, *targets))
+    yield Figure(f"{what}: control", gauged.of(CONTROL, CONTROL_CONFIDENCE), "x", straddles=1)
+    value, interval = gauged.of(CONTROL)
+    if interval:
+        yield Figure("the least slowdown that it could show", 100 * (interval[1] / value - 1), "%", at_most=sees)
+    for name in [name for name in paired if name != CONTROL]:
+        yield Figure(f"{what}: {name}", gauged.of(name), "x", at_most=targets.get(name))
+        if name in targets and any(run.speed != 1 for run in paired[name]):
+            yield Figure("the same, without the gauge", raw.of(name), "x")
 
 
 def delays(what: str, seconds: Mapping[str, Sequence[float]], targets: Mapping[str, float]) -> Iterator[Figure]:

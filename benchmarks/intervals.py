@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from statistics import NormalDist, fmean, variance
+from statistics import NormalDist, fmean, geometric_mean, variance
 from typing import NamedTuple
 
 CONFIDENCE = 0.95
@@ -60,36 +60,37 @@ def difference(values: Sequence[float], baseline: Sequence[float], confidence: f
     )
 
 
-class Ratios:
-    """Ratios of contestants' times at equal speed of the machine: an analysis of covariance, on logarithms.
+def relative(own: Timing, others: Sequence[Timing]) -> Timing:
+    """A time and a speed, over the geometric means of those that were taken next to it."""
+    return Timing(*(value / geometric_mean(rest) for value, *rest in zip(own, *others, strict=True)))
 
-    How much a time depends on the speed is fitted within each of the `fitted` contestants, so no difference between
-    two of them can be mistaken for it. What is left over gives the intervals.
+
+class Ratios:
+    """Mean ratios of times, at equal speed of the machine: an analysis of covariance, on logarithms.
+
+    Each timing is `relative` to untraced ones. How much a time depends on the speed is fitted within each of the
+    `fitted` contestants, so no slowdown can be mistaken for it. What is left over gives the intervals.
     """
 
     def __init__(self, timings: Mapping[str, Sequence[Timing]], fitted: Collection[str]) -> None:
         self._logs = {name: [(math.log(speed), math.log(s)) for s, speed in runs] for name, runs in timings.items()}
         centred = [point for name in fitted for point in _centred(self._logs[name])]
         self._spread = sum(x * x for x, _ in centred)
-        self._freedom = len(centred) - len(fitted) - 1
-        if self._freedom < 2 or self._spread < 1e-12:  # Too few runs to fit a slope, or no gauge.
-            self._spread, self._freedom = math.inf, self._freedom + 1
+        if len(centred) - len(fitted) < 3 or self._spread < 1e-12:  # Too few runs to fit a slope, or no gauge.
+            self._spread = math.inf
         self._slope = sum(x * y for x, y in centred) / self._spread
-        self._variance = self._squares(centred) / max(self._freedom, 1)
 
-    def _squares(self, centred: Sequence[tuple[float, float]]) -> float:
-        return sum((y - self._slope * x) ** 2 for x, y in centred)
-
-    def of(self, name: str, baseline: Collection[str], confidence: float = CONFIDENCE) -> Estimate:
-        over, under = self._logs[name], [point for each in baseline for point in self._logs[each]]
-        speed_gap, time_gap = (a - b for a, b in zip(_middle(over), _middle(under), strict=True))
+    def of(self, name: str, confidence: float = CONFIDENCE) -> Estimate:
+        points = self._logs[name]
+        (speed_gap, time_gap), centred = _middle(points), _centred(points)
         value = time_gap - self._slope * speed_gap
-        if len(over) < 2 or self._freedom < 1:
+        # The slope takes one degree of freedom, of which each contestant gives its part.
+        freedom = len(points) - 1 - min(sum(x * x for x, _ in centred) / self._spread, 1)
+        if freedom < 1:
             return Estimate(math.exp(value))
-        # A tracer may make a job less steady than the others are.
-        own = max(self._variance, self._squares(_centred(over)) / (len(over) - 1))
-        error = math.sqrt(own / len(over) + self._variance * (1 / len(under) + speed_gap**2 / self._spread))
-        low, high = _around(value, error, self._freedom, confidence)
+        spread = sum((y - self._slope * x) ** 2 for x, y in centred) / freedom
+        error = math.sqrt(spread * (1 / len(points) + speed_gap**2 / self._spread))
+        low, high = _around(value, error, freedom, confidence)
         return Estimate(math.exp(value), (math.exp(low), math.exp(high)))
 
 

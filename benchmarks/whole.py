@@ -1,15 +1,18 @@
 """Whole jobs: untraced, under ebpf-trace's defaults, under bpftrace, and with a preloaded PMPI wrapper."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any
 
-from benchmarks import applications
-from benchmarks.applications import Application
+from benchmarks import applications, tracers
+from benchmarks.applications import ENDLESS, Application
 from benchmarks.bench import Bench, expect
-from benchmarks.figures import Figure, slowdowns
+from benchmarks.figures import Figure, mean, ratios, slowdowns
 from benchmarks.intervals import Timing
 from benchmarks.jobs import BPFTRACE, WRAPPER, Job, Run
-from benchmarks.rounds import OURS, Gauge, gauged, race
+from benchmarks.rounds import CONTROL, OURS, Gauge, gauged, race
+from benchmarks.slices import steady
 
 _ATTACHED, _STARTED = "ebpf-trace, attached", "ebpf-trace, started"
 _PEERS = (WRAPPER, BPFTRACE)
@@ -41,9 +44,9 @@ def _uncut(runs: dict[str, list[Run]]) -> Iterator[Figure]:
 def run_melt(bench: Bench) -> Iterator[Figure]:
     job = replace(applications.lammps(bench)(1500), report=r"Loop time of (\S+)")
     with gauged(bench) as gauge, job.contestants("mpi") as others:
-        runs = race(others | {OURS: job.started}, 2, bench.seconds(110), _PEERS, guests_every=4)
-        yield from slowdowns("Its own loop time", _timed(runs, lambda run: _loop(gauge, run)), {OURS: 1.02})
-        yield from slowdowns("The whole command", _timed(runs, lambda run: _whole(gauge, run)), {OURS: 1.2})
+        runs = race(others | {OURS: job.started}, 2, bench.seconds(240), _PEERS, every := 4)
+        yield from slowdowns("Its own loop time", _timed(runs, lambda run: _loop(gauge, run)), {OURS: 1.02}, every)
+        yield from slowdowns("The whole command", _timed(runs, lambda run: _whole(gauge, run)), {OURS: 1.2}, every)
     rows = [row for run in runs[OURS] for row in run.rows() if row["category"] in _MUST_BE_EXACT]
     expect("kinds of call", {row["category"] for row in rows}, set(_MUST_BE_EXACT))
     inexact = sorted({row["name"] for row in rows if not row["exact"]})
@@ -71,20 +74,45 @@ def _sized(application: Application, size: int, growth: float, seconds: float) -
     return application(size)
 
 
+def _check(profile: Any, lib: str) -> None:
+    rows = (row for process in profile["processes"] for row in process["functions"])
+    expect("calls were counted", any(row["lib"] == lib and row["calls"] for row in rows), True)
+    expect("stacks were sampled", any(process["stacks"] for process in profile["processes"]), True)
+
+
+def _slices(bench: Bench, lib: str, job: Job, gauge: Gauge, seconds: float) -> Iterator[Figure]:
+    estimates = []
+
+    @contextmanager
+    def attached(pid: int) -> Iterator[None]:
+        with tracers.ebpf_trace(bench, pid) as tracer:
+            yield
+            tracer.stop()
+        _check(profile := tracer.profile(), lib)
+        estimates.append(100 * max(process["overhead"] for process in profile["processes"]))
+
+    with steady(job, gauge) as run:
+        paired = run.alternate({_ATTACHED: attached, CONTROL: nullcontext}, bench.rounds(12, 3), seconds, seconds / 5)
+    yield from ratios(f"Slices of {seconds} s", paired, {_ATTACHED: 1.02}, sees=1)
+    yield mean("The overhead that ebpf-trace itself estimated", estimates, "%")
+
+
 def _run_long(bench: Bench, lib: str, application: Application, size: int, growth: float = 1) -> Iterator[Figure]:
+    """A job whose pace is not steady is attached to in whole runs."""
     seconds = bench.size(10, 2)
     small = application(size // 2)
     with gauged(bench) as gauge:
         job = _sized(application, size, growth, seconds)
+        ours = {_STARTED: job.started} | ({} if job.progress else {_ATTACHED: job.attached})
         with job.contestants(lib, _CUT_OFF * seconds, like=small) as others:
-            ours = {_ATTACHED: job.attached, _STARTED: job.started}
-            runs = race(others | ours, bench.rounds(3, 1), guests=_PEERS)
+            runs = race(others | ours, bench.rounds(5, 1), guests=_PEERS)
         yield from _uncut(runs)
-        timings = _timed(runs, lambda run: _whole(gauge, run))
-    yield from slowdowns("The whole command", timings, {_ATTACHED: 1.02, _STARTED: 1.05})
-    for run in (*runs[_ATTACHED], *runs[_STARTED]):
-        expect("calls were counted", any(row["lib"] == lib and row["calls"] for row in run.rows()), True)
-        expect("stacks were sampled", any(process["stacks"] for process in run.profile["processes"]), True)
+        targets = {name: {_ATTACHED: 1.02, _STARTED: 1.05}[name] for name in ours}
+        yield from slowdowns("The whole command", _timed(runs, lambda run: _whole(gauge, run)), targets)
+        if job.progress:
+            yield from _slices(bench, lib, application(ENDLESS), gauge, seconds)
+    for run in (run for name in ours for run in runs[name]):
+        _check(run.profile, lib)
     rows = runs[_STARTED][-1].rows()
     yield Figure("Functions called", len({row["name"] for row in rows}))
     yield Figure("Of those, sampled to keep the budget", len({row["name"] for row in rows if row["sampled"]}))

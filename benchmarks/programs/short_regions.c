@@ -18,6 +18,8 @@ int main(int argc, char **argv)
 #pragma omp parallel for
 		for (int i = 1; i < POINTS - 1; i++)
 			to[i] = (from[i - 1] + from[i] + from[i + 1]) / 3;
+		if (step % 2500 == 0)
+			fputs("step\n", stderr);
 	}
 	printf("%f\n", grid[0][POINTS / 2]);
 }
