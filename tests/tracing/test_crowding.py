@@ -13,8 +13,8 @@ from ebpf_trace.tracing.sample.pace import python_share
 SECOND_NS = 10**9
 
 
-def metered(monkeypatch, cpus, cores_by_job, tracer_share):
-    """Each process's use after 10 s, and the meter."""
+def metered(monkeypatch, cpus, cores_by_job, tracer_share, seconds=40):
+    """Each process's use after so many seconds, and the meter."""
     clock = SimpleNamespace(monotonic_ns=lambda: now_ns)
     now_ns = 0
     monkeypatch.setattr(crowding, "time", clock)
@@ -22,7 +22,7 @@ def metered(monkeypatch, cpus, cores_by_job, tracer_share):
     monkeypatch.setattr(crowding, "_tracer_cpu_ns", lambda _: now_ns * tracer_share)
     monkeypatch.setattr(crowding, "cpu_ns", lambda pid: now_ns * cores_by_job[pid][1])
     meter, uses = crowding.Meter(), [crowding.CpuUse(pid, job) for pid, (job, _) in enumerate(cores_by_job)]
-    for second in range(11):
+    for second in range(seconds + 1):
         now_ns = second * SECOND_NS
         meter.read(uses, ())
     return uses, meter
@@ -39,10 +39,15 @@ def metered(monkeypatch, cpus, cores_by_job, tracer_share):
 )
 def test_only_jobs_that_fill_every_core_pay_for_the_tracer(monkeypatch, cpus, cores_by_job, lost):
     uses, meter = metered(monkeypatch, cpus, cores_by_job, 0.02)
-    entries = [use.added_to(Process(1, "app", observed_ns=10 * SECOND_NS, overhead=0.01)) for use in uses]
+    entries = [use.added_to(Process(1, "app", observed_ns=40 * SECOND_NS, overhead=0.01)) for use in uses]
     assert [entry.tracer_overhead for entry in entries] == pytest.approx(lost, rel=0.03)
     assert [entry.overhead - 0.01 for entry in entries] == pytest.approx(lost, rel=0.03)
     assert meter.crowding.tracer_load == pytest.approx(0.02 * any(lost), rel=0.03)
+
+
+def test_the_tracers_work_on_a_young_job_takes_nothing_from_the_probes(monkeypatch):
+    uses, meter = metered(monkeypatch, 2, [("a", 0.99), ("a", 0.99)], 0.03, seconds=15)
+    assert meter.crowding == (1, 0) and uses[0].taken_ns == pytest.approx(0.03 * 15 * SECOND_NS)
 
 
 def test_a_childs_time_counts_while_it_runs_and_once_it_has_ended():

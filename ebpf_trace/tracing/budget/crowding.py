@@ -4,7 +4,7 @@ import os
 import resource
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from ebpf_trace.profile.model import Process
 
 _SHORTEST_SPAN_NS = 200_000_000
 _MEMORY_NS = 3_000_000_000
+_LASTING_NS = 20_000_000_000
+"""The tracer's work on a young job is over by then. A function that lost its probes to it would never get them back."""
 
 
 class Crowding(NamedTuple):
@@ -23,7 +25,7 @@ class Crowding(NamedTuple):
     fullness: float = 0
     """From 0, if the traced processes leave the tracer a core, to 1 if they fill every one."""
     tracer_load: float = 0
-    """The share of one CPU that the tracer takes from them."""
+    """The share of one CPU that the tracer has kept on taking from them."""
 
 
 @dataclass(eq=False, slots=True)
@@ -50,6 +52,7 @@ class Meter:
         self.crowding = Crowding()
         self._own_cpus = os.sched_getaffinity(0)
         self._read_ns, self._spent_ns = time.monotonic_ns(), _tracer_cpu_ns(())
+        self._loads = deque([(self._read_ns, 0.0)])
 
     def is_due(self, now_ns: int) -> bool:
         return now_ns - self._read_ns >= _SHORTEST_SPAN_NS
@@ -68,8 +71,11 @@ class Meter:
         for use in uses if full else ():
             use.taken_ns += new_ns * full * by_job[use.job] / busy
         weight = min(span_ns / _MEMORY_NS, 1)
-        load = self.crowding.tracer_load
-        self.crowding = Crowding(full, load + (full * new_ns / span_ns - load) * weight)
+        _, load = self._loads[-1]
+        self._loads.append((now_ns, load + (full * new_ns / span_ns - load) * weight))
+        while now_ns - self._loads[1][0] >= _LASTING_NS:
+            self._loads.popleft()
+        self.crowding = Crowding(full, min(load for _, load in self._loads))
 
 
 def _tracer_cpu_ns(traced: Collection[int]) -> int:
