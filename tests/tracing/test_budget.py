@@ -111,6 +111,14 @@ def test_clocks_and_polls_leave_the_allowance_to_the_messages(build, cheap):
         assert (rows[name]["calls"], rows[name]["exact"]) == (steps, True)
 
 
+@pytest.mark.parametrize(
+    ("loads", "kept"),
+    [({0: 0.05, 1: 0.013}, {1}), ({0: 0.05, 1: 0.04}, set()), ({1: 0.013}, set()), ({0: 0.002, 1: 0.013}, set())],
+)
+def test_a_call_between_ranks_is_not_judged_by_the_few_hits_that_a_hotter_function_leaves(loads, kept):
+    assert Budget(0.02).reprieved(loads.keys(), loads, dear={1}) == kept
+
+
 @pytest.mark.parametrize(("tracer_load", "left"), [(0, 0.016), (0.002, 0.016), (0.007, 0.011), (0.2, 0.008)])
 def test_the_probes_leave_room_for_the_tracer(tracer_load, left):
     budget = Budget(0.02, tracer_load)

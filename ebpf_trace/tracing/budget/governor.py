@@ -9,6 +9,7 @@ from itertools import accumulate
 from math import ceil
 from typing import Protocol
 
+from ebpf_trace.catalog.roles import Role, with_role
 from ebpf_trace.kernel.constants import HITS_PER_SAMPLE, INCOME_BITS, MARKERS_OFF, REQUESTS_OFF
 from ebpf_trace.kernel.maps import Maps
 from ebpf_trace.linux import procfs
@@ -158,7 +159,7 @@ class Governor:
         span_ns = max((samples[-1] >> _TIME) - (samples[0] >> _TIME), 1) * 1000
         loads: Counter[int] = Counter()
         hits: Counter[int] = Counter()
-        worth, polls = {}, set()
+        worth, polls, between_ranks = {}, set(), set()
         for index, count in Counter(sample & _POINT for sample in samples).items():
             point = self._table.points.get(index)
             if point and point.function not in job.sampled:
@@ -169,8 +170,11 @@ class Governor:
                     worth[point.function] = point.api.worth
                 if point.api.category == "poll":
                     polls.add(point.function)
+                elif point.api.worth and point.api.lib in with_role(Role.RANKS):
+                    between_ranks.add(point.function)
         shares = {function: cost / span_ns for function, cost in loads.items()}
         dropped = self._budget.shed_for(debt, shares, worth, polls)
+        dropped -= self._budget.reprieved(dropped, shares, between_ranks)
         # A shared exit keeps its probe until every function that leaves by it has lost its own.
         for index in {sample & _POINT for sample in samples if sample & _PASSING}:
             if (point := self._table.points.get(index)) and point.function in dropped:

@@ -17,6 +17,7 @@ COST_MARGIN = 1.4
 _MOST_SLOWDOWN = 500
 """What the probes do to a loop that calls an empty function."""
 _HOT_SHARE = 0.04
+_DOUBTFUL = 2.5
 _SPINNING = 0.05
 """Polls with a lower load may have naps between them, which only their probes can tell from other sleep."""
 _SHORTEST_PAUSE_NS = 250_000_000
@@ -84,6 +85,15 @@ class Budget:
         # How often a loop polls tells nothing, and a sample gives its time. A query's count is worth having.
         hot_polls = hot.keys() & polls
         return hot_polls if sum(map(loads.__getitem__, hot_polls)) > max(self.max_overhead, _SPINNING) else set()
+
+    def reprieved(self, dropped: Set[int], loads: Mapping[int, float], dear: Set[int]) -> set[int]:
+        """The `dear` functions to keep for now, though they were to be dropped.
+
+        While others make most of the hits, a thread's recent ones span too little time to show a pace that is only
+        somewhat too high. If it is, the thread soon overspends again.
+        """
+        kept = {function for function in dropped & dear if loads[function] < _DOUBTFUL * self.steady}
+        return kept if 2 * sum(map(loads.__getitem__, kept)) < sum(map(loads.__getitem__, dropped)) else set()
 
     def is_calm(self, load: float) -> bool:
         """Whether a sampled function is cheap enough to be probed all the time again."""

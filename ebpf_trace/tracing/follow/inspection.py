@@ -242,20 +242,23 @@ class Inspector:
     def _bodies(
         self, found: Inspection, user: User, bodies_run: Collection[int], known: Mapping[int, Body]
     ) -> dict[int, Body]:
-        """A body with a symbol is probed at once. Any other is found when its region opens, and misses that run."""
-        named = (
+        """A body with a symbol is probed at once. Any other is found when its region opens, and misses that run.
+
+        Those are asked about singly. They turn up in other groups in each run, which no stored answer would match.
+        """
+        named = {
             code.address_of(offset) for code in found.space if code.file for offset in found.facts[code.file].bodies
-        )
+        }
         bodies = {}
-        wanted: dict[tuple[Code, MappedFile], list[int]] = defaultdict(list)
+        wanted: dict[tuple[Code, MappedFile, int], list[int]] = defaultdict(list)
         for address in sorted({*filter(None, named), *bodies_run}):
             if (code := found.space.at(address)) and code.file:
                 body = known.get(address)
                 if body and (body.file, body.offset) == (code.file, code.offset_of(address)):
                     bodies[address] = body
                 else:
-                    wanted[code, code.file].append(address)
-        for (code, file), addresses in wanted.items():
+                    wanted[code, code.file, 0 if address in named else address].append(address)
+        for (code, file, _), addresses in wanted.items():
             offsets = list(map(code.offset_of, addresses))
             placements = self.parsers.place_bodies(file, user, offsets, found.timing & found.facts[file].concerns)
             for address, offset, placement in zip(addresses, offsets, placements, strict=True):
