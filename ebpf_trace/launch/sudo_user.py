@@ -4,9 +4,7 @@ import ctypes
 import os
 import pwd
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ebpf_trace.errors import TraceError
 
@@ -16,8 +14,7 @@ T = TypeVar("T")
 _SYSTEM_CALLS = {"x86_64": (116, 119, 117), "aarch64": (159, 149, 147)}
 
 
-@dataclass(frozen=True, slots=True)
-class User:
+class User(NamedTuple):
     uid: int
     gid: int
     groups: tuple[int, ...]
@@ -30,6 +27,8 @@ class User:
 
     def run(self, action: Callable[[], T]) -> T:
         """Call `action` on a short-lived thread that has the user's rights, while the other threads keep root's."""
+        from concurrent.futures import ThreadPoolExecutor  # A supervisor would start its tracer 3 ms later for it.
+
         with ThreadPoolExecutor(1) as thread:
             thread.submit(self._lend_to_thread).result()
             return thread.submit(action).result()

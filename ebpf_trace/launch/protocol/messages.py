@@ -10,7 +10,6 @@ import json
 import os
 import socket
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from ebpf_trace.launch.protocol.sockets import MAX_MESSAGE_BYTES, receive_with_descriptors
@@ -18,8 +17,7 @@ from ebpf_trace.launch.protocol.sockets import MAX_MESSAGE_BYTES, receive_with_d
 _GO = b"go"
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     """A launch that runs ebpf-trace once per rank, as one of its ranks sees it."""
 
     name: str
@@ -32,8 +30,7 @@ class Step:
     """When the launcher's process on this node started, in seconds since the epoch."""
 
 
-@dataclass(frozen=True, slots=True)
-class Handover:
+class Handover(NamedTuple):
     """A supervisor's request that the tracer trace its command."""
 
     pid: int
@@ -45,7 +42,7 @@ class Handover:
     """The supervisor's descriptors that the tracer writes to or reads: stderr, and any that an option names."""
 
     def send(self, link: socket.socket) -> None:
-        socket.send_fds(link, [json.dumps(asdict(self)).encode()], self.streams)
+        socket.send_fds(link, [json.dumps(self._asdict()).encode()], self.streams)
 
     @classmethod
     def receive(cls, link: socket.socket) -> tuple["Handover", list[int]]:
@@ -53,7 +50,7 @@ class Handover:
         message, copies = receive_with_descriptors(link)
         try:
             fields = json.loads(message)
-            step = Step(**fields["step"]) if fields["step"] else None
+            step = Step(*fields["step"]) if fields["step"] else None
             streams = tuple(number for number, _ in zip(fields["streams"], copies, strict=True))
             return cls(int(fields["pid"]), fields["description"], fields["job"], step, streams), copies
         except (KeyError, TypeError, ValueError) as error:
