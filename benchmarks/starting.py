@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from benchmarks import applications, tracers
-from benchmarks.bench import Bench, expect, worker
+from benchmarks.bench import Bench, expect, using, worker
 from benchmarks.figures import CONTROL_CONFIDENCE, Figure, delays, mean
 from benchmarks.intervals import difference
 from benchmarks.jobs import BPFTRACE, WRAPPER, Job, Run
@@ -43,10 +43,14 @@ def run_torch(bench: Bench) -> Iterator[Figure]:
 
 
 def run_short(bench: Bench) -> Iterator[Figure]:
+    """Each contestant has its own libgomp. Beside an untraced process that maps the same file, no link is shared."""
     program, output = bench.build("one_after_another.c", "-fopenmp", f"-DCALLS={_CALLS}"), bench.folder() / "out.json"
     commands = {UNTRACED: [program], CONTROL: [program], OURS: [EBPF_TRACE, "-o", output, "--", program]}
     with ExitStack() as stack:
-        jobs = {name: stack.enter_context(worker(*line, stderr=subprocess.DEVNULL)) for name, line in commands.items()}
+        jobs = {
+            name: stack.enter_context(worker(*line, env=using(bench.private("omp")), stderr=subprocess.DEVNULL))
+            for name, line in commands.items()
+        }
         jobs[OURS].ask(_PROCESSES)
         batches = race({name: partial(job.ask, _PROCESSES) for name, job in jobs.items()}, 2, bench.seconds(10))
         jobs[OURS].process.communicate()

@@ -4,7 +4,7 @@ COMMANDS = {
     "stuck": "Show where each rank of a hung job is.",
     "serve": "Export every job on this node to Prometheus.",
     "top": "Show a job on all its nodes, as Prometheus sees it.",
-    "report": "Merge saved profiles into text, JSON, CSV, HTML or TAU files.",
+    "report": "Merge saved profiles into text, JSON, CSV, HTML, TAU files or folded stacks.",
     "diff": "Show what changed between two runs.",
     "list": "Show what would be traced, and where.",
     "include": "Print the folder of our region markers for C, C++, Fortran and Python.",

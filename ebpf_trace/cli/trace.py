@@ -65,7 +65,7 @@ def command(
     started_by: str | None,
     **choices: Any,
 ) -> int:
-    """Show where a CUDA, HIP, MPI, OpenSHMEM or OpenMP job spends its time, with no rebuild and no restart."""
+    """Show where a CUDA, HIP, PyTorch, MPI, OpenSHMEM or OpenMP job spends its time, with no rebuild or restart."""
     started = context.meta["started"]
     if bool(pids) + (job is not None) + (cgroup is not None) + bool(started or started_by) != 1:
         raise UsageError(
