@@ -1,7 +1,7 @@
 """A measured figure beside its target, and the Markdown table that they are printed as."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from benchmarks import intervals
@@ -73,19 +73,20 @@ def slowdowns(
     yield from ratios(what, paired, targets)
 
 
+def sight(paired: Mapping[str, Sequence[Timing]], targets: Collection[str]) -> float:
+    """The least slowdown that the control could show, in percent: half of its 95% interval."""
+    value, interval = Ratios(paired, (CONTROL, *targets)).of(CONTROL)
+    return 100 * (interval[1] / value - 1) if interval else math.inf
+
+
 def ratios(
     what: str, paired: Mapping[str, Sequence[Timing]], targets: Mapping[str, float], sees: float | None = None
 ) -> Iterator[Figure]:
-    """The control, and each contestant. Those with a target are also given without the gauge.
-
-    `sees` is the smallest slowdown, in percent, that the control must be able to show.
-    """
+    """The control, and each contestant. Those with a target are also given without the gauge. `sees` bounds `sight`."""
     gauged = Ratios(paired, (CONTROL, *targets))
     raw = Ratios({name: [Timing(run.seconds) for run in runs] for name, runs in paired.items()}, (CONTROL, *targets))
     yield Figure(f"{what}: control", gauged.of(CONTROL, CONTROL_CONFIDENCE), "x", straddles=1)
-    value, interval = gauged.of(CONTROL)
-    if interval:
-        yield Figure("the least slowdown that it could show", 100 * (interval[1] / value - 1), "%", at_most=sees)
+    yield Figure("the least slowdown that it could show", sight(paired, targets), "%", at_most=sees)
     for name in [name for name in paired if name != CONTROL]:
         yield Figure(f"{what}: {name}", gauged.of(name), "x", at_most=targets.get(name))
         if name in targets and any(run.speed != 1 for run in paired[name]):

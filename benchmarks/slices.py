@@ -56,16 +56,25 @@ class Steady:
             return self.pace(seconds)
 
     def alternate(
-        self, contestants: Mapping[str, Contestant], rounds: int, seconds: float, between_s: float
-    ) -> dict[str, list[Timing]]:
-        """Each one's slices, relative to the untraced ones on both sides."""
+        self, contestants: Mapping[str, Contestant], seconds: float, between_s: float
+    ) -> Iterator[dict[str, list[Timing]]]:
+        """After each round, every contestant's slices so far, relative to the untraced ones on both sides."""
         found: dict[str, list[Timing]] = {name: [] for name in contestants}
         before = self.pace(between_s)
-        for name in [*contestants] * rounds:
-            own, after = self.under(contestants[name], seconds), self.pace(between_s)
-            found[name].append(relative(own, [before, after]))
-            before = after
-        return found
+        while True:
+            for name, contestant in contestants.items():
+                own, after = self.under(contestant, seconds), self.pace(between_s)
+                found[name].append(relative(own, [before, after]))
+                before = after
+            yield found
+
+
+@contextmanager
+def idling(_pid: int) -> Iterator[None]:
+    """The control. The job stands still for about as long as it does for a tracer."""
+    time.sleep(0.3)
+    yield
+    time.sleep(0.2)
 
 
 @contextmanager

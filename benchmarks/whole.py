@@ -1,22 +1,24 @@
 """Whole jobs: untraced, under ebpf-trace's defaults, under bpftrace, and with a preloaded PMPI wrapper."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from benchmarks import applications, tracers
 from benchmarks.applications import ENDLESS, Application
 from benchmarks.bench import Bench, expect
-from benchmarks.figures import Figure, mean, ratios, slowdowns
+from benchmarks.figures import Figure, mean, ratios, sight, slowdowns
 from benchmarks.intervals import Timing
 from benchmarks.jobs import BPFTRACE, WRAPPER, Job, Run
 from benchmarks.rounds import CONTROL, OURS, Gauge, gauged, race
-from benchmarks.slices import steady
+from benchmarks.slices import idling, steady
 
 _ATTACHED, _STARTED = "ebpf-trace, attached", "ebpf-trace, started"
 _PEERS = (WRAPPER, BPFTRACE)
 _MUST_BE_EXACT = ("point-to-point", "wait", "collective")
+_SEES = 1
+"""Slices go on until the control could show a slowdown of so many percent."""
 _CUT_OFF = 2
 """bpftrace slows some jobs more than tenfold, so its run is ended at this many times the untraced time."""
 
@@ -91,9 +93,12 @@ def _slices(bench: Bench, lib: str, job: Job, gauge: Gauge, seconds: float) -> I
         _check(profile := tracer.profile(), lib)
         estimates.append(100 * max(process["overhead"] for process in profile["processes"]))
 
+    targets = {_ATTACHED: 1.02}
     with steady(job, gauge) as run:
-        paired = run.alternate({_ATTACHED: attached, CONTROL: nullcontext}, bench.rounds(12, 3), seconds, seconds / 5)
-    yield from ratios(f"Slices of {seconds} s", paired, {_ATTACHED: 1.02}, sees=1)
+        for done, paired in enumerate(run.alternate({_ATTACHED: attached, CONTROL: idling}, seconds, seconds / 5), 1):
+            if done >= bench.rounds(40, 3) or (done >= bench.rounds(12, 3) and sight(paired, targets) <= _SEES):
+                break
+    yield from ratios(f"{done} slices of {seconds} s", paired, targets, _SEES)
     yield mean("The overhead that ebpf-trace itself estimated", estimates, "%")
 
 
