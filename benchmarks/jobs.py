@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -64,26 +64,6 @@ def _awaiting_orphans() -> Iterator[None]:
         psutil.wait_procs([child for child in psutil.Process().children() if child not in before], timeout=10)
 
 
-@contextmanager
-def _signalled(pids: Sequence[int], first: signal.Signals, last: signal.Signals) -> Iterator[None]:
-    for pid in pids:
-        os.kill(pid, first)
-    try:
-        yield
-    finally:
-        for pid in pids:
-            os.kill(pid, last)
-
-
-@contextmanager
-def stopped(pid: int) -> Iterator[Callable[[], AbstractContextManager[None]]]:
-    """The job stands still in this block, except in a block of the function that this yields."""
-    family = procfs.with_descendants([pid])
-    workers = family[1:] or family  # A launcher would pass a SIGCONT on, and say so.
-    with _signalled(workers, signal.SIGSTOP, signal.SIGCONT):
-        yield partial(_signalled, workers, signal.SIGCONT, signal.SIGSTOP)
-
-
 @dataclass(frozen=True, slots=True)
 class Job:
     """It uses the system's libraries, as a user's job does. Only bpftrace, which probes a whole file, gets a copy."""
@@ -135,10 +115,15 @@ class Job:
 
             def attach(pid: int) -> Stretch:
                 time.sleep(_UNDER_WAY_S)
-                began = time.monotonic()
-                with stopped(pid):
-                    attaching.append(stack.enter_context(tracers.ebpf_trace(self.bench, pid)))
-                return began, time.monotonic()
+                family = procfs.with_descendants([pid])
+                workers = family[1:] or family  # A launcher would pass a SIGCONT on, and say so.
+                stopped = time.monotonic()
+                for each in workers:
+                    os.kill(each, signal.SIGSTOP)
+                attaching.append(stack.enter_context(tracers.ebpf_trace(self.bench, pid)))
+                for each in workers:
+                    os.kill(each, signal.SIGCONT)
+                return stopped, time.monotonic()
 
             run = self.untraced(attach)
             attaching[0].process.wait()

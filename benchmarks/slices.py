@@ -15,7 +15,7 @@ from threading import Thread
 
 from benchmarks.bench import Unmeasurable
 from benchmarks.intervals import Timing, relative
-from benchmarks.jobs import Job, stopped
+from benchmarks.jobs import Job
 from benchmarks.rounds import Gauge
 from tests.harness import running, until
 
@@ -51,8 +51,8 @@ class Steady:
         return self._gauge.timing((marks[-1] - marks[0]) / (len(marks) - 1), (marks[0], marks[-1]))
 
     def under(self, contestant: Contestant, seconds: float) -> Timing:
-        """The job stands still while the contestant comes and goes. Other benchmarks time that."""
-        with stopped(self._process.pid) as go_on, contestant(self._process.pid), go_on():
+        """Its coming and going are left out. The job runs on meanwhile: a CPU that has idled changes its speed."""
+        with contestant(self._process.pid):
             return self.pace(seconds)
 
     def alternate(
@@ -71,7 +71,7 @@ class Steady:
 
 @contextmanager
 def idling(_pid: int) -> Iterator[None]:
-    """The control. The job stands still for about as long as it does for a tracer."""
+    """The control. It takes about as long to come and go as a tracer."""
     time.sleep(0.3)
     yield
     time.sleep(0.2)
