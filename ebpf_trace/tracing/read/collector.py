@@ -102,6 +102,9 @@ class Collector:
 
     def run(self) -> None:
         """It tidies soon after a process has come or gone, now and then while any is traced, and otherwise never."""
+        with self._lock:  # The tracer works hardest in the moments from now, so they must be inside the first span.
+            self._catch_up()
+            self.meter.read([each.cpu for each in self._processes.values()], ())
         while True:
             quiet_s, batch_s = (0, _TIMELINE_S) if self._sink else (self._quiet_s, _BATCH_S)
             if self._news.wait(quiet_s if self._processes else None) or self._sink:
