@@ -1,6 +1,7 @@
 """Interactive shells, PMI-2 and heterogeneous jobs, on two nodes of the real Slurm."""
 
 import json
+import os
 import shlex
 import subprocess
 
@@ -43,14 +44,22 @@ def test_pmi2_is_slurm_and_not_hydra(slurm, on_cue, gomp):
 
 def test_a_heterogeneous_job_is_one_job(slurm, on_cue, gomp):
     """Each component has an ID of its own. Either that or the first one's selects it."""
-    parts = [("-n2", f"--nodelist={node}", on_cue, gomp) for node in slurm.nodes]
+    # srun gives a line of its input to only one component, by chance. So each rank reads a FIFO.
+    cues = [slurm.work / f"cue{rank}" for rank in range(4)]
+    for cue in cues:
+        os.mkfifo(cue)
+        cue.chmod(0o666)
+    rank = ("sh", "-c", 'exec "$@" <>"$0$SLURM_PROCID"', slurm.work / "cue", on_cue, gomp)
+    parts = [("-n2", f"--nodelist={node}", *rank) for node in slurm.nodes]
     with running(*slurm.prefix, "srun", "--quiet", *parts[0], ":", *parts[1], stderr=subprocess.PIPE) as srun:
         assert all(srun.stdout.readline() for _ in range(4))
         first, second = sorted(slurm.run("squeue", "--noheader", "--format=%A").split(), key=int)
         for node, job in (("node1", first), ("node2", second)):
             slurm.run(EBPF_TRACE, "stuck", "--job", job, "--wait=0.1", "-o", "look.%h.json", node=node)
         with harness.attached("--job", first, *OMP, prefix=slurm.prefix_on("node2")) as tracing:
-            srun.communicate("call 10\n")
+            for cue in cues:
+                cue.write_text("call 10\nexit\n")
+            srun.communicate()
             run = tracing.wait()
     assert sorted((each["job"], each["rank"], barriers(each)[0]) for each in run.processes) == [
         (first, 2, 10),
