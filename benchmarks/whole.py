@@ -15,6 +15,7 @@ from benchmarks.rounds import CONTROL, OURS, Gauge, gauged, race
 from benchmarks.slices import idling, steady
 
 _ATTACHED, _STARTED = "ebpf-trace, attached", "ebpf-trace, started"
+_TARGETS = {_ATTACHED: 1.02, _STARTED: 1.05}
 _PEERS = (WRAPPER, BPFTRACE)
 _MUST_BE_EXACT = ("point-to-point", "wait", "collective")
 _SEES = 1
@@ -45,8 +46,9 @@ def _uncut(runs: dict[str, list[Run]]) -> Iterator[Figure]:
 
 def run_melt(bench: Bench) -> Iterator[Figure]:
     job = replace(applications.lammps(bench)(1500), report=r"Loop time of (\S+)")
+    every = 4
     with gauged(bench) as gauge, job.contestants("mpi") as others:
-        runs = race(others | {OURS: job.started}, 2, bench.seconds(240), _PEERS, every := 4)
+        runs = race(others | {OURS: job.started}, 2, bench.seconds(240), _PEERS, every)
         yield from slowdowns("Its own loop time", _timed(runs, lambda run: _loop(gauge, run)), {OURS: 1.02}, every)
         yield from slowdowns("The whole command", _timed(runs, lambda run: _whole(gauge, run)), {OURS: 1.2}, every)
     rows = [row for run in runs[OURS] for row in run.rows() if row["category"] in _MUST_BE_EXACT]
@@ -93,7 +95,7 @@ def _slices(bench: Bench, lib: str, job: Job, gauge: Gauge, seconds: float) -> I
         _check(profile := tracer.profile(), lib)
         estimates.append(100 * max(process["overhead"] for process in profile["processes"]))
 
-    targets = {_ATTACHED: 1.02}
+    targets = {_ATTACHED: _TARGETS[_ATTACHED]}
     with steady(job, gauge) as run:
         for done, paired in enumerate(run.alternate({_ATTACHED: attached, CONTROL: idling}, seconds, seconds / 5), 1):
             if done >= bench.rounds(40, 3) or (done >= bench.rounds(12, 3) and sight(paired, targets) <= _SEES):
@@ -112,7 +114,7 @@ def _run_long(bench: Bench, lib: str, application: Application, size: int, growt
         with job.contestants(lib, _CUT_OFF * seconds, like=small) as others:
             runs = race(others | ours, bench.rounds(5, 1), guests=_PEERS)
         yield from _uncut(runs)
-        targets = {name: {_ATTACHED: 1.02, _STARTED: 1.05}[name] for name in ours}
+        targets = {name: _TARGETS[name] for name in ours}
         yield from slowdowns("The whole command", _timed(runs, lambda run: _whole(gauge, run)), targets)
         if job.progress:
             yield from _slices(bench, lib, application(ENDLESS), gauge, seconds)
