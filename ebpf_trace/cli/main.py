@@ -50,11 +50,15 @@ def _supervise_unparsed(arguments: Sequence[str]) -> int | None:
         return None
     own, command = arguments[: (dashes := arguments.index("--"))], arguments[dashes + 1 :]
     with uncollected():
-        from ebpf_trace.launch.user_side import step, supervisor
+        from ebpf_trace.launch.user_side.own_tracer import OwnTracer, streams_for
+        from ebpf_trace.process.launchers import launchers_named_by
 
-    if step.current_step() or any(each.startswith(("-h", "--help", "--version")) for each in own):
-        return None
-    return supervisor.run(command, own)
+        if launchers_named_by(os.environ) or any(each.startswith(("-h", "--help", "--version")) for each in own):
+            return None
+        tracer = OwnTracer(own, streams_for(own))
+        from ebpf_trace.launch.user_side import supervisor
+
+    return supervisor.run(command, own, tracer)
 
 
 def _parse_and_run(arguments: Sequence[str]) -> int:

@@ -18,12 +18,14 @@ from ebpf_trace.catalog.roles import Role
 from ebpf_trace.cli.ending import signals_that_end
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.features import require_privileges
-from ebpf_trace.launch.output import Output, fill_standard_descriptors, open_stream
+from ebpf_trace.launch.descriptors import fill_standard_descriptors
+from ebpf_trace.launch.output import Output, open_stream
 from ebpf_trace.memos import memos
 from ebpf_trace.profile.model import Profile
 from ebpf_trace.targets.selection import Selection
 from ebpf_trace.text import say
 from ebpf_trace.tracing.attach.other_tracers import SECOND_TRACER
+from ebpf_trace.tracing.kernel_side import KernelSide
 from ebpf_trace.tracing.notes import listed
 from ebpf_trace.tracing.settings import Settings
 from ebpf_trace.tracing.tracer import Tracer
@@ -84,9 +86,9 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
     return 0
 
 
-def started(request: Request, commands: "StartedCommands") -> int:
+def started(request: Request, commands: "StartedCommands", kernel: KernelSide) -> int:
     """The tracer's side of `ebpf-trace -- COMMAND`."""
-    with _Run(request, commands.selection, commands.job, commands.output_pattern) as run:
+    with _Run(request, commands.selection, commands.job, commands.output_pattern, kernel) as run:
         run.announce()
         commands.follow(run.tracer)
         run.watch(quiet=False)
@@ -106,7 +108,12 @@ class _Run(ExitStack):
     """The tracer and its outputs. They are checked or opened first, so that a bad one fails before any probe is set."""
 
     def __init__(
-        self, request: Request, selection: Selection, job: str | None, own_name: Callable[[str], str] = str
+        self,
+        request: Request,
+        selection: Selection,
+        job: str | None,
+        own_name: Callable[[str], str] = str,
+        kernel: KernelSide | None = None,
     ) -> None:
         super().__init__()
         self._request = request
@@ -126,7 +133,7 @@ class _Run(ExitStack):
         self.enter_context(signals_that_end(self.ask_to_stop))
         confined.allow_forks()
         self.tracer = Tracer(request.settings, selection, self._timeline, lambda: self._news.put(None))
-        self.tracer.start()
+        self.tracer.start(kernel)
         if self._server:
             self._server.start(self.tracer.totals, healthy=lambda: not self.tracer.failure)
 

@@ -92,9 +92,14 @@ def command(
                 if not (listen or timeline or choices["probe_files"]):  # An earlier run proves nothing about these.
                     commands.start_early(output)
             settings = options.settings_from(**choices)
+            if started_by:
+                from ebpf_trace.tracing.kernel_side import KernelSide
+
+                # Verifying takes as long as the imports that are left.
+                (kernel := KernelSide(settings, bool(timeline))).load(commands.selection.description, 1)
             from ebpf_trace.cli import run
 
         request = run.Request(settings, duration, output, listen, timeline, all_rows, context.meta.get("closing_kind"))
         if started_by:
-            return run.started(request, commands)
+            return run.started(request, commands, kernel)
         return run.attached(request, options.selection_from(pids, job, cgroup), job, tui=not no_tui)

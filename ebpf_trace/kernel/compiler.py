@@ -63,7 +63,8 @@ _SAMPLER_FIELDS = {
 _SCHEDULER = ("sched_entity", "cfs_rq", "rq")
 _BESIDE_TRACER = "wait"
 """The first child compiles this reader too, so that both take about as long."""
-_reading_btf = threading.Lock()
+_one_at_a_time = threading.Lock()
+"""With it, two compilations share one reading of our source and of BTF."""
 
 
 def compile_source(source: str, programs: Sequence[str], flags: Sequence[str] = ()) -> Compiled:
@@ -79,8 +80,8 @@ def compile_source(source: str, programs: Sequence[str], flags: Sequence[str] = 
             env={"BCC_KERNEL_SOURCE": str(probes / "headers"), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
             start_new_session=True,  # A Ctrl-C must reach only us.
         ) as child:
-            # We read BTF while the child imports BCC. The lock lets two compilations share one reading.
-            with _reading_btf:
+            # We read BTF while the child imports BCC.
+            with _one_at_a_time:
                 request = {"source": source, "flags": [f"-I{probes}", *flags, *_offset_flags()], "programs": programs}
             answer, messages = child.communicate(json.dumps(request))
         if child.returncode == 0:
@@ -129,8 +130,9 @@ def compile_readers(readers: Iterable[str], timeline: bool, cached: bool = True)
 
 
 def _compile(files: Sequence[str], programs: Sequence[str], timeline: bool, cached: bool) -> dict[str, bytes]:
-    flags = [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}", *(["-DTIMELINE"] if timeline else [])]
-    key = key_of([*programs, *flags])
+    with _one_at_a_time:
+        flags = [f"-DLAYOUT_CHECKS={' '.join(layout_checks())}", *(["-DTIMELINE"] if timeline else [])]
+        key = key_of([*programs, *flags])
     compiled = find(key) if cached else None
     if compiled is None:
         compiled = compile_source(_source(files), programs, flags)

@@ -16,12 +16,11 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ebpf_trace.errors import TraceError
+from ebpf_trace.launch.descriptors import descriptor_of
 from ebpf_trace.launch.sudo_user import sudo_user
 from ebpf_trace.text import decode, printable, say
 
 _FIELD = re.compile(r"%[hj%]")
-_DESCRIPTOR = re.compile(r"/(?:dev|proc/self)/fd/([0-9]{1,9})")
-_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 _LOCK_PATIENCE_S = 2.0
 """A lock is held for one rename. If it lasts this long, its holder was killed."""
 _ORIGIN = re.compile(rb'\{"format": [0-9]+,\n "run_id": .*\n "host": (.*),\n(?: .*\n){3} "job": (.*),\n')
@@ -47,19 +46,6 @@ def tagged(pattern: str, tag: str) -> str:
         return pattern
     stem, suffix = os.path.splitext(pattern)
     return f"{stem}.{tag}{suffix}"
-
-
-def descriptor_of(name: str) -> int | None:
-    """The inherited descriptor that a name such as /dev/stdout stands for."""
-    numbered = _DESCRIPTOR.fullmatch(name)
-    return int(numbered[1]) if numbered else _STREAMS.get(name)
-
-
-def fill_standard_descriptors() -> None:
-    """Open /dev/null on any closed standard stream, so that no file or socket gets its number. An exec closes it."""
-    while (number := os.open(os.devnull, os.O_RDWR)) <= 2:
-        pass
-    os.close(number)
 
 
 class _Version(NamedTuple):

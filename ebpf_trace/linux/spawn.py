@@ -12,7 +12,11 @@ _Opaque = ctypes.c_uint64 * 64
 
 
 def spawn_in_session(
-    line: Sequence[str], environment: Mapping[str, str], descriptors: Mapping[int, int], default_signals: Iterable[int]
+    line: Sequence[str],
+    environment: Mapping[str, str],
+    descriptors: Mapping[int, int],
+    closed: Iterable[int],
+    default_signals: Iterable[int],
 ) -> int:
     """Returns the PID. No signal is blocked in the child. `descriptors` maps each of its numbers to one of ours."""
     pid, attributes, actions = (ctypes.c_int * 1)(), _Opaque(), _Opaque()
@@ -22,6 +26,8 @@ def spawn_in_session(
     libc.posix_spawn_file_actions_init(actions)
     for number, source in descriptors.items():
         libc.posix_spawn_file_actions_adddup2(actions, source, number)
+    for number in closed:
+        libc.posix_spawn_file_actions_addclose(actions, number)
     arguments, variables = _strings(line), _strings([f"{name}={value}" for name, value in environment.items()])
     error = libc.posix_spawn(pid, os.fsencode(line[0]), actions, attributes, arguments, variables)
     libc.posix_spawn_file_actions_destroy(actions)

@@ -1,24 +1,19 @@
 """The running tracer, as the commands use it: it is started, asked for profiles, and stopped."""
 
-import errno
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from ebpf_trace.analysis.ranks import notes_on_ranks
-from ebpf_trace.catalog.model import MARKER_READERS
 from ebpf_trace.errors import TraceError
 from ebpf_trace.kernel.calibration import recent_costs
-from ebpf_trace.kernel.compiler import compile_probes
-from ebpf_trace.kernel.features import LinkKind, link_kinds, require_kernel, require_privileges
-from ebpf_trace.kernel.links import Linker, out_of_descriptors
-from ebpf_trace.kernel.maps import Maps
-from ebpf_trace.kernel.programs import Programs
+from ebpf_trace.kernel.features import LinkKind
+from ebpf_trace.kernel.links import Linker
 from ebpf_trace.process.files import MappedFile
 from ebpf_trace.profile.groups import with_members
 from ebpf_trace.profile.model import Process, Profile
@@ -32,6 +27,7 @@ from ebpf_trace.tracing.follow.inspection import Inspector
 from ebpf_trace.tracing.follow.selected_processes import SelectedProcesses
 from ebpf_trace.tracing.follow.writers import Writers
 from ebpf_trace.tracing.jobs import JobLabels
+from ebpf_trace.tracing.kernel_side import KernelSide, explained
 from ebpf_trace.tracing.mailbox import Mailbox
 from ebpf_trace.tracing.read.collector import Collector
 from ebpf_trace.tracing.read.timeline import CallSink
@@ -80,16 +76,12 @@ class Tracer:
         self._threads: list[threading.Thread] = []
         self._stopped: tuple[int, float] | None = None
 
-    def start(self) -> None:
+    def start(self, kernel: KernelSide | None = None) -> None:
         """Returns once the processes that are selected now are probed. On a shared node, see `unread`."""
-        settings, timeline = self._settings, self._sink is not None
-        require_privileges()
-        require_kernel()
-        with _explained(), ThreadPoolExecutor(1) as compiler:
-            # Few programs have markers, so only the node exporter, which must not stall later, compiles those now.
-            readers = settings.readers.difference(() if settings.shared_node else MARKER_READERS)
-            code = compiler.submit(compile_probes, readers, timeline=timeline)
-            kind = _link_kind(settings.links)
+        settings = self._settings
+        kernel = kernel or KernelSide(settings, self._sink is not None)
+        with explained():
+            kind = kernel.link_kind
             self._inspector.slow_links = kind is LinkKind.PERF
             if kind is LinkKind.PERF:
                 self.notes.add(_SLOW_LINKS)
@@ -100,10 +92,7 @@ class Tracer:
             selected.find()
             selected.start_inspections(everything=True)
 
-            self._maps = maps = Maps(settings.limits, timeline, len(selected.by_pid))
-            self._programs = programs = Programs(code.result(), maps)
-            if not settings.shared_node:
-                programs.foresee(self._selection.description.partition(" ")[0])
+            self._maps, self._programs = maps, programs = kernel.load(self._selection.description, len(selected.by_pid))
             self._linker = linker = Linker(programs, kind)
             maps.control.slower_than_ns = settings.slower_than_ns
             maps.control.running = True
@@ -299,7 +288,7 @@ class Tracer:
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
-            with _explained():
+            with explained():
                 work()
         except Exception as error:
             self._maps.control.running = False
@@ -316,20 +305,3 @@ class Tracer:
         self._control.attacher.close()
         self._linker.shut_down([*self._control.attacher.links.links(), *self._control.holds.links()])
         self._programs.close()
-
-
-def _link_kind(wanted: LinkKind | None) -> LinkKind:
-    kinds = link_kinds()
-    if wanted and wanted not in kinds:
-        raise TraceError(f"this kernel has no {wanted} links", f"Give --links {' or '.join(kinds)}, or leave it out.")
-    return wanted or kinds[0]
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno == errno.EMFILE:
-            raise out_of_descriptors(0) from error
-        raise TraceError(f"the kernel refused a request: {error.strerror}", "Run `ebpf-trace doctor`.") from error

@@ -46,8 +46,13 @@ class Handover(NamedTuple):
 
     @classmethod
     def receive(cls, link: socket.socket) -> tuple["Handover", list[int]]:
-        """Also returns the receiver's descriptors for `streams`. Raises ValueError for any other message."""
+        """Also returns the receiver's descriptors for `streams`. Raises ValueError for any other message.
+
+        Raises BrokenPipeError if the supervisor has gone without sending one.
+        """
         message, copies = receive_with_descriptors(link)
+        if not (message or copies):
+            raise BrokenPipeError
         try:
             fields = json.loads(message)
             step = Step(*fields["step"]) if fields["step"] else None

@@ -54,6 +54,8 @@ class StartedCommands:
             link, *listeners = (socket.socket(fileno=int(number)) for number in spec.split(","))
             self._reporter = _Supervisor(link, *Handover.receive(link))
             """The supervisor whose streams the tracer writes to, and which waits for the summary."""
+        except BrokenPipeError:
+            raise  # The supervisor was killed as it started, and there is nothing to say.
         except (OSError, OverflowError, ValueError):
             raise UsageError("--started-by is for ebpf-trace's own use", "Use `ebpf-trace -- COMMAND`.") from None
         for inherited in (link, *listeners):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from ebpf_trace.launch.protocol.sockets import new_socket, peer_of
-from ebpf_trace.launch.protocol.spawn import spawn_as_requested
+from ebpf_trace.launch.protocol.sudo_request import spawn_as_requested
 
 
 def main(socket_name: str, tracer_arguments: Sequence[str]) -> int:

@@ -8,10 +8,9 @@ import threading
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count
 
 from ebpf_trace.errors import TraceError
-from ebpf_trace.launch.output import descriptor_of, fill_standard_descriptors
+from ebpf_trace.launch.descriptors import inherited_descriptors
 from ebpf_trace.launch.protocol.messages import Answer, Handover, receive_answer
 from ebpf_trace.launch.protocol.sockets import readable
 from ebpf_trace.launch.sudo_user import sudo_user
@@ -19,8 +18,9 @@ from ebpf_trace.launch.user_side.command import Command
 from ebpf_trace.launch.user_side.election import ElectionResult, address_of, elect
 from ebpf_trace.launch.user_side.forward_signals import forward_until_exit
 from ebpf_trace.launch.user_side.group_signals import GroupSignalWitness
-from ebpf_trace.launch.user_side.start_tracer import start_tracer
+from ebpf_trace.launch.user_side.own_tracer import OwnTracer, as_root, streams_for
 from ebpf_trace.launch.user_side.step import current_step
+from ebpf_trace.launch.user_side.through_sudo import through_sudo
 from ebpf_trace.process.schedulers import claimed_job
 from ebpf_trace.text import printable, say
 
@@ -29,16 +29,16 @@ _ELECTIONS = 5
 _PATIENCE_S = 3.0
 
 
-def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
-    """Run the command under a tracer, and return its status. Call it with no other thread running, and then exit."""
-    fill_standard_descriptors()
-    inherited = _inherited_descriptors()
-    named = {descriptor_of("".join(argument.partition("/")[1:])) for argument in tracer_arguments}
-    streams = tuple(sorted({2} | {number for number in inherited if number in named}))
-    step = current_step()
+def run(command: Sequence[str], tracer_arguments: Sequence[str], ahead: OwnTracer | None = None) -> int:
+    """Run the command under a tracer, and return its status. Call it with no other thread running, and then exit.
+
+    `ahead` is a tracer that has been started already, for a supervisor that is no rank.
+    """
+    streams = streams_for(tracer_arguments)
+    step = None if ahead else current_step()
 
     child = Command(command, sudo_user(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()))
-    _drop(set(inherited) - set(streams))
+    _drop(inherited_descriptors() - set(streams))
     witness = GroupSignalWitness(child.pid)
     description = printable(shlex.join(command)[:_DESCRIPTION_CHARS])
     handover = Handover(child.pid, description, claimed_job(os.environ), step, streams)
@@ -46,7 +46,7 @@ def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
 
     def trace() -> None:  # The command would wait for concurrent.futures to be imported.
         try:
-            outcome.append(_run_under_tracer(child, handover, tracer_arguments))
+            outcome.append(_run_under_tracer(child, handover, tracer_arguments, ahead))
         except Exception as error:
             outcome.append(error)
 
@@ -59,15 +59,6 @@ def run(command: Sequence[str], tracer_arguments: Sequence[str]) -> int:
     return outcome[0] or status
 
 
-def _inherited_descriptors() -> list[int]:
-    found = []
-    for number in map(int, os.listdir("/proc/self/fd")):
-        with suppress(OSError):  # The descriptor that read the directory is closed by now.
-            if os.get_inheritable(number):
-                found.append(number)
-    return found
-
-
 def _drop(numbers: Collection[int]) -> None:
     """Give up the supervisor's copies, so that the other end of a pipe notices when the command closes it."""
     null = os.open(os.devnull, os.O_RDWR)
@@ -76,22 +67,27 @@ def _drop(numbers: Collection[int]) -> None:
     os.close(null)
 
 
-def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[str]) -> int:
+def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[str], ahead: OwnTracer | None) -> int:
     """Hand the command to a tracer, and wait until that tracer is done with it.
 
     Returns 0, or the tracer's exit status if it failed before the command could run.
     """
-    start = partial(_start_own_tracer, child, handover, arguments)
+    start = partial(through_sudo, child.pidfd) if os.geteuid() else as_root
     try:
         if not child.is_runnable():
+            if ahead:
+                ahead.cancel()
             return 0
         for _ in range(_ELECTIONS):
             election = elect(address_of(handover.step, arguments)) if handover.step else ElectionResult()
-            link, own_pid = (election.link, None) if election.link else start(election.listener)
+            if election.link:
+                own, link = None, election.link
+            else:
+                own = ahead or OwnTracer(arguments, handover.streams, start, election.listener)
+                link = own.link
             with link:
-                if election.link:
-                    with suppress(ConnectionError):
-                        handover.send(link)
+                with suppress(ConnectionError):
+                    handover.send(link)
                 answer = _await_answer(link, child)
                 if answer.go:
                     child.let_go()
@@ -103,35 +99,11 @@ def _run_under_tracer(child: Command, handover: Handover, arguments: Sequence[st
                 _await_hangup(link)
             if _has_ended(child):
                 return 0
-            if not election.link:
-                return _early_status(own_pid) if answer.status is None else answer.status or 1
+            if own:
+                return own.early_status() if answer.status is None else answer.status or 1
         raise TraceError("the other ranks' tracers did not start, so the command was not run")
     finally:
         child.abandon()
-
-
-def _start_own_tracer(
-    child: Command, handover: Handover, arguments: Sequence[str], listener: socket.socket | None
-) -> tuple[socket.socket, int | None]:
-    link, far_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    handover.send(link)
-    ends = [far_end, listener] if listener else [far_end]
-    free = (number for number in count(3) if number not in handover.streams)
-    sockets = {next(free): end.fileno() for end in ends}
-    descriptors = {number: number for number in handover.streams} | sockets
-    try:
-        return link, start_tracer(["--started-by", ",".join(map(str, sockets)), *arguments], descriptors, child.pidfd)
-    finally:
-        for end in ends:
-            end.close()
-
-
-def _early_status(tracer_pid: int | None) -> int:
-    """For a tracer that has ended without an answer. If it refused its options, it has said why."""
-    status = os.waitstatus_to_exitcode(os.waitpid(tracer_pid, 0)[1]) if tracer_pid else 0
-    if status <= 0:
-        raise TraceError("the tracer died while it was starting, so the command was not run")
-    return status
 
 
 def _await_answer(link: socket.socket, child: Command) -> Answer:

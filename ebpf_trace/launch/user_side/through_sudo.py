@@ -1,4 +1,4 @@
-"""Starting the tracer's process: directly if the supervisor is root, and otherwise through sudo."""
+"""Starting the tracer's process for a supervisor that is not root."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ebpf_trace.errors import TraceError
 from ebpf_trace.launch.protocol.sockets import new_socket, peer_of, readable
-from ebpf_trace.launch.protocol.spawn import send_request, spawn
+from ebpf_trace.launch.protocol.sudo_request import send_request
 from ebpf_trace.linux.syscall import pidfd_open
 
 _NO_INPUT_OR_OUTPUT = tuple((os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (0, 1))
@@ -16,13 +16,11 @@ _UNDER_SUDO = "ebpf_trace.launch.root_side.under_sudo"
 _CURE = "Tracing needs root: ask for the right to use sudo. Without a terminal, sudo must need no password."
 
 
-def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], command_pidfd: int) -> int | None:
-    """Returns the tracer's PID, if it is our own child. `descriptors` maps each number there to one of ours.
+def through_sudo(command_pidfd: int, arguments: Sequence[str], descriptors: Mapping[int, int]) -> None:
+    """`descriptors` maps each number in the tracer to one of ours.
 
     If the command is killed while sudo waits for a password, sudo is ended too.
     """
-    if os.geteuid() == 0:
-        return spawn(arguments, descriptors, os.environ)
     name = f"ebpf-trace/sudo/{os.urandom(16).hex()}"
     with new_socket() as listener:
         listener.bind(f"\0{name}")
@@ -39,7 +37,6 @@ def start_tracer(arguments: Sequence[str], descriptors: Mapping[int, int], comma
             os.kill(sudo, signal.SIGTERM)
     elif os.waitpid(sudo, 0)[1]:
         raise TraceError("sudo did not start the tracer, so the command was not run", _CURE)
-    return None
 
 
 def _run_sudo(command: Sequence[str]) -> int:
