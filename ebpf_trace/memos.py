@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from importlib.util import MAGIC_NUMBER
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 from ebpf_trace.cache import Shelf
@@ -41,13 +42,13 @@ def memos(name: str) -> Iterator[None]:
         _SHELF.store(key, marshal.dumps(used))
 
 
-def remembered(parse: Callable[[str], T], text: str) -> T:
-    """`parse(text)`, which must depend on nothing else and be of the types that `marshal` takes."""
+def remembered(parse: Callable[[str], T], text: str, codec: ModuleType = marshal) -> T:
+    """`parse(text)`, which must depend on nothing else. `codec` is `marshal` or `pickle`, whichever can store it."""
     if (found := _open.get()) is None:
         return parse(text)
     stored, used = found
-    used[text] = stored.get(text) or marshal.dumps(cast(Any, parse(text)))
-    return cast(T, marshal.loads(used[text]))
+    used[text] = stored.get(text) or codec.dumps(parse(text))
+    return cast(T, codec.loads(used[text]))
 
 
 def _run(mode: str, text: str, *namespaces: Any) -> Any:

@@ -1,16 +1,20 @@
 """The libraries that a run traces, chosen by name."""
 
 import difflib
+import pickle
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 
 from ebpf_trace import PROBES
+from ebpf_trace.cache import stamp
 from ebpf_trace.catalog.library import LibrarySpec, Written, nothing_written
 from ebpf_trace.catalog.model import Api
 from ebpf_trace.catalog.parse import read_library
-from ebpf_trace.catalog.roles import PARALLEL, Role, catalog_files
+from ebpf_trace.catalog.roles import PARALLEL, Role, catalog_files, with_role
 from ebpf_trace.errors import UsageError
+from ebpf_trace.memos import remembered
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +104,10 @@ class Catalog:
 
 @cache
 def built_in() -> tuple[LibrarySpec, ...]:
-    return tuple(map(read_library, catalog_files().values()))
+    with_role()  # What it parses is remembered only if that is done now.
+    sources = [*catalog_files().values(), *Path(__file__).parent.glob("*.py")]
+    version = ascii(sorted(stamp(str(path)) for path in sources))
+    return remembered(lambda _: tuple(map(read_library, catalog_files().values())), version, pickle)
 
 
 def load(names: Iterable[str] = (), regions: bool = False, pauses: bool = False) -> Catalog:

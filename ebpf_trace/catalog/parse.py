@@ -16,7 +16,6 @@ from ebpf_trace.catalog.readers import MAX_ARGUMENT, MAX_TYPES, MAX_WORD, READER
 from ebpf_trace.catalog.roles import Role
 from ebpf_trace.catalog.value import Value, integer_type
 from ebpf_trace.errors import UsageError
-from ebpf_trace.memos import remembered
 from ebpf_trace.text import printable
 
 _FLAGS = ("essential", "returns", "runs_user_code", "calls_back", "inner", "sized", "support", "cancellable", "throws")
@@ -58,8 +57,7 @@ def parse_library(text: str, source: str, own: bool = False) -> LibrarySpec:
         line = text.count("\n", 0, deep.start()) + 1
         raise UsageError(printable(f"{source}, line {line}: a dotted key has more than {_MOST_KEY_PARTS} parts"))
     try:
-        keys = tomllib.loads(text) if own else remembered(tomllib.loads, text)
-        table = Table(keys, _LIBRARY_KEYS if own else _BUILT_IN_KEYS, source, lines)
+        table = Table(tomllib.loads(text), _LIBRARY_KEYS if own else _BUILT_IN_KEYS, source, lines)
     except (ValueError, RecursionError) as error:
         reason = str(error).replace("at end of document", f"at line {len(text.rstrip().splitlines())}, the last")
         raise UsageError(printable(f"{source} is not valid TOML: {reason}")) from None

@@ -98,7 +98,7 @@ def started(request: Request, commands: "StartedCommands", kernel: KernelSide) -
         for note in commands.notes:
             run.tracer.notes.add(note)
         profile = run.finish(sys.stderr, launched=True)
-        commands.head_start.learn(made_calls=any(each.pid == commands.head_start.pid for each in profile.processes))
+        commands.head_start.learn({each.pid for each in profile.processes if each.pid})
         run.close()
         run.tracer.await_gone(commands.hang_up)
     return 0

@@ -1,10 +1,11 @@
 """Letting a launcher start while the tracer is still getting ready. Whatever the launcher starts waits for the tracer.
 
 It takes proof, from an earlier run since boot with the same options, that the tracer can start and that this launcher
-itself makes no traced call.
+makes no traced call, nor any fork of it before an exec.
 """
 
 import json
+from collections.abc import Set
 from contextlib import suppress
 
 from ebpf_trace.cache import Shelf, stamp
@@ -23,6 +24,7 @@ class HeadStart:
         self._proven: list[str] = json.loads(_SHELF.find(self._key) or b"[]")
         self._programs: list[str | None] = []
         """What that process has run so far. Open MPI 5's mpirun calls exec on prterun."""
+        self._execed: set[int] = set()
 
     @property
     def is_proven(self) -> bool:
@@ -31,13 +33,14 @@ class HeadStart:
     def covers_exec(self, pid: int) -> bool:
         """Call it at every exec. Returns whether the new program is a launcher that needs no hold."""
         if pid != self.pid:
+            self._execed.add(pid)
             return False
         self._programs.append(_launcher_file(pid))
         return self._programs == self._proven[: len(self._programs)]
 
-    def learn(self, made_calls: bool) -> None:
-        """Call it after a run that went well."""
-        proven = [] if made_calls or not all(self._programs) else self._programs
+    def learn(self, traced: Set[int]) -> None:
+        """Call it after a run that went well, with the PIDs in its profile."""
+        proven = self._programs if traced <= self._execed and all(self._programs) else []
         if proven != self._proven:
             _SHELF.store(self._key, json.dumps(proven).encode())
 

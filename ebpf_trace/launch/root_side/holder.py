@@ -58,6 +58,8 @@ class Probes(Protocol):
 class _Process:
     held: bool = False
     """Whether `Probes.hold` has taken it. False while it runs the supervisor's code, and in most children of vfork."""
+    exempt: bool = False
+    """It runs a launcher that needs no hold, so its children are first held at their exec."""
     answered: int = 0
     """How many of the loader probe's signals are accounted for."""
     leaving: bool = False
@@ -161,7 +163,9 @@ class Holder:
         if pid == thread:
             self._processes[pid] = _Process()
             parent = int(status[b"PPid"][0])
-            if not self._was_vforked(pid, parent) or self._may_call_before_exec(pid, parent):
+            if parent in self._processes and self._processes[parent].exempt:
+                self._exempt(pid)
+            elif not self._was_vforked(pid, parent) or self._may_call_before_exec(pid, parent):
                 self._hold(pid)
 
     def _was_vforked(self, pid: int, parent: int) -> bool:
@@ -194,21 +198,26 @@ class Holder:
         if (former := ptrace.event_thread(pid)) != pid:
             self._pid_of.pop(former, None)
         if self._execed(pid) and not executable.needs_ptrace(pid):
-            self._ready.add_done_callback(lambda _: self._follow_unheld(pid))
+            self._exempt(pid)
             ptrace.resume(pid)
             return
         self._hold(pid)
         process = self._processes[pid]
+        process.exempt = False
         process.leaving = executable.needs_ptrace(pid)
         if process.leaving and (not process.held or not executable.has_loader(pid) or _has_urgent(pid, pid, b"SigBlk")):
             self._let_go(pid)  # no signal will come
         else:
             ptrace.resume(pid)
 
-    def _follow_unheld(self, pid: int) -> None:
-        """It runs on whichever thread finds the tracer ready."""
-        with suppress(TraceError):
-            self._probes.follow(pid)
+    def _exempt(self, pid: int) -> None:
+        def follow(_: object) -> None:
+            """It runs on whichever thread finds the tracer ready."""
+            with suppress(TraceError):
+                self._probes.follow(pid)
+
+        self._processes[pid].exempt = True
+        self._ready.add_done_callback(follow)
 
     def _hold(self, pid: int) -> None:
         if not self._stopping:

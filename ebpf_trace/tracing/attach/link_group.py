@@ -62,8 +62,6 @@ class LinkGroup:
         """By PID, or under EVERY_PROCESS."""
         self._window: list[Link] = []
         self._drains: list[_Drain] = []
-        self._priced: dict[int, int] = {}
-        """How many links each point was last priced for."""
         self._priced_scopes: Counter[frozenset[int]] = Counter()
 
     @property
@@ -134,10 +132,7 @@ class LinkGroup:
         links: Counter[int] = Counter()
         for points, count in scopes.items():
             links.update(dict.fromkeys(points, count))
-        for index, count in links.items():
-            if self._priced.get(index, 0) != count:
-                self._priced[index] = count
-                self._table.price([index], count)
+        self._table.price(links)
 
     def _attach(self, links: list[Link], pid: int, indices: Set[int], for_window: bool = False) -> None:
         """The functions that the budget gives up first have a link of their own, so that the rest stay as they are."""

@@ -5,7 +5,7 @@ Function numbers and probe points are limited, so they are shared out fairly, an
 
 import ctypes
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -88,12 +88,14 @@ class PointTable:
             for library in libraries
         }
         self.wait_libs = sum(self._bits.get(name, 0) for name in settings.catalog.runtimes)
-        self._rank_libs = settings.catalog.with_role(Role.RANKS)
         """The bits of the parallel libraries."""
+        self._rank_libs = settings.catalog.with_role(Role.RANKS)
         self._around_gpu_waits = sum(self._bits.get(name, 0) for name in settings.catalog.with_role(Role.RANKS, *GPU))
         self.functions: list[NumberedFunction] = []
         """By number. The collector reads it: a number is used again only when no process's rows can name it."""
         self.points: dict[int, Point] = {}
+        self._cost_ns: dict[int, int] = {}
+        """What the kernel's record of each point says, which is slower to read."""
         self._sets: dict[Hashable, PointSet] = {}
         self._numbers: dict[tuple[str, str], int] = {}
         self._points_of: dict[int, tuple[Tenant, set[int]]] = {}
@@ -157,14 +159,16 @@ class PointTable:
         index = self._free_points.pop() if self._free_points else len(self.points) + calibration.POINTS
         self._point_shares.take(tenant)
         record.function = number = self._number(api, tenant)
-        self.functions[number] = self.functions[number]._replace(has_rows=not flags & PointFlag.SILENT)
+        known = self.functions[number]
+        step_ns = max(known.step_ns, record.step_ns)
+        self.functions[number] = known._replace(has_rows=not flags & PointFlag.SILENT, step_ns=step_ns)
         record.sampled = self._sampling_jobs[number] > 0
         self._maps.points[index] = record
         self._points_of[number][1].add(index)
         at_return = placement.timed and not placement.at_exits
         probe = Probe(index, placement.entry, at_return, placement.returns, placement.tail_calls, placement.shared)
         self.points[index] = point_set.points[index] = Point(probe, number, api, placement.stepped, tenant)
-        self.price([index], links=1)
+        self.price({index: 1})
         return index
 
     def _set_readers(self, record: PointRecord, api: Api) -> None:
@@ -199,6 +203,7 @@ class PointTable:
 
     def _remove(self, index: int) -> None:
         point = self.points.pop(index)
+        del self._cost_ns[index]
         self._free_points.append(index)
         self._point_shares.give_back(point.tenant)
         tenant, points = self._points_of[point.function]
@@ -208,18 +213,16 @@ class PointTable:
             self._free_numbers.append(point.function)
             self._number_shares.give_back(tenant)
 
-    def price(self, indices: Iterable[int], links: int) -> None:
-        """Sets what the budget charges for a hit on points that each have this many links."""
-        for index in indices:
-            point = self.points[index]
-            reader_ns = (
-                round(self._costs.emulated_ns * _READER_SHARE) if point.api.reader_config or point.api.value else 0
-            )
-            self._maps.points[index].cost_ns = self._costs.of_call(point.stepped, links) + reader_ns
-            records = [self._maps.points[each] for each in self._points_of[point.function][1]]
-            self.functions[point.function] = self.functions[point.function]._replace(
-                cost_ns=max(each.cost_ns for each in records), step_ns=max(each.step_ns for each in records)
-            )
+    def price(self, links: Mapping[int, int]) -> None:
+        """Sets what the budget charges for a hit on some points, given how many links each has."""
+        reader_ns = round(self._costs.emulated_ns * _READER_SHARE)
+        for index, count in links.items():
+            _, number, api, stepped, _ = self.points[index]
+            cost_ns = self._costs.of_call(stepped, count) + reader_ns * bool(api.reader_config or api.value)
+            if cost_ns != self._cost_ns.get(index):
+                self._maps.points[index].cost_ns = self._cost_ns[index] = cost_ns
+                dearest_ns = max(map(self._cost_ns.__getitem__, self._points_of[number][1]))
+                self.functions[number] = self.functions[number]._replace(cost_ns=dearest_ns)
 
     def sharing_exits(self, index: int) -> list[Point]:
         """This point, and those of its file that have an exit in common with it, or with one of those."""
