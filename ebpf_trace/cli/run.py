@@ -74,7 +74,7 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
 
             live.run(tracer.snapshot, run.done)
         else:
-            run.wait()
+            run.done.wait()
         run.finish(sys.stdout)
         tracer.await_gone()
     if not tracer.live:
@@ -93,7 +93,9 @@ def started(request: Request, commands: "StartedCommands", kernel: KernelSide) -
         commands.follow(run.tracer)
         run.watch(quiet=False)
         run.stop_after(commands.done)
-        run.wait()
+        run.done.wait(_START_UP_S)
+        _import_outputs()
+        run.done.wait()
         commands.stop()
         for note in commands.notes:
             run.tracer.notes.add(note)
@@ -139,11 +141,6 @@ class _Run(ExitStack):
 
     def ask_to_stop(self) -> None:
         self._news.put(_STOP)
-
-    def wait(self) -> None:
-        self.done.wait(_START_UP_S)
-        _import_outputs()
-        self.done.wait()
 
     def stop_after(self, event: threading.Event) -> None:
         def wait() -> None:
@@ -225,7 +222,7 @@ class _Run(ExitStack):
 
 @cache
 def _import_outputs() -> None:
-    """Only the end of a run needs these modules, so they are imported while it runs."""
+    """Only the end of a run needs these modules, so a started command does not wait for them as it starts."""
     with memos("outputs"):
         for module in ("analysis.findings", "profile.file", "views.summary"):
             importlib.import_module(f"ebpf_trace.{module}")

@@ -152,8 +152,10 @@ class LinkGroup:
         """Puts the sampled functions' probes on, beside the lasting links, which do not change."""
         if not any(process.job.sampled for process in self.processes.values()):
             return
-        everything = frozenset(self.point_set.points)
-        missing = {sampled: everything - points for sampled, points in self._wanted().items()}
+        missing = {
+            sampled: self._table.points_of(sampled) & self.point_set.points.keys()
+            for sampled in {process.job.sampled for process in self.processes.values()}
+        }
         if self.shared:
             self._attach(self._window, EVERY_PROCESS, frozenset().union(*missing.values()), for_window=True)
             return

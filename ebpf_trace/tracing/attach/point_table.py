@@ -5,7 +5,7 @@ Function numbers and probe points are limited, so they are shared out fairly, an
 
 import ctypes
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -234,11 +234,14 @@ class PointTable:
             exits = exits.union(*map(others.pop, joined))
         return [points[each] for each in found]
 
+    def points_of(self, functions: Iterable[int]) -> set[int]:
+        return {index for each in functions if each in self._points_of for index in self._points_of[each][1]}
+
     def count_sampling(self, functions: Collection[int], jobs: int) -> None:
         """One more job samples these functions, or one fewer. While any does, each hit looks its own job up."""
         for function in functions:
             self._sampling_jobs[function] += jobs
-            for index in self._points_of[function][1] if function in self._points_of else ():
+            for index in self.points_of([function]):
                 self._maps.points[index].sampled = self._sampling_jobs[function] > 0
 
 

@@ -35,6 +35,10 @@ _POINT, _PASSING, _TIME = 0xFFFF, 1 << 16, 17
 _CALM_WINDOWS = 4
 _MOST_CALM_WINDOWS = 256
 _QUERIES_PAUSE_NS = 1_000_000_000
+_FIRST_WINDOWS = 20
+"""A steady function has an estimate by then."""
+_TURN_NS = 2_000_000
+"""About what a window takes of the tracer's CPU time and of the kernel's RCU threads, however few calls it sees."""
 _LEAD_NS = 200_000
 """A window opens this long after we ask for it, so that we have left the CPU to the job by then."""
 
@@ -220,9 +224,12 @@ class Governor:
         self.due_ns = time.monotonic_ns() + pause_ns if any(job.sampled for job in watches) else None
 
     def _pause_ns(self, spent_ns: float) -> float:
-        """A window takes the tracer over a millisecond. If the jobs pay for that, clocks and queries get few."""
-        apis = (self._table.functions[function].api for job in self._watches for function in job.sampled)
+        """If the jobs pay for the tracer's time, clocks and queries get few windows, and the others fewer later on."""
+        sampled = [(job, function) for job in self._watches for function in job.sampled]
+        apis = (self._table.functions[function].api for _, function in sampled)
         matters = any(api.worth or api.category == "poll" for api in apis)
+        if all(job.histories[function].before.windows >= _FIRST_WINDOWS for job, function in sampled):
+            spent_ns = max(spent_ns, self._fullness * _TURN_NS)
         return max(self._budget.pause_ns(spent_ns), 0 if matters else self._fullness * _QUERIES_PAUSE_NS)
 
     def _new_costs(self, job: JobBudget, watch: _Watch) -> tuple[dict[int, int], int, int]:
