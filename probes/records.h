@@ -13,6 +13,7 @@
 #define CHUNK_ROWS 256
 #define SPILLED 0x40000000
 #define KNOWN_ROWS 128
+#define KNOWN_THREADS 4096
 #define MAX_DEPTH 32
 #define MAX_REGION_DEPTH 32
 #define MAX_PROGRAM_RANGES 32
@@ -286,6 +287,7 @@ struct thread {
 	u16 user_account;
 	u64 gate; /* of the call that is being entered */
 	u64 task;
+	u64 host_tid; /* its ID outside every namespace */
 	u64 ended_ns;
 	u64 cost_ns;       /* what the probes have cost it */
 	u64 debt_ns;       /* the part of that which the budget had not covered at charged_ns */
@@ -467,5 +469,6 @@ struct control {
 	u64 used[TABLES];
 	u64 bystander_ns; /* when one was last reported */
 	struct detail zero; /* a new detail's value */
+	u64 known_threads[KNOWN_THREADS]; /* a cache of MAP_THREAD_OF: a `host_tid` << 32 | 1 + thread index, or 0 */
 	struct account accounts[MAX_ACCOUNTS];
 };

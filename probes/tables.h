@@ -85,12 +85,41 @@ INLINE struct point *point_of(u64 cookie)
 	return in_chunks(MAP(POINTS), cookie & 0xffffff, CHUNK_POINTS);
 }
 
+INLINE u64 *cache_entry(u64 host_tid)
+{
+	OPAQUE(host_tid);
+	return &CONTROL->known_threads[host_tid % KNOWN_THREADS];
+}
+
 /* The record that this thread last used, which may belong to a program that it has since replaced by exec. */
 INLINE struct thread *known_thread(void)
 {
+	u64 host_tid = TASK_FIELD(u32, current_task(), PID_OFFSET);
+	u64 known = *cache_entry(host_tid) ^ host_tid << 32;
+
+	if (__builtin_expect(known - 1 >= 0xffffffff, 0)) {
+		u64 *stored = task_storage(MAP(THREAD_OF), current_task(), NULL, 0);
+
+		if (!stored || !(known = *stored))
+			return NULL;
+	}
+	OPAQUE(known);
+	return thread_at(known - 1);
+}
+
+/* Task storage takes a tenth of the probe's time. The first thread to ask for an entry keeps it until it ends. */
+INLINE void cache_thread(struct thread *thread)
+{
 	u64 *known = task_storage(MAP(THREAD_OF), current_task(), NULL, 0);
 
-	return known && *known ? thread_at(*known - 1) : NULL;
+	thread->host_tid = (u32)current_pid_tgid();
+	if (known)
+		compare_and_swap(cache_entry(thread->host_tid), 0, thread->host_tid << 32 | *known);
+}
+
+INLINE void uncache_thread(struct thread *thread, u64 known)
+{
+	compare_and_swap(cache_entry(thread->host_tid), thread->host_tid << 32 | known, 0);
 }
 
 #define BYSTANDER_INTERVAL_NS 10000000
@@ -194,6 +223,7 @@ INLINE struct thread *new_thread(struct pt_regs *regs)
 	thread->user_account = enrolment->user_account;
 	count_taken(thread, TABLE_THREADS, 1);
 	thread->task = (u64)current_task();
+	cache_thread(thread);
 	if (CONTROL->pid_namespace_inode)
 		namespace_pid_tgid(CONTROL->pid_namespace_device, CONTROL->pid_namespace_inode, &thread->word, 8);
 	else

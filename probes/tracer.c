@@ -40,6 +40,7 @@ int thread_ends(void *ctx)
 		return 0;
 	struct process *process = process_at(thread->slot);
 
+	uncache_thread(thread, *known);
 	*known = 0;
 	if (process && process->serial == thread->serial)
 		raise_to(&process->ended_cost_ns, thread->cost_ns);

@@ -20,6 +20,7 @@ _PYTHONS = ("/usr/bin/python3", sys.executable)
 _INSTALL = "Install it: apt install python3-bpfcc, or dnf install python3-bcc. PyPI's bcc is something else."
 _KERNEL_FIELDS = (
     ("task_struct", "group_leader"),
+    ("task_struct", "pid"),
     ("task_struct", "utask"),
     ("task_struct", "sas_ss_sp"),
     ("task_struct", "sas_ss_size"),

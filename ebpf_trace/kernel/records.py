@@ -6,6 +6,7 @@ from typing import Annotated
 from ebpf_trace.kernel.c_types import S32, S64, U8, U16, U32, U64, struct
 from ebpf_trace.kernel.constants import (
     KNOWN_ROWS,
+    KNOWN_THREADS,
     LATENCY_BUCKETS,
     LOST_REASONS,
     MAX_ACCOUNTS,
@@ -132,6 +133,7 @@ class ThreadRecord(Structure):
     user_account: U16
     gate: U64
     task: U64
+    host_tid: U64
     ended_ns: U64
     cost_ns: U64
     debt_ns: U64
@@ -303,4 +305,5 @@ class Control(Structure):
     used: Annotated[list[U64], TABLES]
     bystander_ns: U64
     zero: Detail
+    known_threads: Annotated[list[U64], KNOWN_THREADS]
     accounts: Annotated[list[Account], MAX_ACCOUNTS]
