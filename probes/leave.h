@@ -26,19 +26,43 @@ INLINE bool has_failed(struct frame *frame, u64 result)
 	return false;
 }
 
-/* Counts the call under the kind and ID in thread->key. Its duration is in thread->word. */
-INLINE void count_detail(struct thread *thread, struct frame *frame)
+/* The call's duration is in thread->word. */
+INLINE void add_to(struct detail *detail, struct thread *thread, struct frame *frame)
 {
-	struct detail *detail = detail_for(thread);
-
-	if (!detail)
-		return;
 	ADD(detail->calls, 1);
 	ADD(detail->total_ns, thread->word);
 	if (frame->flags & FRAME_SIZED)
 		ADD(detail->bytes, frame->bytes);
 	else if (frame->point_flags & POINT_SIZED)
 		ADD(detail->unsized, 1);
+}
+
+/* Counts the call under the kind and ID in thread->key. */
+INLINE void count_detail(struct thread *thread, struct frame *frame)
+{
+	struct detail *detail = detail_for(thread);
+
+	if (detail)
+		add_to(detail, thread, frame);
+}
+
+/* Whether this value, which is not 0, is the first that any thread has offered for a field. */
+INLINE bool is_first(u64 *field, u64 value)
+{
+	if (!*field)
+		compare_and_swap(field, 0, value);
+	return *(volatile u64 *)field == value;
+}
+
+INLINE void count_caller(struct thread *thread, struct frame *frame, struct row *row)
+{
+	if (frame->caller && is_first(&row->first_caller, frame->caller)) {
+		add_to(&row->at_first_caller, thread, frame);
+	} else {
+		thread->key.kind = DETAIL_CALLER;
+		thread->key.id = frame->caller;
+		count_detail(thread, frame);
+	}
 }
 
 INLINE void count_party(struct thread *thread, struct frame *frame)
@@ -112,20 +136,11 @@ INLINE void discount_recursion(struct thread *thread, struct row *row)
 }
 
 /* A function that keeps failing mostly fails in one way, which then needs no look-up. */
-INLINE bool is_first_error(struct row *row, u32 code)
-{
-	u64 marked = 1ULL << 32 | code;
-
-	if (!row->first_error)
-		compare_and_swap(&row->first_error, 0, marked);
-	return *(volatile u64 *)&row->first_error == marked;
-}
-
 INLINE void count_error(struct thread *thread, struct frame *frame, struct row *row)
 {
 	if (!(frame->point_flags & POINT_STATUS)) {
 		ADD(row->errors, 1);
-	} else if (is_first_error(row, frame->result)) {
+	} else if (is_first(&row->first_error, 1ULL << 32 | (u32)frame->result)) {
 		ADD(row->first_error_calls, 1);
 	} else {
 		ADD(row->errors, 1);
@@ -325,11 +340,11 @@ INLINE void leave(struct pt_regs *regs, u64 cookie, u64 sp)
 			discount_recursion(thread, row);
 		OPAQUE(thread);
 		OPAQUE(frame);
+		count_caller(thread, frame, row);
+		OPAQUE(thread);
+		OPAQUE(frame);
 		if (frame->flags & FRAME_FAILED)
 			count_error(thread, frame, row);
-		thread->key.kind = DETAIL_CALLER;
-		thread->key.id = frame->caller;
-		count_detail(thread, frame);
 		OPAQUE(thread);
 		OPAQUE(frame);
 		if (frame->region) {

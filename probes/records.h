@@ -398,6 +398,8 @@ struct row {
 	u64 errors;
 	u64 first_error; /* 1 << 32 | its code. Those calls have no detail, and are counted below, not in `errors` */
 	u64 first_error_calls;
+	u64 first_caller; /* the first call site's DETAIL_CALLER is here, which saves its calls a look-up */
+	struct detail at_first_caller;
 	u64 total_ns;
 	s64 child_ns;
 	u64 inverted_min_ns; /* so that zero is the starting value */

@@ -13,7 +13,16 @@ from ebpf_trace.kernel import bpf, constants
 from ebpf_trace.kernel.arrays import ChunkedArray, SharedArray, SpillingArray
 from ebpf_trace.kernel.bpf import MapType
 from ebpf_trace.kernel.c_types import field_bytes
-from ebpf_trace.kernel.constants import NODE_ACCOUNT, OVERFLOW_SLOTS, SPILLED, Lost, MapId, ProcessFlag, Table
+from ebpf_trace.kernel.constants import (
+    NODE_ACCOUNT,
+    OVERFLOW_SLOTS,
+    SPILLED,
+    DetailKind,
+    Lost,
+    MapId,
+    ProcessFlag,
+    Table,
+)
 from ebpf_trace.kernel.features import on_demand_flag
 from ebpf_trace.kernel.hold_records import DullTable, HoldFilter, HoldRecord
 from ebpf_trace.kernel.reader_records import Abi, Request
@@ -42,6 +51,7 @@ _SPARE_THREADS = 64
 # A profile unpacks every detail, which `struct` does many times faster than ctypes.
 _DETAIL_KEY, _DETAIL = struct.Struct("=HHIQ"), struct.Struct("=4Q")
 assert (_DETAIL_KEY.size, _DETAIL.size) == (ctypes.sizeof(DetailKey), ctypes.sizeof(Detail))
+_AT_FIRST_CALLER = field_bytes(Row, "at_first_caller").start
 _INDEX, _WORD = struct.Struct("=I"), struct.Struct("=Q")
 _CACHES: dict[int, tuple[int, int, int]] = {
     MapId.REQUESTS: (16, ctypes.sizeof(Request), constants.MAX_REQUESTS),
@@ -220,9 +230,16 @@ class Maps:
         for keys, values in bpf.items(self.fds[MapId.DETAILS], _DETAIL_KEY.size, _DETAIL.size):
             yield from zip(_DETAIL_KEY.iter_unpack(keys), _DETAIL.iter_unpack(values), strict=True)
 
+    def first_callers(self, slot: int, rows: Iterable[int]) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+        """The details that a process's rows hold themselves, in the same form."""
+        for row in map(self.rows.__getitem__, rows):
+            if (numbers := _DETAIL.unpack_from(row, _AT_FIRST_CALLER))[0]:
+                yield (slot, row.function, DetailKind.CALLER, row.first_caller), numbers
+
     def free_detail(self, key: tuple[int, ...], accounts: Accounts) -> None:
-        bpf.delete(self.fds[MapId.DETAILS], _DETAIL_KEY.pack(*key))
-        self._count_freed(Table.DETAILS, accounts)
+        with suppress(FileNotFoundError):  # It is in a row, and goes with that.
+            bpf.delete(self.fds[MapId.DETAILS], _DETAIL_KEY.pack(*key))
+            self._count_freed(Table.DETAILS, accounts)
 
     def free_row(self, slot: int, index: int, accounts: Accounts) -> None:
         """Call it only once no thread can write to any row of the slot."""

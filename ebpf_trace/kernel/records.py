@@ -238,6 +238,8 @@ class Row(Structure):
     errors: U64
     first_error: U64
     first_error_calls: U64
+    first_caller: U64
+    at_first_caller: Detail
     total_ns: U64
     child_ns: S64
     inverted_min_ns: U64

@@ -294,7 +294,8 @@ class Collector:
 
     def _details_of(self, processes: Iterable[CollectedProcess]) -> dict[int, list[RawDetail]]:
         """By slot."""
-        by_slot: dict[int, list[RawDetail]] = {process.traced.slot.number: [] for process in processes}
+        rows, slots = self._maps.rows_by_serial(), (process.traced.slot for process in processes)
+        by_slot = {each.number: [*self._maps.first_callers(each.number, rows.get(each.serial, ()))] for each in slots}
         for key, numbers in self._maps.details():
             if key[0] in by_slot:
                 by_slot[key[0]].append((key, numbers))
