@@ -1,9 +1,10 @@
 """The parts of elfutils' libdw that we call. Importing this loads it, so only a confined child does."""
 
 import ctypes
+import mmap
 import os
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_ssize_t, c_uint32, c_uint64, c_void_p
-from typing import Any
+from typing import Any, cast
 
 _LIBRARY = ctypes.CDLL("libdw.so.1")
 
@@ -58,6 +59,10 @@ line_at = function("dwarf_getsrc_die", c_void_p, c_void_p, c_uint64)
 line_number = function("dwarf_lineno", c_int, c_void_p, POINTER(c_int))
 line_file = function("dwarf_linesrc", c_char_p, c_void_p, c_void_p, c_void_p)
 _module_info = function("dwfl_module_info", c_void_p, *[c_void_p] * 7, POINTER(c_char_p))
+_in_memory = function("elf_memory", c_void_p, c_void_p, c_size_t)
+_frames_of = function("dwarf_getcfi_elf", c_void_p, c_void_p)
+_map = function("mmap", c_void_p, c_void_p, c_size_t, c_int, c_int, c_int, c_ssize_t)
+_protect = function("mprotect", c_int, c_void_p, c_size_t, c_int)
 _segment_count = function("elf_getphdrnum", c_int, c_void_p, POINTER(c_size_t))
 
 # Where separate debug files are looked for: beside the file, in .debug beside it, in the traced process's
@@ -68,6 +73,8 @@ _CALLBACKS = _Callbacks(
     debuginfo_path=ctypes.pointer(_DEBUG_PATH),
 )
 _PT_LOAD = 1
+_SECTION_FIELDS = ((0x28, 8), (0x3C, 4))
+"""The offset and length of e_shoff, and of e_shnum with e_shstrndx."""
 
 
 def open_file(fd: int, path: str) -> tuple[int | None, list[Segment]]:
@@ -79,6 +86,21 @@ def open_file(fd: int, path: str) -> tuple[int | None, list[Segment]]:
     if module is None:
         os.close(own)
     return module, _loaded_segments(module) if module else []
+
+
+def indexed_frames(fd: int) -> int | None:
+    """A file's .eh_frame, as its program headers lead to it. None if they do not.
+
+    libdw goes through the sections in order, and so misses an index that follows the table, as gold writes it. It then
+    reads every record up to the one that it wants, and libtorch has 300,000. So it is shown a file without sections.
+    """
+    size = os.fstat(fd).st_size
+    image = _map(None, size, mmap.PROT_READ, mmap.MAP_PRIVATE, fd, 0)
+    if _protect(image, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE):  # It also fails where mmap has.
+        return None
+    for offset, length in _SECTION_FIELDS:
+        ctypes.memset(image + offset, 0, length)
+    return cast(int | None, _frames_of(_in_memory(image, size)))
 
 
 def address_of(segments: list[Segment], offset: int) -> int | None:

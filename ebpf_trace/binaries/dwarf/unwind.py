@@ -5,6 +5,7 @@ in a confined child. They are kept, so a stack that passes only known code takes
 """
 
 import operator
+import struct
 from bisect import bisect, insort
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ _BINARY: dict[int, Callable[[int, int], int]] = {
     0x24: lambda value, bits: value << min(bits, 64),
 }  # fmt: skip
 _WORD = (1 << 64) - 1
+_word_at = struct.Struct("<Q").unpack_from
 _START = operator.attrgetter("start")
 _MAX_FRAMES = 512
 _LONGEST_EXPRESSION = 32
@@ -125,12 +127,13 @@ class _Unknown(Exception):
 def walk(start: Start, rule_at: Callable[[Code, int], Rule]) -> Stack:
     """`rule_at` is given a mapping, and an offset in its file."""
     frame, memory, base = start.frame, start.memory, start.frame.sp
-    frames, code = [frame], None
+    frames, code, last = [frame], None, base + len(memory) - 8
 
     def read(address: int) -> int:
-        if not 0 <= address - base <= len(memory) - 8:
+        if not base <= address <= last:
             raise IndexError
-        return int.from_bytes(memory[address - base : address - base + 8], "little")
+        word: int = _word_at(memory, address - base)[0]
+        return word
 
     with suppress(LookupError):  # The stack's copy is too short, or a register or an operation is not known.
         while len(frames) < _MAX_FRAMES:

@@ -43,6 +43,7 @@ _frame_address = libdw.function("dwarf_frame_cfa", c_int, c_void_p, *_OPERATIONS
 _register = libdw.function("dwarf_frame_register", c_int, c_void_p, c_int, POINTER(_Operation), *_OPERATIONS)
 
 _open = functools.cache(libdw.open_file)
+_indexed = functools.cache(libdw.indexed_frames)
 
 
 def _expression(function: Any, *arguments: object) -> Expression | None:
@@ -53,10 +54,20 @@ def _expression(function: Any, *arguments: object) -> Expression | None:
     return tuple((each.code, each.first, each.second) for each in operations[: count.value]) if operations else None
 
 
+def _tables(fd: int, module: int | None) -> Iterator[tuple[int | None, int]]:
+    """The quickest first, each with what is added to its addresses."""
+    yield _indexed(fd), 0
+    for table in _TABLES:
+        yield table(module, bias := c_uint64()), bias.value
+
+
 def _read_rule(fd: int, path: str, offset: int) -> Rule:
     module, segments = _open(fd, path)
-    address, bias, row = libdw.address_of(segments, offset), c_uint64(), c_void_p()
-    if address is None or all(_row_at(table(module, bias), address - bias.value, row) for table in _TABLES):
+    address, row = libdw.address_of(segments, offset), c_void_p()
+    found = (
+        () if address is None else (by for table, by in _tables(fd, module) if not _row_at(table, address - by, row))
+    )
+    if address is None or (bias := next(iter(found), None)) is None:
         rule = rule_without_table(fd, path, offset) if NATIVE.link else None
         return rule or Rule(offset, offset + 1, (), (), False)
     start, end, interrupted = c_uint64(), c_uint64(), c_bool()
@@ -78,7 +89,7 @@ def _read_rule(fd: int, path: str, offset: int) -> Rule:
             case where if where:
                 saved.append((name, where))
     # After DW_CFA_restore_state, libdw gives the start of the row that was remembered. So only the end is believed.
-    to_offset = offset - address + bias.value
+    to_offset = offset - address + bias
     return Rule(offset, end.value + to_offset, _expression(_frame_address, row) or (), tuple(saved), interrupted.value)
 
 

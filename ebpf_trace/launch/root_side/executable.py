@@ -14,6 +14,7 @@ _LEAK_CHECKER = r"lib(?:clang_rt\.)?(?:a|hwa|l)san[.-]"
 _NEEDED = re.compile(rf"{_LEAK_CHECKER}|libeztrace-instrumentation\.")
 """Libraries that are linked only to use ptrace. Many others, such as libdw, import it and seldom call it."""
 _PRELOADED = re.compile(rf"\0LD_PRELOAD=[^\0]*{_LEAK_CHECKER}".encode())
+_TELLING = ("ptrace", "__lsan_do_leak_check")
 _AT_BASE = 7
 _REMEMBERED_FILES = 4096
 
@@ -44,11 +45,11 @@ def needs_ptrace(pid: int) -> bool:
 def _file_needs_ptrace(fd: int) -> bool:
     try:
         elf = ElfFile(fd)
-        return (
-            any(_NEEDED.match(name) for name in elf.needed)
-            or "ptrace" in elf.imports
-            or any(name in elf.functions for name in ("ptrace", "__lsan_do_leak_check"))
-        )
+        if any(_NEEDED.match(name) for name in elf.needed):
+            return True
+        # Searching the names is far quicker than reading the symbols.
+        names = [name for name in _TELLING if elf.has_symtab or elf.has_dynamic_name(name)]
+        return ("ptrace" in names and "ptrace" in elf.imports) or any(name in elf.functions for name in names)
     except BadElf:
         return False
 
