@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME...] [--quick]`, as root."""
 
+import compileall
 import os
 import platform
 import re
@@ -32,6 +33,7 @@ from benchmarks import (
 )
 from benchmarks.bench import Bench, Unmeasurable
 from benchmarks.figures import HEADER, MISSED, UNDECIDED
+from ebpf_trace import PROBES
 
 BENCHMARKS = {
     "calls": ("One call", calls.run),
@@ -88,6 +90,7 @@ def main(names: tuple[str, ...], quick: bool, longer: float) -> None:
         raise click.ClickException("The benchmarks need root: run `make bench`.")
     # A shell's background job ignores Ctrl-C, and the peers would inherit that and never stop.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    compileall.compile_dir(PROBES.parent, quiet=1)  # An installation has bytecode, and a checkout may not.
     click.echo(_machine() + (" With `--quick`, so at reduced sizes." if quick else ""))
     shortfalls: dict[str, list[str]] = {MISSED: [], UNDECIDED: [], _NOT_MEASURED: []}
     for name in names or BENCHMARKS:

@@ -194,6 +194,8 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class CallSite:
+    """The calls of one function from one place in the program."""
+
     lib: Annotated[str, sums.KEY]
     name: Annotated[str, sums.KEY]
     site: Annotated[Location, sums.KEY]
@@ -395,6 +397,8 @@ class Library:
 
 @dataclass(frozen=True, slots=True)
 class Process:
+    """One traced process, from one exec to the next."""
+
     pid: Annotated[Count | None, sums.DROPPED]
     """None for the entry that sums `folded` processes that have ended."""
     comm: Annotated[str, sums.COMMON, IfAbsent("?")]
@@ -485,6 +489,8 @@ class Process:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """A sentence about the job, with the facts that it states."""
+
     kind: str
     text: str
     ranks: tuple[Count, ...] = ()
@@ -519,6 +525,8 @@ class Efficiency:
 
 @dataclass(frozen=True, slots=True)
 class Profile:
+    """What one run measured, or several that have been merged."""
+
     run_id: Annotated[str, sums.BY_CALLER, IfAbsent("")]
     host: Annotated[str | None, sums.COMMON]
     """None once profiles of several hosts are merged; each process keeps its own."""

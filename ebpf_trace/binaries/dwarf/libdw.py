@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import resource
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_ssize_t, c_uint32, c_uint64, c_void_p
 from typing import Any, cast
 
@@ -75,6 +76,21 @@ _CALLBACKS = _Callbacks(
 _PT_LOAD = 1
 _SECTION_FIELDS = ((0x28, 8), (0x3C, 4))
 """The offset and length of e_shoff, and of e_shnum with e_shstrndx."""
+
+
+def _do_without_debuginfod() -> None:
+    """Where a file has no debug information, libdw loads debuginfod's client, and with it curl and thirty libraries.
+
+    It tries only once. So it is made to try now, while no file can be opened. Before 0.188 there is no way to ask.
+    """
+    if hasattr(_LIBRARY, "dwfl_get_debuginfod_client"):
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        function("dwfl_get_debuginfod_client", c_void_p, c_void_p)(_begin(_CALLBACKS))
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+_do_without_debuginfod()
 
 
 def open_file(fd: int, path: str) -> tuple[int | None, list[Segment]]:

@@ -156,8 +156,7 @@ class StartedCommands:
         self._server.join()
         self._server = None
         deadline = time.monotonic() + _STOP_S
-        while self._holders and time.monotonic() < deadline:
-            self._holders = [holder for holder in self._holders if not holder.ask_to_stop()]
+        while [holder for holder in self._holders if not holder.ask_to_stop()] and time.monotonic() < deadline:
             time.sleep(_WAKE_EVERY_S)
 
     def _serve(self) -> None:
