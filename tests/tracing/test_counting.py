@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from ebpf_trace.kernel.constants import KNOWN_THREADS
 from tests.harness import attached, mpirun, trace
 
 pytestmark = [pytest.mark.kernel, pytest.mark.slow_variants]
@@ -19,6 +20,12 @@ def test_threads_are_counted_exactly(job, links, returns):
     assert (run.status, row["calls"], row["exact"]) == (0, 16_000, True)
     assert sum(count for _, count in row["latency"]) + row["untimed_calls"] == 16_000
     assert not any(run.profile["lost"].values())
+
+
+def test_processes_with_alike_or_reused_ids_keep_their_own_counts(build):
+    run = trace(build("same_ids.c", "-lgomp"), KNOWN_THREADS)
+    assert run.status == 0, run.stderr
+    assert sorted(row["calls"] for each in run.processes for row in each["functions"]) == [4, 5, 7, 11]
 
 
 def test_a_region_holds_the_barrier_inside_it(program, links):

@@ -8,6 +8,7 @@ import pytest
 
 from ebpf_trace.profile.model import Process
 from ebpf_trace.tracing.budget import crowding
+from ebpf_trace.tracing.budget.policy import Budget
 from ebpf_trace.tracing.sample.pace import python_share
 
 SECOND_NS = 10**9
@@ -58,6 +59,14 @@ def test_a_childs_time_counts_while_it_runs_and_once_it_has_ended():
         assert crowding._tracer_cpu_ns(()) - before_ns > 0.1 * SECOND_NS
         child.communicate(b"\n")
     assert crowding._tracer_cpu_ns(()) - before_ns > 0.1 * SECOND_NS
+
+
+def test_a_full_node_gets_its_first_windows_quickly_and_then_no_more_than_it_can_pay_for():
+    budget = Budget(0.02)
+    assert budget.crowded_pause_ns(10, only_queries=False) < budget.pause_ns(0)
+    assert budget.crowded_pause_ns(30, only_queries=False) == pytest.approx(2 * budget.pause_ns(0))
+    assert Budget(0.1).crowded_pause_ns(30, only_queries=False) == budget.pause_ns(0)
+    assert budget.crowded_pause_ns(0, only_queries=True) == SECOND_NS
 
 
 def test_python_looks_keep_to_a_quarter_of_a_full_nodes_budget():

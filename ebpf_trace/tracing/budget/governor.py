@@ -34,11 +34,6 @@ _POINT, _PASSING, _TIME = 0xFFFF, 1 << 16, 17
 """A sample's parts: a probe point's index, whether an untraced call only passed its exit, and microseconds."""
 _CALM_WINDOWS = 4
 _MOST_CALM_WINDOWS = 256
-_QUERIES_PAUSE_NS = 1_000_000_000
-_FIRST_WINDOWS = 20
-"""A steady function has an estimate by then."""
-_TURN_NS = 2_000_000
-"""About what a window takes of the tracer's CPU time and of the kernel's RCU threads, however few calls it sees."""
 _LEAD_NS = 200_000
 """A window opens this long after we ask for it, so that we have left the CPU to the job by then."""
 
@@ -224,13 +219,13 @@ class Governor:
         self.due_ns = time.monotonic_ns() + pause_ns if any(job.sampled for job in watches) else None
 
     def _pause_ns(self, spent_ns: float) -> float:
-        """If the jobs pay for the tracer's time, clocks and queries get few windows, and the others fewer later on."""
         sampled = [(job, function) for job in self._watches for function in job.sampled]
         apis = (self._table.functions[function].api for _, function in sampled)
-        matters = any(api.worth or api.category == "poll" for api in apis)
-        if all(job.histories[function].before.windows >= _FIRST_WINDOWS for job, function in sampled):
-            spent_ns = max(spent_ns, self._fullness * _TURN_NS)
-        return max(self._budget.pause_ns(spent_ns), 0 if matters else self._fullness * _QUERIES_PAUSE_NS)
+        windows = min((job.histories[function].before.windows for job, function in sampled), default=0)
+        only_queries = not any(api.worth or api.category == "poll" for api in apis)
+        return max(
+            self._budget.pause_ns(spent_ns), self._fullness * self._budget.crowded_pause_ns(windows, only_queries)
+        )
 
     def _new_costs(self, job: JobBudget, watch: _Watch) -> tuple[dict[int, int], int, int]:
         """Returns the probe time since the last call: in windows by function, and outside them.

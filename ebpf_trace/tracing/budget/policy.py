@@ -21,6 +21,11 @@ _DOUBTFUL = 2.5
 _SPINNING = 0.05
 """Polls with a lower load may have naps between them, which only their probes can tell from other sleep."""
 _SHORTEST_PAUSE_NS = 250_000_000
+_QUERIES_PAUSE_NS = 1_000_000_000
+_FIRST_WINDOWS = 20
+"""A steady function has an estimate by then."""
+_TURN_NS = 2_000_000
+"""About what a window takes of the tracer's CPU time and of the kernel's RCU threads, however few calls it sees."""
 
 
 class Debt(NamedTuple):
@@ -102,6 +107,12 @@ class Budget:
     def pause_ns(self, spent_ns: float) -> int:
         """How long to wait for the next sampling window, if the last one cost a thread `spent_ns`."""
         return max(round(spent_ns / self.sampling), _SHORTEST_PAUSE_NS)
+
+    def crowded_pause_ns(self, windows: int, only_queries: bool) -> int:
+        """The least pause where the jobs pay for opening a window. Every sampled function has had `windows` of them."""
+        if only_queries:
+            return _QUERIES_PAUSE_NS
+        return self.pause_ns(_TURN_NS) if windows >= _FIRST_WINDOWS else 0
 
 
 def most_slowdown(load: float) -> float:
