@@ -78,5 +78,5 @@ def short_regions(bench: Bench) -> Application:
 
 def polls(bench: Bench) -> Application:
     program = bench.build("polls.c", compiler=MPICC)
-    report = r"Loop time of (\S+), CPU time of (\S+)"
+    report = r"Loop time of (\S+), usual (\S+), CPU time of (\S+)"
     return lambda calls: Job(bench, mpirun("openmpi", program, calls), program.parent, report=report)

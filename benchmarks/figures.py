@@ -61,16 +61,21 @@ def mean(what: str, values: Sequence[float], unit: str, at_most: float | None = 
 
 
 def slowdowns(
-    what: str, timings: Mapping[str, Sequence[Timing]], targets: Mapping[str, float], guests_every: int = 1
+    what: str,
+    timings: Mapping[str, Sequence[Timing]],
+    targets: Mapping[str, float],
+    guests_every: int = 1,
+    unit: str = "s",
+    sees: float | None = None,
 ) -> Iterator[Figure]:
     """From a race. Each run is compared with the untraced ones of its round, and a guest's come one in so many."""
     plain = list(zip(timings[UNTRACED], timings[CONTROL], strict=True))
-    yield mean(f"{what}: untraced, {2 * len(plain)} runs", [run.seconds for pair in plain for run in pair], "s")
+    yield mean(f"{what}: untraced, {2 * len(plain)} runs", [run.seconds for pair in plain for run in pair], unit)
     paired = {CONTROL: [relative(again, [first]) for first, again in plain]}
     for name in [name for name in timings if name not in (UNTRACED, CONTROL)]:
         rounds = plain if len(timings[name]) == len(plain) else plain[::guests_every]
         paired[name] = list(map(relative, timings[name], rounds))
-    yield from ratios(what, paired, targets)
+    yield from ratios(what, paired, targets, sees)
 
 
 def sight(paired: Mapping[str, Sequence[Timing]], targets: Collection[str]) -> float:

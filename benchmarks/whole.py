@@ -65,6 +65,10 @@ def run_polls(bench: Bench) -> Iterator[Figure]:
         yield from _uncut(runs)
         timings = _timed(runs, lambda run: _loop(gauge, run, together=False))
     yield from slowdowns("The loop's CPU time", timings, {OURS: 1.02})
+    # The peers slow every slice alike, so this would show nothing of theirs.
+    own = {name: each for name, each in runs.items() if name not in _PEERS}
+    paced = _timed(own, lambda run: Timing(run.report[2] / run.report[1]))
+    yield from slowdowns("Over its neighbouring slices", paced, {OURS: 1.02}, unit="x", sees=_SEES)
 
 
 def _sized(application: Application, size: int, growth: float, seconds: float) -> Job:
