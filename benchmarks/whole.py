@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from statistics import median
 from typing import Any
 
 from benchmarks import applications, tracers
@@ -58,8 +59,8 @@ def run_melt(bench: Bench) -> Iterator[Figure]:
 
 
 def run_polls(bench: Bench) -> Iterator[Figure]:
-    polls, calls, seconds = applications.polls(bench), 3_000_000, 1.5
-    job = polls(round(calls * seconds / polls(calls).untraced().report[0]))
+    polls, calls, seconds = applications.polls(bench), 10_000_000, 1.5
+    job = polls(round(calls * seconds / median(polls(calls).untraced().report[2] for _ in range(5))))
     with gauged(bench) as gauge, job.contestants("mpi", _CUT_OFF * seconds) as others:
         runs = race(others | {OURS: job.started}, 2, bench.seconds(42), _PEERS)
         yield from _uncut(runs)

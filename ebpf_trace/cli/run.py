@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
     from ebpf_trace.launch.root_side.commands import StartedCommands
     from ebpf_trace.views.prometheus import Server
 
-_START_UP_S = 0.15
-"""A command is held most often as it starts, and an import on another thread would make each hold longer."""
+_YOUNG_S = 30
+"""While a job is young, an import would delay its holds and the budget's answers."""
 _STOP = "stop"
 
 
@@ -74,7 +75,7 @@ def attached(request: Request, selection: Selection, job: str | None, tui: bool)
 
             live.run(tracer.snapshot, run.done)
         else:
-            run.done.wait()
+            run.wait()
         run.finish(sys.stdout)
         tracer.await_gone()
     if not tracer.live:
@@ -93,9 +94,7 @@ def started(request: Request, commands: "StartedCommands", kernel: KernelSide) -
         commands.follow(run.tracer)
         run.watch(quiet=False)
         run.stop_after(commands.done)
-        run.done.wait(_START_UP_S)
-        _import_outputs()
-        run.done.wait()
+        run.wait()
         commands.stop()
         for note in commands.notes:
             run.tracer.notes.add(note)
@@ -142,6 +141,11 @@ class _Run(ExitStack):
     def ask_to_stop(self) -> None:
         self._news.put(_STOP)
 
+    def wait(self) -> None:
+        if not self.done.wait(_YOUNG_S):
+            _import_outputs()  # An upgrade during a long run must not cost its outputs.
+            self.done.wait()
+
     def stop_after(self, event: threading.Event) -> None:
         def wait() -> None:
             event.wait()
@@ -182,14 +186,16 @@ class _Run(ExitStack):
 
     def finish(self, summary: TextIO | None, launched: bool = False) -> Profile:
         """Stops the tracer and writes every output, whatever becomes of the others. Then it reports each failure."""
-        _import_outputs()
+        if self._server:
+            self._server.close()
+        with ThreadPoolExecutor(1) as importer:  # Stopping mostly waits for the children that look addresses up.
+            importer.submit(_import_outputs)
+            measured = self.tracer.stop()
         from ebpf_trace.analysis.findings import with_findings
         from ebpf_trace.profile.file import to_json
         from ebpf_trace.views.summary import print_summary
 
-        if self._server:
-            self._server.close()
-        profile = with_findings(replace(self.tracer.stop(), launched=launched))
+        profile = with_findings(replace(measured, launched=launched))
         failures: list[Exception] = []
 
         @contextmanager
@@ -222,7 +228,7 @@ class _Run(ExitStack):
 
 @cache
 def _import_outputs() -> None:
-    """Only the end of a run needs these modules, so a started command does not wait for them as it starts."""
+    """Only the end of a run needs these modules."""
     with memos("outputs"):
         for module in ("analysis.findings", "profile.file", "views.summary"):
             importlib.import_module(f"ebpf_trace.{module}")

@@ -14,7 +14,8 @@ Data = Annotated[bytes | None, ctypes.c_char_p]
 
 MACHINE = os.uname().machine
 # On any other processor, the number -1 makes each call fail with ENOSYS.
-BPF, PERF_EVENT_OPEN, TGKILL = {"x86_64": (321, 298, 234), "aarch64": (280, 241, 131)}.get(MACHINE, (-1, -1, -1))
+_NUMBERS = {"x86_64": (321, 298, 234, 314), "aarch64": (280, 241, 131, 274)}
+BPF, PERF_EVENT_OPEN, TGKILL, SCHED_SETATTR = _NUMBERS.get(MACHINE, (-1,) * 4)
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _CLOSE_RANGE, _MFD_CLOEXEC = 424, 434, 436, 1
 P_PIDFD = 3
 
