@@ -205,7 +205,7 @@ def test_what_a_job_held_is_free_again_when_it_has_ended(shared):
             until(lambda: not any("pidfd" in path for path in open_files(served.exporter)))
             [process] = shared.profile(job)["processes"]
             counted.append((shared.rows(job)["GOMP_barrier"]["calls"], sum(s["calls"] for s in process["call_sites"])))
-    assert counted == [(529, 150)] * 3
+    assert counted == [(529, 150 + 1)] * 3  # The job's share of the details, and the site that its row holds.
 
 
 @pytest.mark.slow
