@@ -62,7 +62,7 @@ def run_polls(bench: Bench) -> Iterator[Figure]:
     polls, calls, seconds = applications.polls(bench), 10_000_000, 1.5
     job = polls(round(calls * seconds / median(polls(calls).untraced().report[2] for _ in range(5))))
     with gauged(bench) as gauge, job.contestants("mpi", _CUT_OFF * seconds) as others:
-        runs = race(others | {OURS: job.started}, 2, bench.seconds(42), _PEERS)
+        runs = race(others | {OURS: job.started}, 2, bench.seconds(120), _PEERS)
         yield from _uncut(runs)
         timings = _timed(runs, lambda run: _loop(gauge, run, together=False))
     yield from slowdowns("The loop's CPU time", timings, {OURS: 1.02})

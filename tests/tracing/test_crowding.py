@@ -61,12 +61,20 @@ def test_a_childs_time_counts_while_it_runs_and_once_it_has_ended():
     assert crowding._tracer_cpu_ns(()) - before_ns > 0.1 * SECOND_NS
 
 
-def test_a_full_node_gets_its_first_windows_quickly_and_then_no_more_than_it_can_pay_for():
-    budget = Budget(0.02)
-    assert budget.crowded_pause_ns(10, only_queries=False) < budget.pause_ns(0)
-    assert budget.crowded_pause_ns(30, only_queries=False) == pytest.approx(2 * budget.pause_ns(0))
-    assert Budget(0.1).crowded_pause_ns(30, only_queries=False) == budget.pause_ns(0)
-    assert budget.crowded_pause_ns(0, only_queries=True) == SECOND_NS
+@pytest.mark.parametrize(
+    ("percent", "turn_ms", "windows", "only_queries", "pause_ms"),
+    [
+        (2, 2, 10, False, 250),
+        (2, 2, 30, False, 500),
+        (2, 6, 10, False, 500),
+        (2, 60, 30, False, 1000),
+        (10, 2, 30, False, 250),
+        (2, 1, 0, True, 1000),
+    ],
+)
+def test_a_full_node_gets_the_windows_that_it_can_pay_for(percent, turn_ms, windows, only_queries, pause_ms):
+    pause_ns = Budget(percent / 100).crowded_pause_ns(turn_ms * 1e6, windows, only_queries)
+    assert pause_ns == pytest.approx(pause_ms * 1e6)
 
 
 def test_python_looks_keep_to_a_quarter_of_a_full_nodes_budget():

@@ -203,6 +203,7 @@ class Governor:
             self.due_ns = time.monotonic_ns() + self._budget.pause_ns(stray_ns)
             return
 
+        cpu_before_ns = time.thread_time_ns()
         self._links.open_window()
         # The kernel opens and closes the window by its own clock, so all are equally long however late we wake.
         control = self._maps.control
@@ -214,18 +215,19 @@ class Governor:
         self._restore({job: functions for job, functions in calm.items() if functions})
         self._links.close_window(drain=any(calm.values()))
 
+        # The threads that close the links, and the kernel's for RCU, take about as long again as this one.
+        turn_ns = 2 * (time.thread_time_ns() - cpu_before_ns)
         # At uneven intervals, so that the windows cannot keep meeting the same phase of a time step.
-        pause_ns = round(self._pause_ns(spent_ns) * random.uniform(0.75, 1.25))
+        pause_ns = round(self._pause_ns(spent_ns, turn_ns) * random.uniform(0.75, 1.25))
         self.due_ns = time.monotonic_ns() + pause_ns if any(job.sampled for job in watches) else None
 
-    def _pause_ns(self, spent_ns: float) -> float:
+    def _pause_ns(self, spent_ns: float, turn_ns: float) -> float:
         sampled = [(job, function) for job in self._watches for function in job.sampled]
         apis = (self._table.functions[function].api for _, function in sampled)
         windows = min((job.histories[function].before.windows for job, function in sampled), default=0)
         only_queries = not any(api.worth or api.category == "poll" for api in apis)
-        return max(
-            self._budget.pause_ns(spent_ns), self._fullness * self._budget.crowded_pause_ns(windows, only_queries)
-        )
+        crowded_ns = self._fullness * self._budget.crowded_pause_ns(turn_ns, windows, only_queries)
+        return max(self._budget.pause_ns(spent_ns), crowded_ns)
 
     def _new_costs(self, job: JobBudget, watch: _Watch) -> tuple[dict[int, int], int, int]:
         """Returns the probe time since the last call: in windows by function, and outside them.

@@ -21,11 +21,9 @@ _DOUBTFUL = 2.5
 _SPINNING = 0.05
 """Polls with a lower load may have naps between them, which only their probes can tell from other sleep."""
 _SHORTEST_PAUSE_NS = 250_000_000
-_QUERIES_PAUSE_NS = 1_000_000_000
-_FIRST_WINDOWS = 20
-"""A steady function has an estimate by then."""
-_TURN_NS = 2_000_000
-"""About what a window takes of the tracer's CPU time and of the kernel's RCU threads, however few calls it sees."""
+_MOST_CROWDED_PAUSE_NS = 1_000_000_000
+_FIRST_WINDOWS, _HASTE = 20, 3
+"""A steady function has an estimate after so many windows. Until then, links may take so many times their share."""
 
 
 class Debt(NamedTuple):
@@ -108,11 +106,13 @@ class Budget:
         """How long to wait for the next sampling window, if the last one cost a thread `spent_ns`."""
         return max(round(spent_ns / self.sampling), _SHORTEST_PAUSE_NS)
 
-    def crowded_pause_ns(self, windows: int, only_queries: bool) -> int:
-        """The least pause where the jobs pay for opening a window. Every sampled function has had `windows` of them."""
-        if only_queries:
-            return _QUERIES_PAUSE_NS
-        return self.pause_ns(_TURN_NS) if windows >= _FIRST_WINDOWS else 0
+    def crowded_pause_ns(self, turn_ns: float, windows: int, only_queries: bool) -> int:
+        """The least pause where the jobs pay the `turn_ns` that making and closing a window's links takes.
+
+        Every sampled function has had `windows` of them.
+        """
+        charged_ns = turn_ns if windows >= _FIRST_WINDOWS else turn_ns / _HASTE
+        return _MOST_CROWDED_PAUSE_NS if only_queries else min(self.pause_ns(charged_ns), _MOST_CROWDED_PAUSE_NS)
 
 
 def most_slowdown(load: float) -> float:
