@@ -60,7 +60,9 @@ def run_melt(bench: Bench) -> Iterator[Figure]:
 
 def run_polls(bench: Bench) -> Iterator[Figure]:
     polls, calls, seconds = applications.polls(bench), 10_000_000, 1.5
-    job = polls(round(calls * seconds / median(polls(calls).untraced().report[2] for _ in range(5))))
+    for _ in range(2):  # A short run is often slower for each call, so the second guess is made at about full size.
+        calls = round(calls * seconds / median(polls(calls).untraced().report[2] for _ in range(3)))
+    job = polls(calls)
     with gauged(bench) as gauge, job.contestants("mpi", _CUT_OFF * seconds) as others:
         runs = race(others | {OURS: job.started}, 2, bench.seconds(120), _PEERS)
         yield from _uncut(runs)
