@@ -54,20 +54,21 @@ def _expression(function: Any, *arguments: object) -> Expression | None:
     return tuple((each.code, each.first, each.second) for each in operations[: count.value]) if operations else None
 
 
-def _tables(fd: int, module: int | None) -> Iterator[tuple[int | None, int]]:
-    """The quickest first, each with what is added to its addresses."""
-    yield _indexed(fd), 0
+def _find_row(fd: int, module: int | None, address: int, row: c_void_p) -> int | None:
+    """Fills in `row` from the quickest table that has the address. Returns what is added to that table's addresses."""
+    if not _row_at(_indexed(fd), address, row):
+        return 0
+    bias = c_uint64()
     for table in _TABLES:
-        yield table(module, bias := c_uint64()), bias.value
+        if not _row_at(table(module, bias), address - bias.value, row):
+            return bias.value
+    return None
 
 
 def _read_rule(fd: int, path: str, offset: int) -> Rule:
     module, segments = _open(fd, path)
     address, row = libdw.address_of(segments, offset), c_void_p()
-    found = (
-        () if address is None else (by for table, by in _tables(fd, module) if not _row_at(table, address - by, row))
-    )
-    if address is None or (bias := next(iter(found), None)) is None:
+    if address is None or (bias := _find_row(fd, module, address, row)) is None:
         rule = rule_without_table(fd, path, offset) if NATIVE.link else None
         return rule or Rule(offset, offset + 1, (), (), False)
     start, end, interrupted = c_uint64(), c_uint64(), c_bool()

@@ -18,7 +18,7 @@ _SHELF = Shelf("launchers", 256 << 10)
 class HeadStart:
     def __init__(self, pid: int, description: str, options: str) -> None:
         """`pid` is the command's first process."""
-        self.pid = pid
+        self._pid = pid
         program = description.partition(" ")[0]
         self._key = procfs.read("/proc/sys/kernel/random/boot_id") + ascii((program, options, stamp(__file__))).encode()
         self._proven: list[str] = json.loads(_SHELF.find(self._key) or b"[]")
@@ -32,7 +32,7 @@ class HeadStart:
 
     def covers_exec(self, pid: int) -> bool:
         """Call it at every exec. Returns whether the new program is a launcher that needs no hold."""
-        if pid != self.pid:
+        if pid != self._pid:
             self._execed.add(pid)
             return False
         self._programs.append(_launcher_file(pid))
